@@ -1,0 +1,1 @@
+"""The HTTP app, its wire formats, the client and the command line."""

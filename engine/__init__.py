@@ -1,0 +1,3 @@
+"""The TorchScript runtime."""
+
+from . import ops  # noqa: F401

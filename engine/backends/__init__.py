@@ -1,0 +1,1 @@
+"""Compilers of fusion groups."""

@@ -1,0 +1,1 @@
+"""Archives and source text in, graphs out."""

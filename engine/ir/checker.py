@@ -1,0 +1,61 @@
+"""Checks that a graph is well formed: scoping, use lists, and the shape of control flow."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..errors import IRError
+from .attributes import AttributeKind
+from .types import BOOL, INT
+from .value import Use, Value
+
+if TYPE_CHECKING:
+    from .block import Block
+    from .graph import Graph
+    from .node import Node
+
+
+def check_graph(graph: Graph) -> None:
+    _check_block(graph.block, set())
+
+
+def _require(condition: bool, node: Node, problem: str) -> None:
+    if not condition:
+        raise IRError(f"{problem}, at: {node!r}")
+
+
+def _check_block(block: Block, visible: set[Value]) -> None:
+    defined: list[Value] = []
+    for node in (block.param_node, *block.nodes, block.return_node):
+        for offset, value in enumerate(node.inputs):
+            if value not in visible:
+                _require(False, node, f"{value} is used where it is not defined")
+            _require(Use(node, offset) in value._uses, node, "an input lacks its use")
+        _check_control_flow(node)
+        for inner in node.blocks:
+            _check_block(inner, visible)
+        for name in node.attribute_names:
+            if node.kind_of(name) is AttributeKind.G:
+                check_graph(node.g(name))
+        for offset, value in enumerate(node.outputs):
+            _require(value.node is node and value.offset == offset, node, "an output is misplaced")
+            for user, position in value.uses:
+                is_live = user.owning_block is not None and user.input(position) is value
+                _require(is_live, node, "an output is used by a detached node")
+        visible.update(node.outputs)
+        defined += node.outputs
+    visible.difference_update(defined)
+
+
+def _check_control_flow(node: Node) -> None:
+    count = len(node.outputs)
+    inputs = [value.type for value in node.inputs]
+    arities = [(len(block.inputs), len(block.outputs)) for block in node.blocks]
+    if node.kind == "prim::If":
+        _require(inputs == [BOOL], node, "an If takes one bool")
+        _require(arities == [(0, count)] * 2, node, "an If has two blocks that give its outputs")
+    elif node.kind == "prim::Loop":
+        fits = inputs[:2] == [INT, BOOL] and len(inputs) == count + 2
+        _require(fits, node, "a Loop takes a trip count, a condition and its carried values")
+        fits = arities == [(count + 1, count + 1)]
+        _require(fits, node, "a Loop's block takes the index and gives the condition first")

@@ -1,0 +1,28 @@
+"""What a kernel may know of the run that calls it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import ExecutionError, JitError
+from .operators import Kernel, Operator
+
+
+class KernelContext:
+    """Passed explicitly and never thread-local, because a suspended run changes threads."""
+
+    generator: Any = None  # set when the model seeds itself; otherwise the process's is used
+    grad_enabled = False  # only a flag that models read back: nothing tracks gradients
+
+    def call(self, operator: Operator, kernel: Kernel, arguments: Sequence[Any]) -> list[Any]:
+        """Run one kernel outside a plan, and return its results as a list."""
+        try:
+            with np.errstate(all="ignore"):
+                result = kernel(self, *arguments) if operator.takes_context else kernel(*arguments)
+        except JitError:
+            raise
+        except Exception as error:
+            raise ExecutionError(f"{operator.schema.name}: {error}") from error
+        count = len(operator.schema.returns)
+        return [result] if count == 1 else list(result) if count else []

@@ -1,0 +1,114 @@
+"""The registry of operators: for each overload, its schema, its effects and its kernel."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from ..errors import IRError
+from .schema import FunctionSchema, parse_schema
+from .types import Type, VarType
+
+Kernel = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Effects:
+    """What a kernel does besides computing fresh results from its arguments.
+
+    Arguments go by name. The alias marks of the schema (`Tensor(a)`, `Tensor(a!)`) are added
+    to these, so declare only what torch's schema leaves out.
+    """
+
+    aliases: tuple[str, ...] = ()  # a result may be this argument, view it or contain its items
+    writes: tuple[str, ...] = ()
+    random: bool = False
+    only_if: str | None = None  # a bool argument without which nothing is written or drawn
+    opaque: bool = False  # prints, raises or the like: never removed, merged or moved
+    data_dependent_shape: bool = False  # as `nonzero`: sizes or dtype depend on tensor contents
+    size_dependent_rank: bool = False  # as `squeeze`
+    layout_sensitive: bool = False  # as `reshape` or `stride`: strides decide the outcome
+
+
+NO_EFFECTS = Effects()
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """One overload. The kernel takes every argument by position; several results are a tuple."""
+
+    schema: FunctionSchema
+    kernel: Kernel
+    effects: Effects = NO_EFFECTS
+    decomposition: Kernel | None = None  # the same in terms of other operators
+    pure_form: Operator | None = None  # of a derived in-place or `out=` form
+    takes_context: bool = False  # the kernel's first argument is the run's `KernelContext`
+    takes_node: bool = False  # `kernel(node)` returns the kernel: it needs static types
+    expression: str | None = None  # Python to use in place of a call, such as "{0} < {1}"
+
+    @cached_property
+    def written_inputs(self) -> tuple[int, ...]:
+        return self._positions(self.effects.writes, lambda alias: "!" in alias)
+
+    @cached_property
+    def aliased_inputs(self) -> tuple[int, ...]:
+        """The inputs that may share memory or items with a result, or with a written input."""
+        generic = [i for i, a in enumerate(self.schema.arguments) if _is_generic(a.type)]
+        return tuple(sorted({*self._positions(self.effects.aliases, bool), *generic}))
+
+    def _positions(self, names: Sequence[str], marked: Callable[[str], bool]) -> tuple[int, ...]:
+        arguments = enumerate(self.schema.arguments)
+        return tuple(i for i, a in arguments if a.name in names or marked(a.alias or ""))
+
+    def __repr__(self) -> str:
+        return f"<Operator {self.schema}>"
+
+
+def _is_generic(type_: Type) -> bool:
+    return isinstance(type_, VarType) or any(map(_is_generic, type_.contained))
+
+
+# Parsing thousands of schemas takes longer than loading most models, so each waits for its use.
+Definition = Callable[[], Operator]
+_pending: dict[str, list[Definition]] = {}
+_overloads: dict[str, tuple[Operator, ...]] = {}
+_lock = threading.RLock()
+
+
+def define(kind: str, definition: Definition) -> None:
+    """Add an overload of `kind`, after those that exist."""
+    with _lock:
+        _pending.setdefault(kind, []).append(definition)
+        match_operator.cache_clear()
+
+
+def overloads_of(kind: str) -> tuple[Operator, ...]:
+    if kind in _pending:
+        with _lock:
+            added = tuple(definition() for definition in _pending.get(kind, ()))
+            _overloads[kind] = _overloads.get(kind, ()) + added
+            _pending.pop(kind, None)
+    return _overloads.get(kind, ())
+
+
+def all_operators() -> Iterator[Operator]:
+    for kind in sorted({*_pending, *_overloads}):
+        yield from overloads_of(kind)
+
+
+@lru_cache(maxsize=4096)
+def match_operator(kind: str, input_types: tuple[Type, ...]) -> Operator | None:
+    """The first overload that takes exactly these inputs."""
+    matching = (op for op in overloads_of(kind) if op.schema.bind(input_types) is not None)
+    return next(matching, None)
+
+
+def operator_for_schema(schema: str | FunctionSchema) -> Operator:
+    wanted = parse_schema(schema) if isinstance(schema, str) else schema
+    for operator in overloads_of(wanted.name):
+        if operator.schema.same_signature(wanted):
+            return operator
+    raise IRError(f"no operator is registered with the schema {wanted}")

@@ -1,0 +1,3 @@
+"""NumPy kernels, by family. Importing a family registers its operators."""
+
+from . import containers, neural, numeric, structure  # noqa: F401

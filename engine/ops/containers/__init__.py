@@ -1,0 +1,1 @@
+"""Operators on numbers, strings, lists and dicts."""

@@ -1,0 +1,1 @@
+"""Layers: convolution, pooling, normalisation, attention, recurrence and losses."""

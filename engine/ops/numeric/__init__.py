@@ -1,0 +1,1 @@
+"""Tensor creation, pointwise mathematics, reductions and random draws."""

@@ -1,0 +1,150 @@
+"""The decorators that put a kernel in the operator registry, beside its schemas and effects."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..errors import ExecutionError
+from ..ir.dtypes import Tensor
+from ..ir.operators import NO_EFFECTS, Effects, Kernel, Operator, define
+from ..ir.schema import Argument, parse_schema
+from ..ir.types import TENSOR
+from .dispatch import aten
+from .promotion import can_cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def op(
+    *schemas: str,
+    effects: Effects = NO_EFFECTS,
+    inplace: bool | str = False,
+    out: bool | tuple[str, ...] = False,
+    decomposition: Kernel | None = None,
+    takes_context: bool = False,
+    takes_node: bool = False,
+    expression: str | None = None,
+) -> Callable[[F], F]:
+    """Register a kernel under each schema. The first overload that matches a call wins.
+
+    `inplace` also derives `name_`, or the operator that it names. `out` also derives the form
+    with a trailing `out=` argument, or with one argument of each given name.
+    """
+
+    def register(kernel: F) -> F:
+        @cache
+        def build(text: str) -> Operator:
+            schema = parse_schema(text)
+            return Operator(
+                schema, kernel, effects, decomposition, None, takes_context, takes_node, expression
+            )
+
+        for text in schemas:
+            kind = text.partition("(")[0].partition(".")[0]
+            pure = partial(build, text)
+            define(kind, pure)
+            if inplace and text.partition("(")[2].startswith("Tensor"):
+                name = f"{kind}_" if inplace is True else inplace
+                define(name, partial(_inplace_form, pure, name))
+            if out:
+                define(kind, partial(_out_form, pure, ("out",) if out is True else out))
+        return kernel
+
+    return register
+
+
+def composite(*schemas: str, **options: Any) -> Callable[[F], F]:
+    """Register an operator that is written in terms of others, through its first argument.
+
+    That argument is `aten`: on NumPy it calls the kernels, and for a backend it records nodes.
+    So the body may read a tensor's `dtype` and `ndim` and do `+ - * //` on `aten.size(x, d)`,
+    but must not call NumPy. Reading `shape`, or branching on a size, works for static shapes only.
+    """
+
+    def register(decomposition: F) -> F:
+        op(*schemas, decomposition=decomposition, **options)(partial(decomposition, aten))
+        return decomposition
+
+    return register
+
+
+def check_storable(result: Tensor, target: Tensor) -> None:
+    """Refuse, as torch does, a result that an in-place operator could not leave in `target`."""
+    if result.shape != target.shape:
+        raise ExecutionError(
+            f"output with shape {list(target.shape)} doesn't match "
+            f"the broadcast shape {list(result.shape)}"
+        )
+    if not can_cast(result.dtype, target.dtype):
+        raise ExecutionError(
+            f"result type {result.dtype} can't be cast to the desired output type {target.dtype}"
+        )
+
+
+def check_writable(target: Tensor) -> None:
+    if 0 in target.strides and target.size:
+        axes = zip(target.shape, target.strides, strict=True)
+        if any(size > 1 and stride == 0 for size, stride in axes):
+            raise ExecutionError(
+                "more than one element of the written-to tensor refers to a single memory location"
+            )
+    if not target.flags.writeable:
+        raise ExecutionError("the model writes in place to an array that is read-only")
+
+
+def _store(result: Tensor, target: Tensor) -> Tensor:
+    if result is not target:
+        check_storable(result, target)
+        check_writable(target)
+        np.copyto(target, result, casting="unsafe")
+    return target
+
+
+def _store_resizing(result: Tensor, target: Tensor) -> Tensor:
+    if target.shape != result.shape and target.flags.owndata and target.size == 0:
+        target.resize(result.shape, refcheck=False)  # safe: no view can reach into empty memory
+    return _store(result, target)
+
+
+def _inplace_form(build: Callable[[], Operator], name: str) -> Operator:
+    pure = build()
+    kernel, position = pure.kernel, int(pure.takes_context)
+    first, *rest = pure.schema.arguments
+    schema = replace(
+        pure.schema,
+        name=name,
+        arguments=(replace(first, alias="a!"), *rest),
+        returns=(Argument("", TENSOR, alias="a!"),),
+    )
+
+    def run(*args: Any) -> Tensor:
+        return _store(kernel(*args), args[position])
+
+    return Operator(schema, run, pure.effects, pure_form=pure, takes_context=pure.takes_context)
+
+
+def _out_form(build: Callable[[], Operator], names: tuple[str, ...]) -> Operator:
+    pure = build()
+    kernel, count = pure.kernel, len(names)
+    targets = tuple(
+        Argument(name, TENSOR, kwarg_only=True, alias=f"{letter}!")
+        for name, letter in zip(names, "wxyz", strict=False)
+    )
+    schema = replace(
+        pure.schema,
+        overload_name=f"{pure.schema.overload_name}_out".lstrip("_"),
+        arguments=pure.schema.arguments + targets,
+        returns=tuple(Argument("", TENSOR, alias=target.alias) for target in targets),
+    )
+
+    def run(*args: Any) -> Any:
+        result = kernel(*args[:-count])
+        if count == 1:
+            return _store_resizing(result, args[-1])
+        return tuple(map(_store_resizing, result, args[-count:]))
+
+    effects = replace(pure.effects, only_if=None)
+    return Operator(schema, run, effects, pure_form=pure, takes_context=pure.takes_context)

@@ -1,0 +1,1 @@
+"""Shapes, indexing, sorting, matrix products, linear algebra and FFT."""

@@ -1,0 +1,1 @@
+"""Graph rewrites. Each takes a graph and says whether it changed it."""

@@ -1,0 +1,1 @@
+"""Plans, the profiling executor, futures, launchers, modules and methods."""

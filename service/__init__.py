@@ -1,0 +1,1 @@
+"""Modules, stored futures and scheduling, with no HTTP."""
