@@ -1,1 +1,12 @@
-"""Layers: convolution, pooling, normalisation, attention, recurrence and losses."""
+"""The layers of neural networks: convolution, pooling, normalisation, attention and the like."""
+
+from . import (  # noqa: F401
+    attention,
+    cells,
+    convolution,
+    embedding,
+    normalization,
+    padding,
+    pooling,
+    recurrent,
+)

@@ -1,0 +1,62 @@
+"""Checks, precision and memory layout that the kernels of this family share."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...errors import ExecutionError
+from ...ir.dtypes import DType, Tensor, code_of_dtype, is_floating
+from ...limits import check_limit
+from ..dispatch import Aten
+from ..promotion import math_type
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in the type to compute in. It is copied only if that differs."""
+    return x.astype(math_type(x.dtype), copy=False)
+
+
+def converted(aten: Aten, x: Any, dtype: DType) -> Any:
+    """A cast for decompositions, which records nothing where none is needed."""
+    return x if x.dtype == dtype else aten.to(x, code_of_dtype(dtype))
+
+
+def check_floating(name: str, x: Tensor) -> None:
+    if not is_floating(x.dtype):
+        raise ExecutionError(f"{name} is not implemented for {x.dtype}")
+
+
+def check_same_dtype(x: Tensor, *others: Tensor | None) -> None:
+    for other in others:
+        if other is not None and other.dtype != x.dtype:
+            raise ExecutionError(f"expected tensors of one dtype, not {x.dtype} and {other.dtype}")
+
+
+def check_rank(name: str, x: Tensor, *ranks: int) -> None:
+    if x.ndim not in ranks:
+        expected = " or ".join(f"{rank}D" for rank in ranks)
+        raise ExecutionError(f"{name} expects a {expected} input, but got size {list(x.shape)}")
+
+
+def check_allocation(shape: Sequence[int], dtype: DType) -> None:
+    check_limit("allocation_bytes", math.prod(shape) * dtype.itemsize)
+
+
+def allocate(shape: Sequence[int], dtype: DType, fill: Any = 0) -> Tensor:
+    """A new tensor whose size a model chose."""
+    check_allocation(shape, dtype)
+    return np.full(shape, fill, dtype)
+
+
+def per_channel(values: Tensor, ndim: int) -> Tensor:
+    """A vector that broadcasts along axis 1 of a tensor with `ndim` axes."""
+    return values.reshape(values.size, *[1] * (ndim - 2))
+
+
+def finished_like(result: Tensor, x: Tensor) -> Tensor:
+    """`result` in the dtype and memory format of `x`: a later `view` may rely on channels last."""
+    if not x.flags.c_contiguous and x.ndim in (4, 5) and np.moveaxis(x, 1, -1).flags.c_contiguous:
+        return np.moveaxis(np.ascontiguousarray(np.moveaxis(result, 1, -1), x.dtype), -1, 1)
+    return np.ascontiguousarray(result, x.dtype)
