@@ -1,0 +1,56 @@
+"""Refusals that the structural operators share."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from ...errors import ExecutionError
+from ...ir.dtypes import DType, Tensor
+from ...limits import check_limit
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ExecutionError(message)
+
+
+def wrap_dim(dim: int, ndim: int) -> int:
+    """The position of a dimension that may count from the end. A 0-d tensor counts as 1-d."""
+    rank = ndim or 1
+    if not -rank <= dim < rank:
+        raise ExecutionError(
+            f"Dimension out of range (expected to be in range of [{-rank}, {rank - 1}], "
+            f"but got {dim})"
+        )
+    return dim % rank
+
+
+def wrap_dims(dims: Iterable[int], ndim: int) -> list[int]:
+    wrapped = [wrap_dim(dim, ndim) for dim in dims]
+    if len(set(wrapped)) != len(wrapped):
+        raise ExecutionError(f"a dimension appears more than once in {wrapped}")
+    return wrapped
+
+
+def check_rank(rank: int, *tensors: Tensor) -> None:
+    for tensor in tensors:
+        if tensor.ndim != rank:
+            raise ExecutionError(f"expected a {rank}-D tensor, but got {tensor.ndim}-D")
+
+
+def check_min_rank(rank: int, *tensors: Tensor) -> None:
+    for tensor in tensors:
+        if tensor.ndim < rank:
+            raise ExecutionError(f"expected at least {rank} dimensions, but got {tensor.ndim}")
+
+
+def check_same_dtype(first: Tensor, *others: Tensor) -> None:
+    for other in others:
+        if other.dtype != first.dtype:
+            raise ExecutionError(
+                f"expected tensors of the same dtype, but got {first.dtype} and {other.dtype}"
+            )
+
+
+def check_allocation(shape: Sequence[int], dtype: DType) -> None:
+    """For a result that may be far larger than the operator's inputs."""
+    check_limit("allocation_bytes", math.prod(shape) * dtype.itemsize)
