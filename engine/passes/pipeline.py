@@ -1,0 +1,45 @@
+"""The orders in which the executor runs the passes."""
+
+from ..ir import Graph
+from .constant_pooling import pool_constants
+from .constant_propagation import propagate_constants
+from .cse import eliminate_common_subexpressions
+from .dead_code import eliminate_dead_code
+from .fixed_point import Pass, run_to_fixed_point
+from .freeze import FrozenModule
+from .inline import inline_calls
+from .local_objects import dissolve_local_objects
+from .loop_invariants import hoist_loop_invariants
+from .loop_unrolling import unroll_loops
+from .lower_tuples import lower_tuples
+from .mutation_removal import remove_mutation
+from .peephole import simplify_locally
+
+CANONICALIZATION: tuple[Pass, ...] = (inline_calls, eliminate_dead_code, pool_constants)
+SIMPLIFICATION: tuple[Pass, ...] = (
+    propagate_constants,
+    eliminate_dead_code,
+    pool_constants,
+    dissolve_local_objects,
+    lower_tuples,
+    simplify_locally,
+    unroll_loops,
+    remove_mutation,
+    eliminate_common_subexpressions,
+    hoist_loop_invariants,
+)
+
+
+def canonicalize(graph: Graph) -> bool:
+    """The little that a SIMPLE plan gets."""
+    changes = [run_pass(graph) for run_pass in CANONICALIZATION]
+    return any(changes)
+
+
+def optimize(graph: Graph, frozen: FrozenModule | None = None) -> bool:
+    """Every pass, to a fixed point. With `frozen`, input 0 must be that module or a session of it.
+
+    The subgraph of a fork is inlined and frozen here; its own executor does the rest.
+    """
+    freezing = [frozen.fold_attributes] if frozen else []
+    return run_to_fixed_point(graph, [inline_calls, *freezing, *SIMPLIFICATION])
