@@ -1,1 +1,3 @@
-"""Operators on numbers, strings, lists and dicts."""
+"""Operators on script values other than tensors."""
+
+from . import dicts, formatting, language, lists, math_functions, numbers, strings  # noqa: F401

@@ -1,0 +1,51 @@
+"""Allocation of tensors, and torch's memory formats as orders of axes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...errors import ExecutionError, UnsupportedOperatorError
+from ...ir.dtypes import DType, Tensor
+from ...limits import check_limit
+
+CONTIGUOUS, PRESERVE, CHANNELS_LAST, CHANNELS_LAST_3D = range(4)
+_CHANNELS_LAST_ORDERS = {CHANNELS_LAST: (0, 2, 3, 1), CHANNELS_LAST_3D: (0, 2, 3, 4, 1)}
+
+
+def check_allocation(shape: Sequence[int], dtype: DType) -> None:
+    if min(shape, default=0) < 0:
+        raise ExecutionError(f"Trying to create tensor with negative dimension: {list(shape)}")
+    check_limit("allocation_bytes", math.prod(shape) * dtype.itemsize)
+
+
+def check_strided(layout: int | None) -> None:
+    if layout:
+        raise UnsupportedOperatorError("only tensors with the strided layout are supported")
+
+
+def allocate(shape: Sequence[int], dtype: DType, memory_format: int | None = None) -> Tensor:
+    """Zeros, even for `empty`: a model must never see what an earlier run left in memory."""
+    check_allocation(shape, dtype)
+    order = _CHANNELS_LAST_ORDERS.get(memory_format or CONTIGUOUS)
+    if order is None:
+        return np.zeros(shape, dtype)
+    if len(order) != len(shape):
+        raise ExecutionError(f"required rank {len(order)} tensor to use a channels_last format")
+    return np.zeros([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
+
+
+def allocate_like(tensor: Tensor, dtype: DType, memory_format: int | None) -> Tensor:
+    if memory_format not in (None, PRESERVE):
+        return allocate(tensor.shape, dtype, memory_format)
+    if tensor.flags.c_contiguous or 0 in tensor.strides:
+        return allocate(tensor.shape, dtype)
+    check_allocation(tensor.shape, dtype)
+    return np.zeros_like(tensor, dtype)
+
+
+def has_format(tensor: Tensor, memory_format: int) -> bool:
+    order = _CHANNELS_LAST_ORDERS.get(memory_format)
+    if order is None:
+        return tensor.flags.c_contiguous
+    return tensor.ndim == len(order) and tensor.transpose(order).flags.c_contiguous

@@ -1,0 +1,163 @@
+"""Turns a NumPy function into a pointwise kernel with torch's promotion, rounding and refusals."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import asarray, ndarray
+
+from ...errors import ExecutionError
+from ...ir.dtypes import BFLOAT16, BY_DTYPE, FLOAT32, FLOAT64, INT64, DType, Scalar, Tensor
+from ..promotion import floating, math_type, result_type
+
+Operand = Tensor | Scalar
+Formula = Callable[..., Any]  # on arrays of one dtype; may give a NumPy scalar for 0-d ones
+TensorKernel = Callable[..., Tensor]
+
+
+class Domain(NamedTuple):
+    """The kinds of dtype that an operator takes, by NumPy's letters."""
+
+    kinds: str
+    to_float: bool = False  # integers are computed as float32
+
+    def admit(self, dtype: DType) -> DType:
+        """The dtype of the result for operands of `dtype`."""
+        if ("f" if dtype == BFLOAT16 else dtype.kind) not in self.kinds:
+            raise ExecutionError(f"not implemented for '{BY_DTYPE[dtype].name}' tensors")
+        return floating(dtype) if self.to_float else dtype
+
+
+EVERYTHING = Domain("biufc")
+NUMBERS = Domain("iufc")
+ORDERED = Domain("biuf")
+REALS = Domain("iuf")
+FLOATS = Domain("f")
+INEXACT = Domain("fc")
+INTEGERS = Domain("iu")
+BITS = Domain("biu")
+AS_INEXACT = Domain("biufc", to_float=True)
+AS_FLOAT = Domain("biuf", to_float=True)
+
+
+def cast(value: Any, dtype: DType) -> Tensor:
+    """`value` as a tensor of `dtype`, without a copy if it is one. Integers wrap, as in C."""
+    tensor = asarray(value)
+    if tensor.dtype == dtype:
+        return tensor
+    if tensor.dtype.kind == "c" and dtype.kind not in "cb":
+        tensor = tensor.real
+    if dtype.kind == "u" and tensor.dtype.kind not in "biu":
+        tensor = tensor.astype(INT64)  # a negative float has no defined unsigned value
+    return tensor.astype(dtype)
+
+
+def cast_exactly(value: Operand, dtype: DType) -> Tensor:
+    """As `cast`, but refuses a number that does not fit, as torch does for fills and bounds."""
+    if not isinstance(value, ndarray) and _overflows(value, dtype):
+        name = BY_DTYPE[dtype].name
+        raise ExecutionError(f"value {value} cannot be converted to type {name} without overflow")
+    return cast(value, dtype)
+
+
+def _overflows(value: Scalar, dtype: DType) -> bool:
+    if dtype.kind in "bc":
+        return False
+    if value.imag:
+        return True
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        lowest = -limits.max if dtype.kind == "u" and isinstance(value, int) else limits.min
+        return not lowest <= value.real <= limits.max
+    return largest_finite(dtype) < abs(value.real) < np.inf
+
+
+def largest_finite(dtype: DType) -> float:
+    return float.fromhex("0x1.fep127") if dtype == BFLOAT16 else float(np.finfo(dtype).max)
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """Half precision as float32, to compute in."""
+    return cast(tensor, math_type(tensor.dtype))
+
+
+def narrow(result: Any, dtype: DType) -> Tensor:
+    """Round what was computed for operands of `dtype`. A test's or a magnitude's dtype stays."""
+    tensor = asarray(result)
+    is_widened = tensor.dtype.kind == "f" and dtype.kind != "c"
+    return cast(tensor, dtype) if is_widened else tensor
+
+
+def apply(formula: Formula, domain: Domain, *operands: Operand) -> Tensor:
+    dtype = domain.admit(result_type(*operands))
+    return narrow(formula(*[widen(cast(operand, dtype)) for operand in operands]), dtype)
+
+
+def unary(formula: Formula, domain: Domain) -> TensorKernel:
+    """Arguments after the tensor reach the formula as they are."""
+    native = FLOAT32 if "f" in domain.kinds else None
+
+    def kernel(tensor: Tensor, *options: Any) -> Tensor:
+        if tensor.dtype is native:
+            return asarray(formula(tensor, *options))
+        dtype = domain.admit(tensor.dtype)
+        return narrow(formula(widen(cast(tensor, dtype)), *options), dtype)
+
+    return kernel
+
+
+def binary(formula: Formula, domain: Domain, *, keeps_number_wide: bool = False) -> TensorKernel:
+    """The formula's second operand may be a Python number.
+
+    `keeps_number_wide`: a lone second operand is not first rounded to half precision.
+    """
+    natives = {dtype for dtype in (FLOAT32, FLOAT64) if "f" in domain.kinds}
+    if "i" in domain.kinds and not domain.to_float:
+        natives.add(INT64)
+
+    def kernel(left: Any, right: Any) -> Tensor:
+        if type(left) is ndarray and (dtype := left.dtype) in natives:
+            kind = type(right)
+            if kind is ndarray:
+                if right.dtype is dtype:
+                    return asarray(formula(left, right))
+            elif kind is int or (kind is float and dtype.kind == "f"):
+                return asarray(formula(left, right))
+        dtype = domain.admit(result_type(left, right))
+        if not (keeps_number_wide and np.size(right) == 1):
+            right = cast(right, dtype)
+        return narrow(formula(widen(cast(left, dtype)), cast(right, math_type(dtype))), dtype)
+
+    return kernel
+
+
+def in_double(formula: Formula) -> Formula:
+    """Run a formula that needs the headroom on flat float64 arrays of one length."""
+
+    def widened(first: Tensor, *rest: Operand) -> Tensor:
+        operands = np.broadcast_arrays(first, *(cast(operand, first.dtype) for operand in rest))
+        result = formula(*(cast(operand, FLOAT64).ravel() for operand in operands))
+        return cast(result, first.dtype).reshape(operands[0].shape)
+
+    return widened
+
+
+def unary_schemas(*names: str) -> list[str]:
+    return [f"aten::{name}(Tensor self) -> Tensor" for name in names]
+
+
+def tensor_schemas(*names: str) -> list[str]:
+    return [f"aten::{name}(Tensor self, Tensor other) -> Tensor" for name in names]
+
+
+def binary_schemas(*names: str, options: str = "") -> list[str]:
+    """For each name, the overloads whose second operand is a tensor and a number."""
+    return [
+        f"aten::{name}.{kind}(Tensor self, {kind} other{options}) -> Tensor"
+        for name in names
+        for kind in ("Tensor", "Scalar")
+    ]
+
+
+def reflected_schemas(*names: str) -> list[str]:
+    return [f"aten::{name}.Scalar_Tensor(Scalar self, Tensor other) -> Tensor" for name in names]

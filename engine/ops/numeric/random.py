@@ -1,0 +1,247 @@
+"""Random draws. They come from the process's generator, unless the model has seeded its own."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...errors import ExecutionError
+from ...ir.context import KernelContext
+from ...ir.dtypes import INT64, DType, Tensor, is_complex
+from ...ir.operators import Effects
+from ..promotion import result_type
+from ..registry import op
+from .creation import LIKE_OPTIONS, OPTIONS, chosen_dtype
+from .generator import Generator
+from .memory import check_allocation
+from .operands import FLOATS, INEXACT, Operand, cast, widen
+
+_RANDOM = Effects(random=True)
+_GENERATOR = "Generator? generator=None"
+_LONG_OPTIONS = OPTIONS.replace("dtype=None", "dtype=4")
+_process_generator: Generator | None = None
+
+Draw = Callable[..., Tensor]
+
+
+def manual_seed(seed: int) -> None:
+    """Seed the draws of every model that does not seed itself."""
+    global _process_generator
+    _process_generator = Generator(seed)
+
+
+def generator_of(context: KernelContext) -> Generator:
+    global _process_generator
+    if _process_generator is None:
+        _process_generator = Generator()
+    return context.generator or _process_generator
+
+
+@op("aten::manual_seed(int seed) -> ()", effects=Effects(opaque=True), takes_context=True)
+def seed_run(context: KernelContext, seed: int) -> None:
+    context.generator = Generator(seed)
+
+
+def _factory(*schemas: str) -> Callable[[Draw], Draw]:
+    """Register a function that takes the run's generator first."""
+
+    def register(draw: Draw) -> Draw:
+        @op(*schemas, effects=_RANDOM, takes_context=True)
+        def kernel(context: KernelContext, *args: Any) -> Tensor:
+            return draw(generator_of(context), *args)
+
+        return draw
+
+    return register
+
+
+def _sampler(*signatures: str, inplace: bool | str = True) -> Callable[[Draw], Draw]:
+    """As `_factory`, for schemas that end in an optional generator, which is left out here."""
+
+    def register(draw: Draw) -> Draw:
+        schemas = (f"aten::{start}, *, {_GENERATOR}) -> Tensor" for start in signatures)
+
+        @op(*schemas, effects=_RANDOM, takes_context=True, inplace=inplace)
+        def kernel(context: KernelContext, *args: Any) -> Tensor:
+            return draw(args[-1] or generator_of(context), *args[:-1])
+
+        return draw
+
+    return register
+
+
+def _require(condition: Any, message: str) -> None:
+    if not np.all(condition):
+        raise ExecutionError(message)
+
+
+def _placeholder(shape: Any, dtype: DType) -> Tensor:
+    """A tensor of this shape and dtype that takes no memory."""
+    check_allocation(shape, dtype)
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def _shaped_as(model: Tensor, values: Any) -> Tensor:
+    return cast(values, model.dtype).reshape(model.shape)
+
+
+def _real_draws(model: Tensor, draw: Callable[[int, DType], Any]) -> Tensor:
+    """A complex element takes two draws."""
+    part = model.real.dtype
+    values = draw(INEXACT.admit(model.dtype).itemsize // part.itemsize * model.size, part)
+    return cast(values, part).view(model.dtype).reshape(model.shape)
+
+
+@_sampler("uniform(Tensor self, float from=0., float to=1.")
+def uniform(generator: Generator, model: Tensor, low: float = 0, high: float = 1) -> Tensor:
+    _require(low <= high, f"uniform_ expects from <= to, but found {low} > {high}")
+    return _real_draws(model, lambda *what: generator.uniform(*what) * (high - low) + low)
+
+
+@_sampler("normal_functional(Tensor self, float mean=0., float std=1.", inplace="aten::normal_")
+def normal_like(generator: Generator, model: Tensor, mean: float = 0, std: float = 1) -> Tensor:
+    _require(std >= 0, f"normal expects std >= 0.0, but found std {std}")
+    scale = std * math.sqrt(0.5) if is_complex(model.dtype) else std
+    return _real_draws(model, lambda *what: generator.normal(*what) * scale + mean)
+
+
+@_sampler(
+    "normal.Tensor_float(Tensor mean, float std=1.",
+    "normal.float_Tensor(float mean, Tensor std",
+    "normal.Tensor_Tensor(Tensor mean, Tensor std",
+    inplace=False,
+)
+def normal(generator: Generator, mean: Operand, std: Operand) -> Tensor:
+    _require(np.greater_equal(std, 0), "normal expects all elements of std >= 0.0")
+    model = _placeholder(np.broadcast(mean, std).shape, result_type(mean, std))
+    return cast(widen(normal_like(generator, model)) * std + mean, model.dtype)
+
+
+@_factory(
+    f"aten::normal.float_float(float mean, float std, int[] size, *, {_GENERATOR},{OPTIONS[2:]})"
+    " -> Tensor"
+)
+def normal_of_size(
+    generator: Generator, mean: float, std: float, size: list[int], own: Any, *options: Any
+) -> Tensor:
+    return normal_like(own or generator, _placeholder(size, chosen_dtype(options)), mean, std)
+
+
+def _standard_factories(name: str, draw: Draw) -> None:
+    @_factory(f"aten::{name}(int[] size, {OPTIONS}) -> Tensor")
+    def of_size(generator: Generator, size: list[int], *options: Any) -> Tensor:
+        return draw(generator, _placeholder(size, chosen_dtype(options)))
+
+    @_factory(
+        f"aten::{name}.generator(int[] size, *, Generator? generator,{OPTIONS[2:]}) -> Tensor"
+    )
+    def with_generator(generator: Generator, size: list[int], own: Any, *options: Any) -> Tensor:
+        return of_size(own or generator, size, *options)
+
+    @_factory(f"aten::{name}_like(Tensor self, {LIKE_OPTIONS}) -> Tensor")
+    def like(generator: Generator, model: Tensor, *options: Any) -> Tensor:
+        return draw(generator, _placeholder(model.shape, chosen_dtype(options, model.dtype)))
+
+
+_standard_factories("rand", uniform)
+_standard_factories("randn", normal_like)
+
+
+@_sampler("random.from(Tensor self, int from, int to")
+def integers_like(generator: Generator, model: Tensor, low: int, high: int) -> Tensor:
+    _require(low < high, f"random_ expects 'from' to be less than 'to', but got {low} >= {high}")
+    return _shaped_as(model, generator.integers(model.size, low, high))
+
+
+@_sampler("random.to(Tensor self, int to")
+def integers_below(generator: Generator, model: Tensor, high: int) -> Tensor:
+    return integers_like(generator, model, 0, high)
+
+
+@_factory(f"aten::randint(int high, int[] size, {_LONG_OPTIONS}) -> Tensor")
+def randint_below(generator: Generator, *args: Any) -> Tensor:
+    return randint(generator, 0, *args)
+
+
+@_factory(f"aten::randint.low(int low, int high, int[] size, {_LONG_OPTIONS}) -> Tensor")
+def randint(generator: Generator, low: int, high: int, size: list[int], *options: Any) -> Tensor:
+    return integers_like(generator, _placeholder(size, chosen_dtype(options, INT64)), low, high)
+
+
+@_factory(f"aten::randint_like(Tensor self, int high, {LIKE_OPTIONS}) -> Tensor")
+def randint_like_below(generator: Generator, model: Tensor, *args: Any) -> Tensor:
+    return randint_like(generator, model, 0, *args)
+
+
+@_factory(f"aten::randint_like.low_dtype(Tensor self, int low, int high, {LIKE_OPTIONS}) -> Tensor")
+def randint_like(generator: Generator, model: Tensor, low: int, high: int, *options: Any) -> Tensor:
+    model = _placeholder(model.shape, chosen_dtype(options, model.dtype))
+    return integers_like(generator, model, low, high)
+
+
+@_factory(f"aten::randperm(int n, {_LONG_OPTIONS}) -> Tensor")
+def randperm(generator: Generator, count: int, *options: Any) -> Tensor:
+    check_allocation([count], INT64)
+    return cast(generator.permutation(count), chosen_dtype(options, INT64))
+
+
+@_sampler("bernoulli(Tensor self", inplace=False)
+def bernoulli(generator: Generator, chances: Tensor) -> Tensor:
+    return bernoulli_like(generator, chances, chances)
+
+
+@_sampler("bernoulli.Tensor(Tensor self, Tensor p", "bernoulli.p(Tensor self, float p=0.5")
+def bernoulli_like(generator: Generator, model: Tensor, chance: Operand) -> Tensor:
+    chances = widen(np.asarray(chance))
+    _require((chances >= 0) & (chances <= 1), "bernoulli expects probabilities in [0, 1]")
+    draws = generator.uniform(model.size, FLOATS.admit(chances.dtype)).reshape(model.shape)
+    return _shaped_as(model, draws < chances)
+
+
+@_sampler("exponential(Tensor self, float lambd=1.")
+def exponential(generator: Generator, model: Tensor, rate: float = 1) -> Tensor:
+    _require(rate > 0, f"exponential_ expects lambda > 0.0, but found lambda={rate}")
+    FLOATS.admit(model.dtype)
+    return _shaped_as(model, -np.log1p(-generator.uniform(model.size)) / rate)
+
+
+@_sampler("cauchy(Tensor self, float median=0., float sigma=1.")
+def cauchy(generator: Generator, model: Tensor, median: float, sigma: float) -> Tensor:
+    _require(sigma > 0, f"cauchy_ expects sigma > 0.0, but found sigma={sigma}")
+    return _shaped_as(model, median + sigma * np.tan(np.pi * (generator.uniform(model.size) - 0.5)))
+
+
+@_sampler("log_normal(Tensor self, float mean=1., float std=2.")
+def log_normal(generator: Generator, model: Tensor, mean: float, std: float) -> Tensor:
+    return cast(np.exp(widen(normal_like(generator, model, mean, std))), model.dtype)
+
+
+@_sampler("geometric(Tensor self, float p")
+def geometric(generator: Generator, model: Tensor, chance: float) -> Tensor:
+    _require(0 < chance < 1, f"geometric_ expects p to be in (0, 1), but got p={chance}")
+    return _shaped_as(model, np.ceil(np.log(generator.uniform(model.size)) / np.log1p(-chance)))
+
+
+@_sampler("multinomial(Tensor self, int num_samples, bool replacement=False", inplace=False)
+def multinomial(generator: Generator, weights: Tensor, count: int, replacement: bool) -> Tensor:
+    _require(weights.ndim in (1, 2), "prob_dist must be 1 or 2 dim")
+    FLOATS.admit(weights.dtype)
+    weights = widen(weights)
+    _require(np.isfinite(weights) & (weights >= 0), "a probability is inf, nan or below 0")
+    _require(weights.sum(-1) > 0, "invalid multinomial distribution (sum of probabilities <= 0)")
+    _require(count > 0, "cannot sample n_sample <= 0 samples")
+    if replacement and count > 1:
+        return _sample_with_replacement(generator, weights, count)
+    _require(count <= weights.shape[-1], "cannot sample more than all without replacement")
+    arrival_rates = weights / exponential(generator, weights)
+    return np.argsort(-arrival_rates, kind="stable")[..., :count].copy()
+
+
+def _sample_with_replacement(generator: Generator, weights: Tensor, count: int) -> Tensor:
+    shape = (*weights.shape[:-1], count)
+    check_allocation(shape, INT64)
+    bounds = np.atleast_2d(weights).cumsum(-1)
+    draws = generator.uniform(math.prod(shape)).reshape(-1, count)
+    rows = map(np.searchsorted, bounds / bounds[:, -1:], draws)
+    return np.array(list(rows), INT64).reshape(shape)
