@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from ...errors import ExecutionError
 from ...ir.dtypes import DType, Tensor
 from ...limits import check_limit
+from ..promotion import math_type
 
 
 def require(condition: object, message: str) -> None:
@@ -49,6 +50,11 @@ def check_same_dtype(first: Tensor, *others: Tensor) -> None:
             raise ExecutionError(
                 f"expected tensors of the same dtype, but got {first.dtype} and {other.dtype}"
             )
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in the type to compute in: half precision becomes float32."""
+    return x.astype(math_type(x.dtype), copy=False)
 
 
 def check_allocation(shape: Sequence[int], dtype: DType) -> None:

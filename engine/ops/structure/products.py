@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, FLOAT32, Scalar, Tensor, is_complex
 from ..dispatch import Aten
-from ..promotion import math_type, result_type
+from ..promotion import result_type
 from ..registry import composite, op
 from .checks import (
     check_allocation,
@@ -17,6 +17,7 @@ from .checks import (
     check_rank,
     check_same_dtype,
     require,
+    widened,
     wrap_dim,
 )
 from .views import contiguous, sizes_of
@@ -24,11 +25,6 @@ from .views import contiguous, sizes_of
 # A product has no more elements than its operands' counts multiplied, so below this it is small.
 _SURELY_SMALL = 1 << 24
 _SCALES = "*, Scalar beta=1, Scalar alpha=1"
-
-
-def widened(x: Tensor) -> Tensor:
-    """Half precision in float32, for which there is a BLAS."""
-    return x.astype(math_type(x.dtype), copy=False)
 
 
 def _check_product_size(a: Tensor, b: Tensor) -> None:

@@ -5,8 +5,7 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import FLOAT32, FLOAT64, INT64, Tensor, is_complex
 from ..registry import op
-from .checks import check_allocation, check_same_dtype, require, wrap_dim
-from .products import widened
+from .checks import check_allocation, check_same_dtype, require, widened, wrap_dim
 from .views import contiguous
 
 Picked = tuple[Tensor, Tensor]
@@ -182,8 +181,8 @@ def _define_quantile(name: str, skips_nan: bool) -> None:
             ranks = np.where(numbers < length, length - 1, ranks)
         if not keepdim:
             shape = [size for at, size in enumerate(x.shape) if at not in reduced]
-        values: Tensor = np.moveaxis(_values_at(ordered, ranks, interpolation), -1, 0)
-        return contiguous(values.reshape((*levels.shape, *shape)))
+        values = np.moveaxis(_values_at(ordered, ranks, interpolation), -1, 0)
+        return np.asarray(values.reshape([*levels.shape, *shape]), order="C")
 
 
 _define_quantile("quantile", skips_nan=False)
