@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...ir.dtypes import FLOAT64, Tensor, is_floating
+from ..checks import check_allocation, check_min_rank, check_rank, check_same_dtype, require
 from ..registry import op
-from .checks import check_allocation, check_min_rank, check_rank, check_same_dtype, require
 
 _ALWAYS_BY_PRODUCT, _NEVER_BY_PRODUCT = 1, 2
 _ROWS_WORTH_A_PRODUCT = 25

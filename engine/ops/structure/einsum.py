@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor, code_of_dtype
 from ...ir.operators import Effects
+from ..checks import check_same_dtype, require, wrap_dims
 from ..dispatch import Aten
 from ..registry import composite
-from .checks import check_same_dtype, require, wrap_dims
 from .views import sizes_of
 
 Label = str | int  # a letter, or a position under the ellipsis counted from its end

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ...ir.dtypes import FLOAT32, FLOAT64, Tensor, dtype_of_code, is_complex
+from ..checks import check_allocation, require, wrap_dims
 from ..dispatch import Aten, aten
 from ..promotion import floating, math_type
 from ..registry import composite, op
-from .checks import check_allocation, require, wrap_dims
 from .strided import unfold
 from .views import contiguous, view_as_complex, view_as_real
 

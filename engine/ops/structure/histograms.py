@@ -7,9 +7,9 @@ import numpy as np
 
 from ...ir.dtypes import FLOAT32, FLOAT64, INT64, Tensor, code_of_dtype, is_floating
 from ...ir.operators import Effects
+from ..checks import check_allocation, check_min_rank, check_rank, check_same_dtype, require
 from ..dispatch import aten
 from ..registry import op
-from .checks import check_allocation, check_min_rank, check_rank, check_same_dtype, require
 
 _WEIGHTING = "Tensor? weight=None, bool density=False"
 

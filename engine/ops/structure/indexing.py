@@ -9,8 +9,8 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, INT32, INT64, UINT8, Scalar, Tensor
 from ...ir.operators import Effects
+from ..checks import check_allocation, require, wrap_dim
 from ..registry import op
-from .checks import check_allocation, require, wrap_dim
 from .views import contiguous
 
 Indices = Sequence[Tensor | None]

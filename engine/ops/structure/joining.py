@@ -10,10 +10,10 @@ import numpy as np
 from ...ir.dtypes import INT64, Tensor
 from ...ir.operators import Effects
 from ...limits import check_limit
+from ..checks import check_allocation, check_rank, require, wrap_dim
 from ..dispatch import Aten
 from ..promotion import promote_types
 from ..registry import composite, op
-from .checks import check_allocation, check_rank, require, wrap_dim
 from .views import at_least, contiguous
 
 

@@ -8,10 +8,7 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, FLOAT32, Scalar, Tensor, is_complex
-from ..dispatch import Aten
-from ..promotion import result_type
-from ..registry import composite, op
-from .checks import (
+from ..checks import (
     check_allocation,
     check_min_rank,
     check_rank,
@@ -20,6 +17,9 @@ from .checks import (
     widened,
     wrap_dim,
 )
+from ..dispatch import Aten
+from ..promotion import result_type
+from ..registry import composite, op
 from .views import contiguous, sizes_of
 
 # A product has no more elements than its operands' counts multiplied, so below this it is small.

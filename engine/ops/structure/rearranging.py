@@ -7,9 +7,9 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import INT32, INT64, Scalar, Tensor
 from ...ir.operators import Effects
+from ..checks import check_allocation, check_min_rank, require, wrap_dim, wrap_dims
 from ..dispatch import Aten
 from ..registry import check_writable, composite, op
-from .checks import check_allocation, check_min_rank, require, wrap_dim, wrap_dims
 from .strided import diagonal
 from .views import contiguous, sizes_of
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, INT64, DType, Scalar, Tensor, is_integral
+from ..checks import check_same_dtype, require, wrap_dim
 from ..registry import check_writable, op
-from .checks import check_same_dtype, require, wrap_dim
 from .indexing import (
     Indices,
     check_index_fits,

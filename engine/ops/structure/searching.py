@@ -6,9 +6,9 @@ import numpy as np
 
 from ...ir.dtypes import BOOL, INT32, INT64, Scalar, Tensor
 from ...ir.operators import Effects
+from ..checks import check_min_rank, check_rank, require, widened, wrap_dim
 from ..promotion import result_type
 from ..registry import op
-from .checks import check_min_rank, check_rank, require, widened, wrap_dim
 from .indexing import check_index_range
 from .views import contiguous
 

@@ -7,10 +7,10 @@ from ...errors import ExecutionError
 from ...ir.dtypes import INT64, Tensor
 from ...ir.operators import Effects
 from ...limits import check_limit
+from ..checks import check_min_rank, require, wrap_dim
 from ..dispatch import Aten
 from ..dispatch import aten as eager
 from ..registry import composite, op
-from .checks import check_min_rank, require, wrap_dim
 
 _ALL = slice(None)
 _VIEWS_SELF = Effects(aliases=("self",))

@@ -4,8 +4,8 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import FLOAT32, FLOAT64, INT64, Tensor, is_complex
+from ..checks import check_allocation, check_same_dtype, require, widened, wrap_dim
 from ..registry import op
-from .checks import check_allocation, check_same_dtype, require, widened, wrap_dim
 from .views import contiguous
 
 Picked = tuple[Tensor, Tensor]
@@ -150,7 +150,8 @@ def _values_at(ordered: Tensor, ranks: Tensor, interpolation: str) -> Tensor:
     below, above = at(np.floor(ranks)), at(np.ceil(ranks))
     weight = ranks - np.floor(ranks) if interpolation == "linear" else np.full_like(ranks, 0.5)
     gap = above - below
-    return np.where(weight < 0.5, below + weight * gap, above - gap * (1 - weight))
+    values: Tensor = np.where(weight < 0.5, below + weight * gap, above - gap * (1 - weight))
+    return values
 
 
 def _define_quantile(name: str, skips_nan: bool) -> None:

@@ -9,9 +9,9 @@ from numpy.lib import stride_tricks
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
 from ...ir.operators import Effects
+from ..checks import check_allocation, check_min_rank, require, wrap_dim, wrap_dims
 from ..dispatch import Aten
 from ..registry import composite, op
-from .checks import check_allocation, check_min_rank, require, wrap_dim, wrap_dims
 from .views import sizes_of
 
 _VIEWS_TENSORS = Effects(aliases=("tensors",))

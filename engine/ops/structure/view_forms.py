@@ -13,8 +13,8 @@ from ...ir.dtypes import Tensor
 from ...ir.operators import Operator, define, overloads_of
 from ...ir.schema import Argument, FunctionSchema
 from ...ir.types import TENSOR
+from ..checks import check_allocation
 from ..registry import op
-from .checks import check_allocation
 
 # Each view operator, and how many of its overloads, from the first, have the form.
 _COPYING = {

@@ -16,9 +16,9 @@ from ...ir.dtypes import (
     is_complex,
 )
 from ...ir.operators import Effects
+from ..checks import check_min_rank, require, wrap_dim, wrap_dims
 from ..dispatch import Aten
 from ..registry import composite, op
-from .checks import check_min_rank, require, wrap_dim, wrap_dims
 
 VIEWS_IF_IT_CAN = Effects(aliases=("self",), layout_sensitive=True)
 _PRESERVE_FORMAT = 1

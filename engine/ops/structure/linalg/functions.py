@@ -6,10 +6,10 @@ import numpy as np
 
 from ....errors import ExecutionError
 from ....ir.dtypes import FLOAT64, INT64, Tensor, dtype_of_code, is_integral
+from ...checks import check_allocation, check_min_rank, check_rank, require, widened, wrap_dims
 from ...dispatch import aten
 from ...promotion import promote_types
 from ...registry import op
-from ..checks import check_allocation, check_min_rank, check_rank, require, widened, wrap_dims
 from ..products import matmul
 from .lu import inverse, inverse_with_info
 from .matrices import check_square, identity_like

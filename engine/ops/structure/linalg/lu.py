@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ....ir.dtypes import INT32, Tensor
+from ...checks import require, wrap_dims
 from ...registry import op
-from ..checks import require, wrap_dims
 from .matrices import (
     Pair,
     Triple,

@@ -4,7 +4,7 @@ import numpy as np
 
 from ....errors import ExecutionError
 from ....ir.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, Tensor
-from ..checks import check_allocation, check_min_rank, check_same_dtype, require
+from ...checks import check_allocation, check_min_rank, check_same_dtype, require
 
 Pair = tuple[Tensor, Tensor]
 Triple = tuple[Tensor, Tensor, Tensor]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ....ir.dtypes import Tensor
+from ...checks import check_allocation, check_same_dtype, require
 from ...registry import op
-from ..checks import check_allocation, check_same_dtype, require
 from .matrices import Pair, adjoint, check_matrices, identity_like
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from ....ir.dtypes import COMPLEX64, INT64, Tensor
 from ....ir.operators import Effects
+from ...checks import check_allocation, require
 from ...promotion import promote_types
 from ...registry import op
-from ..checks import check_allocation, require
 from .matrices import (
     Pair,
     Triple,

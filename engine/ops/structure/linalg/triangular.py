@@ -3,8 +3,8 @@
 import numpy as np
 
 from ....ir.dtypes import Tensor
+from ...checks import require
 from ...registry import op
-from ..checks import require
 from .matrices import (
     Pair,
     adjoint,

@@ -1,12 +1,12 @@
-"""Refusals that the structural operators share."""
+"""Argument checks and conversions that kernels of every family share."""
 
 import math
 from collections.abc import Iterable, Sequence
 
-from ...errors import ExecutionError
-from ...ir.dtypes import DType, Tensor
-from ...limits import check_limit
-from ..promotion import math_type
+from ..errors import ExecutionError
+from ..ir.dtypes import DType, Tensor
+from ..limits import check_limit
+from .promotion import math_type
 
 
 def require(condition: object, message: str) -> None:
@@ -44,9 +44,9 @@ def check_min_rank(rank: int, *tensors: Tensor) -> None:
             raise ExecutionError(f"expected at least {rank} dimensions, but got {tensor.ndim}")
 
 
-def check_same_dtype(first: Tensor, *others: Tensor) -> None:
+def check_same_dtype(first: Tensor, *others: Tensor | None) -> None:
     for other in others:
-        if other.dtype != first.dtype:
+        if other is not None and other.dtype != first.dtype:
             raise ExecutionError(
                 f"expected tensors of the same dtype, but got {first.dtype} and {other.dtype}"
             )
@@ -59,4 +59,6 @@ def widened(x: Tensor) -> Tensor:
 
 def check_allocation(shape: Sequence[int], dtype: DType) -> None:
     """For a result that may be far larger than the operator's inputs."""
+    if min(shape, default=0) < 0:
+        raise ExecutionError(f"Trying to create tensor with negative dimension: {list(shape)}")
     check_limit("allocation_bytes", math.prod(shape) * dtype.itemsize)
