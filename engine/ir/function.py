@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from ..errors import CompileError
+from .schema import Argument, FunctionSchema
+from .types import unshaped
 
 if TYPE_CHECKING:
     from .graph import Graph
-    from .schema import FunctionSchema
 
 # One lock for all: functions compile each other, so a lock apiece could deadlock.
 _compiling = threading.RLock()
@@ -30,6 +31,13 @@ class Function:
         self.executor: Any = None  # the runtime keeps the function's GraphExecutor here
         self._graph = graph
         self._is_compiling = False
+
+    @classmethod
+    def of_graph(cls, name: str, graph: Graph) -> Self:
+        """A function whose schema is read off the graph."""
+        arguments = (Argument(value.debug_name, unshaped(value.type)) for value in graph.inputs)
+        results = (Argument("", unshaped(value.type)) for value in graph.outputs)
+        return cls(name, FunctionSchema(name, tuple(arguments), tuple(results)), graph)
 
     @property
     def name(self) -> str:

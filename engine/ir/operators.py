@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from ..errors import IRError
@@ -83,6 +83,12 @@ def define(kind: str, definition: Definition) -> None:
     with _lock:
         _pending.setdefault(kind, []).append(definition)
         match_operator.cache_clear()
+
+
+def refine(kind: str, refinement: Callable[[Operator], Operator]) -> None:
+    """Pass each overload of `kind` through `refinement`. Call it before their first use."""
+    with _lock:
+        _pending[kind] = [partial(lambda build: refinement(build()), d) for d in _pending[kind]]
 
 
 def overloads_of(kind: str) -> tuple[Operator, ...]:

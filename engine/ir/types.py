@@ -74,9 +74,14 @@ NUMBER = SimpleType("Scalar", "number")
 STR = SimpleType("str")
 DEVICE = SimpleType("Device")
 GENERATOR = SimpleType("Generator")
+ANY_LIST = SimpleType("list")  # these two are only tested for, by `prim::isinstance`
+ANY_TUPLE = SimpleType("tuple")
 SIMPLE_TYPES = {
     simple.name: simple
-    for simple in (ANY, NONE, BOOL, INT, FLOAT, COMPLEX, NUMBER, STR, DEVICE, GENERATOR)
+    for simple in (
+        *(ANY, NONE, BOOL, INT, FLOAT, COMPLEX, NUMBER, STR, DEVICE, GENERATOR),
+        *(ANY_LIST, ANY_TUPLE),
+    )
 }
 
 
@@ -191,7 +196,7 @@ class _Wrapper(Type):
 
 class ListType(_Wrapper):
     def _refines(self, other: Type) -> bool:
-        return isinstance(other, ListType) and unshaped(self.element) == other.element
+        return other is ANY_LIST or unshaped(self) == other
 
     def __str__(self) -> str:
         return f"{self.element}[]"
@@ -253,7 +258,7 @@ class TupleType(Type):
         return TupleType(types, self.field_names, self.name)
 
     def _refines(self, other: Type) -> bool:
-        return (
+        return other is ANY_TUPLE or (
             isinstance(other, TupleType)
             and other.field_names in (None, self.field_names)
             and len(self.elements) == len(other.elements)
@@ -410,3 +415,7 @@ def unify(left: Type, right: Type) -> Type | None:
         pairs = [unify(a, b) for a, b in zip(left.elements, right.elements, strict=True)]
         return TupleType(tuple(filter(None, pairs))) if all(pairs) else None
     return unshaped(left) if unshaped(left) == unshaped(right) else None
+
+
+def holds_tensors(type_: Type) -> bool:
+    return type_ is ANY or isinstance(type_, TensorType) or any(map(holds_tensors, type_.contained))

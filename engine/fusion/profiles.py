@@ -1,0 +1,145 @@
+"""Observes the values that a graph's tensor work depends on, over its first runs."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..ir import Block, Graph, Node, ProfileIValueOp, ProfileOp, Value, is_constant
+from ..ir import types as script
+from ..ir.objects import Device
+from ..ir.profile_node import CallbackNode
+from ..ir.types import TENSOR, TensorType, Type
+from .guards import same_value
+
+_PLAIN = (type(None), bool, int, float, str, Device)
+_LONGEST_LIST = 64
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What all the values seen at one place had in common."""
+
+    tensor: TensorType | None = None  # set if every one was a tensor
+    value: Any = None  # else the latest
+    is_stable: bool = False  # every one was `value`
+
+
+Profiles = dict[tuple[Value, Block], Profile]  # by the block that uses the value
+
+
+class Profiler:
+    """Puts profile nodes into `graph`, which then is the profiling plan."""
+
+    def __init__(self, graph: Graph, runs: int) -> None:
+        self._graph = graph
+        self._remaining_runs = runs
+        self._lock = threading.Lock()
+        if has_tensor_work(graph.block):
+            self._observe(graph.block)
+        graph.append_node(ProfileOp(graph, _Recorder(self._count_run)))
+
+    @property
+    def is_done(self) -> bool:
+        return self._remaining_runs <= 0
+
+    def results(self) -> tuple[Graph, Profiles]:
+        """A copy of the graph without the profile nodes, and what they saw."""
+        with self._lock:
+            graph = self._graph.copy()
+        profiles: Profiles = {}
+        for node in graph.walk():
+            if isinstance(node, CallbackNode) and isinstance(node.callback, _Recorder):
+                if node.inputs:
+                    node.output().replace_all_uses_with(node.input())
+                    if node.callback.profile is not None and node.owning_block:
+                        profiles[node.input(), node.owning_block] = node.callback.profile
+                node.destroy()
+        return graph, profiles
+
+    def _observe(self, block: Block) -> None:
+        """One node for each value that the block uses, before its first use there."""
+        observed: dict[Value, Value] = {}
+        for node in [*block.nodes, block.return_node]:
+            for offset, value in enumerate(node.inputs):
+                if value not in observed and _matters(value.type) and not is_constant(value):
+                    observed[value] = self._insert_recorder(value, node).output()
+                if value in observed:
+                    node.replace_input(offset, observed[value])
+            for inner in node.blocks:
+                if node.kind == "prim::If" or has_tensor_work(inner):
+                    self._observe(inner)
+
+    def _insert_recorder(self, value: Value, user: Node) -> Node:
+        may_be_tensor = TENSOR in script.members_of(value.type)
+        node = (ProfileOp if may_be_tensor else ProfileIValueOp)(self._graph)
+        node.add_input(value)
+        node.add_output().type = value.type
+        node.callback = recorder = _Recorder(lambda seen: self._record(node, recorder, seen))
+        return node.insert_before(user)
+
+    def _record(self, node: Node, recorder: "_Recorder", seen: Any) -> None:
+        if self.is_done or recorder.is_nothing_new(seen):
+            return
+        with self._lock:
+            recorder.profile = profile = _merged(recorder.profile, seen)
+            if node.kind == ProfileOp.KIND:
+                node.ty_("profiled_type", profile.tensor or TENSOR)
+                if seen is None:
+                    node.i_("seen_none", 1)
+
+    def _count_run(self) -> None:
+        with self._lock:
+            self._remaining_runs -= 1
+
+
+class _Recorder:
+    """The callback of the executor's own profile nodes, as opposed to a user's."""
+
+    def __init__(self, record: Callable[..., None]) -> None:
+        self.profile: Profile | None = None
+        self._record = record
+        self._last_layout: Any = None
+
+    def is_nothing_new(self, seen: Any) -> bool:
+        """A cheap test that spares a long loop most of the cost of being profiled."""
+        if type(seen) is not np.ndarray:
+            return self.profile is not None and type(seen) is int and not self.profile.is_stable
+        previous, self._last_layout = self._last_layout, (seen.dtype, seen.shape, seen.strides)
+        return bool(previous == self._last_layout)
+
+    def __call__(self, stack: list[Any]) -> None:
+        stack.pop()
+        self._record(*stack)
+
+
+def _merged(known: Profile | None, seen: Any) -> Profile:
+    # A subclass is a quantized or nested tensor, which no backend takes.
+    if type(seen) is np.ndarray:
+        type_ = TensorType.of(seen)
+        return Profile(type_ if known is None else known.tensor and known.tensor.merge(type_))
+    if not _is_plain(seen):
+        return Profile()
+    is_stable = known is None or (known.is_stable and same_value(seen, known.value))
+    return Profile(None, list(seen) if isinstance(seen, list) else seen, is_stable)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list):
+        return len(value) <= _LONGEST_LIST and all(isinstance(item, _PLAIN) for item in value)
+    return isinstance(value, _PLAIN)
+
+
+def _matters(type_: Type) -> bool:
+    if isinstance(type_, script.ListType):
+        return type_.element in (script.INT, script.FLOAT, script.BOOL)
+    if isinstance(type_, script.OptionalType | script.UnionType):
+        return True
+    return isinstance(type_, TensorType | script.SimpleType) and type_ is not script.ANY
+
+
+def has_tensor_work(block: Block) -> bool:
+    operators = (node for node in block.walk() if node.kind.startswith("aten::"))
+    return any(isinstance(value.type, TensorType) for node in operators for value in node.outputs)

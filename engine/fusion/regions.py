@@ -1,0 +1,217 @@
+"""Finds the runs of nodes that can be specialised behind one guard."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..ir import Block, Graph, Node, Value, is_constant
+from ..ir.extract import used_outside
+from ..ir.types import FLOAT, INT, TensorType
+from ..passes.alias import AliasAnalysis
+from .builder import CONSTRUCTORS
+from .guards import Assumptions
+from .profiles import Profiles
+from .samples import Sampler, Untraceable
+from .tracer import Checkpoint, Tracer
+
+# They cannot fail, so they may run ahead of an assertion that stood before them.
+_INFALLIBLE = {"prim::Constant", "prim::GetAttr", "prim::TupleUnpack", "prim::unchecked_cast"}
+_INFALLIBLE |= {"aten::__is__", "aten::__isnot__", "prim::Uninitialized", *CONSTRUCTORS}
+_READS_DATA = {"aten::Bool", "aten::Int", "aten::Float", "aten::item", "aten::equal"}
+_READS_DATA |= {"aten::allclose", "aten::is_nonzero"}
+
+
+@dataclass
+class Region:
+    nodes: list[Node]  # of the original graph
+    inputs: list[Value]
+    outputs: list[Value]
+    assumptions: Assumptions
+    graph: Graph  # specialised: it computes `outputs` from `inputs`
+    examples: dict[Value, Any]  # of the scalar inputs of `graph`
+
+
+@dataclass
+class Survey:
+    """What the search of one graph works from."""
+
+    profiles: Profiles
+    aliases: AliasAnalysis
+    is_dynamic: bool
+    admits: Callable[[Node], bool]
+    sampler: Sampler = field(default_factory=Sampler)
+
+    def is_rebuilt(self, value: Value) -> bool:
+        """Whether a copy of the node that makes `value` can stand in for the value itself."""
+        is_literal = is_constant(value) or value.node.kind in CONSTRUCTORS
+        return is_literal and not self.aliases.is_written(value)
+
+
+def find_regions(block: Block, survey: Survey) -> Iterator[Region | tuple[Node, str]]:
+    """Each region of `block`, and each node that is in none, with the reason."""
+    tracer = _RegionTracer(survey)
+    for node in block.nodes:
+        if tracer.can_pass(node) and not _is_tensor_work(node):
+            continue
+        try:
+            tracer.add(node)
+        except Untraceable as reason:
+            if not tracer.can_pass(node):
+                yield from tracer.finished()
+                tracer = _RegionTracer(survey)
+            yield node, str(reason)
+    yield from tracer.finished()
+
+
+def _is_tensor_work(node: Node) -> bool:
+    touches = any(isinstance(v.type, TensorType) for v in (*node.inputs, *node.outputs))
+    return touches and node.maybe_operator is not None and node.kind != "aten::__getitem__"
+
+
+class _RegionTracer(Tracer):
+    """The region will run where its last node stands; the nodes that it passes by run first."""
+
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(survey.sampler, survey.admits)
+        self._survey = survey
+        self._members: dict[Node, None] = {}
+        self._captured: dict[Value, Value] = {}
+        self._pinned: dict[Value, Any] = {}
+        self._seen: dict[Value, TensorType] = {}
+        self._has_assertion = False
+        self._views_memory = False
+
+    def can_pass(self, node: Node) -> bool:
+        """Whether `node` may run ahead of the region."""
+        if node.blocks or any(value.node in self._members for value in node.inputs):
+            return False
+        if node.kind in _INFALLIBLE:
+            return True
+        operator = node.maybe_operator
+        cannot_fail = operator is not None and operator.expression is not None
+        return self._survey.aliases.is_pure(node) and (cannot_fail or not self._has_assertion)
+
+    def add(self, node: Node) -> None:
+        if self._survey.aliases.writes(node):
+            raise Untraceable("it writes in place")
+        checkpoint, captured, pinned = self.checkpoint(), len(self._captured), len(self._pinned)
+        try:
+            self.trace(node)
+        except Untraceable:
+            self._undo(checkpoint, captured, pinned)
+            raise
+        self._members[node] = None
+        self._has_assertion |= bool(node.blocks) and not self._survey.aliases.is_pure(node)
+
+    def _undo(self, checkpoint: Checkpoint, captured: int, pinned: int) -> None:
+        self.restore(checkpoint)
+        while len(self._pinned) > pinned:
+            self._pinned.popitem()
+        while len(self._captured) > captured:
+            self.builder.graph.block.erase_input(self._captured.popitem()[1].offset)
+
+    def trace(self, node: Node) -> None:
+        aliases = self._survey.aliases
+        if node.kind == "prim::If" and _depends_on_data(node.input()):
+            raise Untraceable("its condition depends on tensor data")
+        if not node.blocks and not aliases.is_pure(node):
+            raise Untraceable("it has side effects, or draws random numbers")
+        for value in node.outputs:
+            if aliases.layout_matters(value):
+                raise Untraceable("the strides of its result matter to a later node")
+            keeps_identity = node.kind == "prim::Loop" or not isinstance(value.type, TensorType)
+            if keeps_identity and aliases.is_written(value):
+                raise Untraceable("its result is changed in place later")
+        self._views_memory |= node.kind == "aten::view"
+        super().trace(node)
+
+    def call_operator(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+        # Layouts change in a specialised graph. The guard keeps `view` failing where it should.
+        if node.kind == "aten::view" and node.has_named_input("size"):
+            return self.operators.call(
+                "aten::reshape", inputs, [node.output().type], self.is_private(node.output())
+            )
+        return super().call_operator(node, inputs)
+
+    def is_private(self, value: Value) -> bool:
+        aliases = self._survey.aliases
+        return not aliases.is_written(value) and not aliases.escapes(value)
+
+    def capture(self, value: Value, user: Node) -> Value:
+        builder, survey = self.builder, self._survey
+        if value in self._captured:
+            return self._captured[value]
+        if survey.is_rebuilt(value):
+            if is_constant(value):
+                return super().capture(value, user)
+            items = self.operands(value.node)
+            is_list = value.node.kind == "prim::ListConstruct"
+            return builder.make_list(items, value.type) if is_list else builder.make_tuple(items)
+        profile = survey.profiles.get((value, user.owning_block or user.owning_graph.block))
+        if profile is None:
+            raise Untraceable(f"there is no profile of {value}")
+        is_number = value.type in (INT, FLOAT)
+        if profile.tensor is not None:
+            captured = builder.add_tensor_input(self._guarded_type(value, profile.tensor))
+        elif profile.is_stable and not (is_number and (survey.is_dynamic or value.type is FLOAT)):
+            self._pinned[value] = profile.value
+            return builder.constant(profile.value, value.type)
+        elif is_number:
+            captured = builder.add_scalar_input(profile.value, varies=not profile.is_stable)
+        else:
+            raise Untraceable(f"{value} varied while profiling")
+        return self._captured.setdefault(value, captured)
+
+    def _guarded_type(self, value: Value, seen: TensorType) -> TensorType:
+        if seen.dtype is None or seen.sizes is None:
+            raise Untraceable(f"the dtype or rank of {value} varied while profiling")
+        is_static = seen.shape is not None and not self._survey.is_dynamic
+        sizes = seen.sizes if is_static else (None,) * len(seen.sizes)
+        self._seen[value] = seen
+        return TensorType(seen.dtype, sizes, typical_shape=seen.typical_shape)
+
+    def finished(self) -> Iterator[Region]:
+        if not self._members:
+            return
+        nodes = list(self._members)
+        outputs = used_outside(nodes)
+        builder = self.builder
+        graph = builder.finish([self.values[value] for value in outputs])
+        types = {
+            value: self._with_layout(inner.type, self._seen[value])
+            for value, inner in self._captured.items()
+            if isinstance(inner.type, TensorType)
+        }
+        examples = {value: builder.example(value) for value in graph.inputs}
+        assumptions = Assumptions(types, self._pinned)
+        yield Region(nodes, list(self._captured), outputs, assumptions, graph, examples)
+
+    def _with_layout(self, type_: TensorType, seen: TensorType) -> TensorType:
+        """Contiguity is guarded only for `view`, which fails on other strides."""
+        if not (self._views_memory and type_.sizes and _was_contiguous(seen)):
+            return type_
+        strides = seen.strides if type_.shape else (*type_.sizes[1:], 1)
+        return replace(type_, strides=strides)
+
+
+def _was_contiguous(seen: TensorType) -> bool:
+    expected = 1
+    for size, stride in zip(reversed(seen.sizes or ()), reversed(seen.strides or ()), strict=True):
+        if size is None or (size != 1 and stride != expected):
+            return False
+        expected *= size
+    return True
+
+
+def _depends_on_data(condition: Value) -> bool:
+    """Such a branch is a real decision of the model's, where one on a flag or a size repeats."""
+    pending, seen = [condition.node], {condition.node}
+    while pending:
+        node = pending.pop()
+        if node.kind in _READS_DATA and isinstance(node.input(0).type, TensorType):
+            return True
+        sources = [*node.inputs, *(value for block in node.blocks for value in block.outputs)]
+        fresh = {v.node for v in sources if not isinstance(v.type, TensorType)} - seen
+        seen |= fresh
+        pending += fresh
+    return False

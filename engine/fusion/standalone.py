@@ -1,0 +1,41 @@
+"""Specialises a whole graph without an executor, to try a backend on it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..backends.protocol import Backend
+from ..errors import IRError
+from ..ir import Graph
+from ..ir.types import TensorType
+from .decompose import decomposed
+from .samples import Sampler, Untraceable
+from .tracer import Tracer
+
+
+def specialize(
+    graph: Graph, examples: Sequence[Any], dynamic: bool = False, backend: Backend | None = None
+) -> Graph:
+    """The group that a pure graph becomes for inputs like `examples`: tensors, ints and floats.
+
+    With a `backend`, the operators that it refuses are decomposed where they can be.
+    """
+    sampler = Sampler()
+    tracer = Tracer(sampler, lambda _: True)
+    builder = tracer.builder
+    for value, example in zip(graph.inputs, examples, strict=True):
+        if isinstance(example, np.ndarray):
+            sizes = (None,) * example.ndim if dynamic else example.shape
+            type_ = TensorType(example.dtype, sizes, typical_shape=example.shape)
+            tracer.values[value] = builder.add_tensor_input(type_)
+        else:
+            tracer.values[value] = builder.add_scalar_input(example, varies=False)
+    try:
+        for node in graph.nodes:
+            tracer.trace(node)
+        group = builder.finish(tracer.operands(graph.return_node))
+    except Untraceable as reason:
+        raise IRError(f"cannot specialise {builder.origin!r}: {reason}") from None
+    scalars = dict(zip(group.inputs, examples, strict=True))
+    return decomposed(group, scalars, backend, sampler) if backend else group

@@ -1,0 +1,299 @@
+"""The profiling graph executor: it decides which plan each run gets."""
+
+from __future__ import annotations
+
+import threading
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, cast
+
+from ..backends import available
+from ..backends.protocol import Backend
+from ..errors import ArgumentError, StateError
+from ..fusion import Deferred, FusionWarning, Unfused, fuse
+from ..fusion.group_node import FusionGroup
+from ..fusion.profiles import Profiler
+from ..ir import Function, Graph
+from ..ir.context import KernelContext
+from ..ir.extract import with_nested
+from ..ir.types import TupleType, Type, unshaped
+from ..passes.freeze import FrozenModule
+from ..passes.pipeline import canonicalize, optimize
+from .code import Code, PlainLinker, may_suspend
+from .future import Future
+from .launchers import Launcher
+from .plan import ExecutionPlan
+from .report import ExecutorReport, GraphExecutorState, GroupReport
+from .run import Run, Strand, run_to_completion
+from .settings import ExecutorSettings, FusionBehavior, current_settings
+from .tracebacks import script_error
+
+
+class ExecutorExecutionMode(IntEnum):
+    SIMPLE = 0
+    PROFILING = 1
+
+
+@dataclass
+class Toolchain:
+    """How plans get compiled. An executor shares it with its fallbacks and forks."""
+
+    backends: Sequence[Backend] = field(default_factory=available)
+    background: Launcher | None = None  # where final plans are built, if not by the caller
+
+
+class _Linker(PlainLinker):
+    """Gives each fallback, fork and remaining call of one executor's plans an executor."""
+
+    def __init__(self, create: Callable[[Function], GraphExecutor]) -> None:
+        super().__init__()
+        self._create = create
+        self.executors: list[GraphExecutor] = []
+
+    def create_callee(self, function: Function) -> GraphExecutor:
+        self.executors.append(executor := self._create(function))
+        return executor
+
+
+@dataclass
+class _Plans:
+    """Everything that a flush forgets."""
+
+    settings: ExecutorSettings
+    linker: _Linker
+    depth: int | None = None
+    profiler: Profiler | None = None
+    profiling: ExecutionPlan | None = None
+    unoptimised: ExecutionPlan | None = None
+    final: ExecutionPlan | None = None
+    final_code: Code | None = None
+    is_compiling: bool = False
+    compile_seconds: float = 0.0
+    unfused: list[Unfused] = field(default_factory=list)
+
+
+class GraphExecutor:
+    """Runs a graph: first profiled, then specialised to what it saw, behind guards.
+
+    A stack is a list whose top entries are the graph's inputs. Any number of threads may share
+    one executor.
+    """
+
+    def __init__(
+        self,
+        graph: Graph | None = None,
+        function_name: str = "",
+        mode: ExecutorExecutionMode = ExecutorExecutionMode.PROFILING,
+        *,
+        toolchain: Toolchain | None = None,
+        frozen: FrozenModule | None = None,
+    ) -> None:
+        self.function_name = function_name
+        self.mode = ExecutorExecutionMode(mode)
+        self._maybe_graph = None if graph is None else _unshaped_copy(graph)
+        self._toolchain = toolchain or Toolchain()
+        self._frozen = frozen
+        self._lock = threading.RLock()
+        self._plans = self._fresh_plans()
+
+    @property
+    def is_optimized(self) -> bool:
+        return self.mode is ExecutorExecutionMode.PROFILING and self._plans.final is not None
+
+    @cached_property
+    def may_suspend(self) -> bool:
+        return may_suspend(self._graph, self._plans.linker)
+
+    def run(self, stack: list[Any]) -> None:
+        """Replace the inputs on the stack with the outputs."""
+        inputs = self._inputs_on(stack)
+        result = self.call(*inputs)
+        stack[len(stack) - len(inputs) :] = [result] if len(self._graph.outputs) == 1 else result
+
+    def call(self, *inputs: Any) -> Any:
+        """Run, and return the sole output or else a tuple."""
+        code = self._plans.final_code or self.next_code()
+        if code.suspends:
+            return run_to_completion(self, inputs, self._result_type)
+        try:
+            return code.function(KernelContext(), *inputs)
+        except Exception as error:
+            raise script_error(error) from None
+
+    def run_async(
+        self,
+        stack: list[Any],
+        launcher: Launcher | None = None,
+        *,
+        timeout: float | None = None,
+        finish: Callable[[Any], Any] | None = None,
+    ) -> Future:
+        """Take the inputs off the stack, hand the whole run to `launcher`, and return at once.
+
+        `timeout` counts from now. `finish` converts the result before the future gets it.
+        """
+        inputs = self._inputs_on(stack)
+        del stack[len(stack) - len(inputs) :]
+        run = Run(launcher, timeout)
+        strand = Strand(run, self, inputs, self._result_type, finish)
+        run.launch(strand)
+        return strand.future
+
+    def next_code(self) -> Code:
+        return self._plans.final_code or cast(Code, self.get_plan_for([]).code)
+
+    def get_plan_for(
+        self, stack: list[Any], remaining_bailout_depth: int | None = None
+    ) -> ExecutionPlan:
+        """The plan that the next run would use. It runs nothing and does not read the stack."""
+        with self._lock:
+            plans = self._plans
+            if plans.final is not None:
+                return plans.final
+            if self.mode is ExecutorExecutionMode.SIMPLE:
+                return self._settle(plans, self._prepared(canonicalize))
+            if not current_settings().optimize:
+                plans.unoptimised = plans.unoptimised or ExecutionPlan(
+                    self._graph.copy(), self.function_name
+                )
+                return plans.unoptimised
+            if plans.depth is None:
+                given = remaining_bailout_depth
+                plans.depth = plans.settings.total_depth if given is None else given
+            return self._next_profiling_state(plans)
+
+    def current_graph(self) -> Graph:
+        """The graph of the best plan so far, without building any."""
+        plans = self._plans
+        plan = plans.final or plans.profiling
+        return plan.graph if plan and plan.graph else self._graph
+
+    def get_debug_state(self) -> GraphExecutorState:
+        final = self._plans.final
+        if final is None:
+            raise StateError("the executor has no final plan yet: run it until it has")
+        graph = self._graph if self.mode is ExecutorExecutionMode.SIMPLE else None
+        return GraphExecutorState(graph, ExecutionPlan(), {"final": final}, self.report())
+
+    def debug_flush_compilation_cache(self) -> None:
+        """Forget profiles, plans and fallbacks. Runs under way finish on the plans they have."""
+        if self.mode is ExecutorExecutionMode.SIMPLE or self._maybe_graph is None:
+            raise StateError("only a PROFILING executor with a graph has a cache to flush")
+        self._plans = self._fresh_plans()
+
+    def executor_for(self, function: Function) -> GraphExecutor:
+        """The executor behind a call in this one's plans, such as a fallback function's."""
+        return cast(GraphExecutor, self._plans.linker.callee(function))
+
+    def report(self) -> ExecutorReport:
+        report = ExecutorReport(self.mode.name, self.is_optimized)
+        for plans in self._all_plans():
+            report.is_compiling |= plans.is_compiling
+            report.compile_seconds += plans.compile_seconds
+            if plans.final and plans.final.graph and plans.final_code:
+                report.plans += 1
+                report.unfused += plans.unfused
+                report.guards += map(replace, plans.final_code.guards)
+                report.fusion_groups += _group_reports(plans.final.graph)
+        report.guard_hits = sum(guard.hits for guard in report.guards)
+        report.guard_misses = sum(guard.misses for guard in report.guards)
+        return report
+
+    @property
+    def _graph(self) -> Graph:
+        if self._maybe_graph is None:
+            raise StateError("this executor has no graph")
+        return self._maybe_graph
+
+    @cached_property
+    def _result_type(self) -> Type:
+        types = tuple(value.type for value in self._graph.outputs)
+        return types[0] if len(types) == 1 else TupleType(types)
+
+    def _inputs_on(self, stack: list[Any]) -> list[Any]:
+        count = len(self._graph.inputs)
+        if len(stack) < count:
+            raise ArgumentError(f"the graph takes {count} inputs, but the stack has {len(stack)}")
+        return stack[len(stack) - count :]
+
+    def _all_plans(self) -> Iterator[_Plans]:
+        yield (plans := self._plans)
+        for executor in list(plans.linker.executors):
+            yield from executor._all_plans()
+
+    def _fresh_plans(self) -> _Plans:
+        settings, toolchain = current_settings(), self._toolchain
+        name, mode = self.function_name, self.mode
+
+        def create(function: Function) -> GraphExecutor:
+            executor = GraphExecutor(function.graph, function.name, mode, toolchain=toolchain)
+            executor._plans.settings = settings
+            if isinstance(function, Deferred):  # its nodes are still this function's
+                executor.function_name, executor._plans.depth = name, function.depth
+            return executor
+
+        return _Plans(settings, _Linker(create))
+
+    def _prepared(self, passes: Callable[[Graph], object]) -> Graph:
+        graph = self._graph.copy()
+        graph.check()
+        passes(graph)
+        return graph
+
+    def _next_profiling_state(self, plans: _Plans) -> ExecutionPlan:
+        if plans.profiler is None or plans.profiling is None:
+            graph = self._prepared(lambda graph: optimize(graph, self._frozen))
+            if not plans.depth:
+                return self._settle(plans, graph)
+            plans.profiler = Profiler(graph, plans.settings.profiled_runs)
+            plans.profiling = ExecutionPlan(graph, self.function_name, plans.linker)
+        profiler, profiling = plans.profiler, plans.profiling
+        if profiler.is_done and not plans.is_compiling:
+            plans.is_compiling = True
+            if self._toolchain.background is None:
+                self._specialize(plans, profiler)
+            else:
+                self._toolchain.background(lambda: self._specialize(plans, profiler))
+        return plans.final or profiling
+
+    def _specialize(self, plans: _Plans, profiler: Profiler) -> None:
+        started, depth = time.perf_counter(), plans.depth or 0
+        is_dynamic = plans.settings.behavior_at(depth) is FusionBehavior.DYNAMIC
+        try:
+            graph, profiles = profiler.results()
+            backends = self._toolchain.backends
+            plans.unfused = fuse(graph, profiles, backends, is_dynamic, depth)
+            self._settle(plans, graph)
+        except Exception as error:  # a fault in the optimiser must not cost the answer
+            self._settle(plans, profiler.results()[0])
+            warnings.warn(f"{self.function_name} stays unfused: {error!r}", FusionWarning, 1)
+        finally:
+            plans.compile_seconds += time.perf_counter() - started
+            plans.is_compiling = False
+
+    def _settle(self, plans: _Plans, graph: Graph) -> ExecutionPlan:
+        plan = ExecutionPlan(graph, self.function_name, plans.linker)
+        plans.final, plans.final_code = plan, plan.code
+        plans.profiler = plans.profiling = plans.unoptimised = None
+        return plan
+
+
+def _unshaped_copy(graph: Graph) -> Graph:
+    copy = graph.copy()
+    for node in with_nested([copy.param_node, *copy.nodes]):
+        for value in node.outputs:
+            value.type = unshaped(value.type)
+    return copy
+
+
+def _group_reports(graph: Graph) -> Iterator[GroupReport]:
+    for node in graph.walk():
+        if isinstance(node, FusionGroup):
+            group = node.g("Subgraph")
+            kinds = Counter(inner.kind for inner in group.walk() if not inner.not_executed_op)
+            yield GroupReport(node.s("backend"), dict(kinds), [str(v.type) for v in group.inputs])

@@ -1,0 +1,25 @@
+"""Finds the last use of each value, so that generated code frees tensors early."""
+
+from collections import defaultdict
+
+from ..ir import Block, Node, Value, is_constant
+from ..ir.types import holds_tensors
+
+
+def last_uses(block: Block) -> dict[Node, list[Value]]:
+    """For each node of `block`, the tensor-holding values of `block` that die with it."""
+    order = {node: i for i, node in enumerate([block.param_node, *block.nodes, block.return_node])}
+    deaths: dict[Node, list[Value]] = defaultdict(list)
+    for node in order:
+        for value in node.outputs:
+            if holds_tensors(value.type) and not is_constant(value):
+                users = [_ancestor_in(block, use.user) for use in value.uses]
+                deaths[max(users, key=order.__getitem__, default=node)].append(value)
+    return deaths
+
+
+def _ancestor_in(block: Block, node: Node) -> Node:
+    while (home := node.owning_block) is not block:
+        assert home and home.owning_node, "the graph was checked: uses are within scope"
+        node = home.owning_node
+    return node
