@@ -1,0 +1,24 @@
+"""Rewrites of the lowered graph. ONNX Runtime's own are off, so these are all that there are."""
+
+from ..builder import OnnxBuilder, Operand
+from .blocking import block_channels
+from .driver import rewrite
+from .folding import fold_into_convolution, fuse_into_convolution
+from .quantize import quantize_product
+
+
+def optimize(
+    onnx: OnnxBuilder, results: list[Operand], int8: bool
+) -> tuple[list[Operand], Operand | None]:
+    """Faster forms of the results, and one scalar that is NaN if any alarm is."""
+    rules = [fold_into_convolution, block_channels, fuse_into_convolution]
+    watched = list(results)
+    for rule in [quantize_product, *rules] if int8 else rules:
+        watched = rewrite(watched + _take_alarms(onnx), rule)
+    alarms = dict.fromkeys(watched[len(results) :] + _take_alarms(onnx))
+    return watched[: len(results)], onnx.emit("Sum", *alarms, shape=()) if alarms else None
+
+
+def _take_alarms(onnx: OnnxBuilder) -> list[Operand]:
+    alarms, onnx.alarms = onnx.alarms, []
+    return alarms

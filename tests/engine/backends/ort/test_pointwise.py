@@ -1,0 +1,138 @@
+import numpy as np
+import pytest
+
+from .groups import (
+    LARGE,
+    SPECIAL,
+    assert_answers,
+    assert_lowers,
+    compiled,
+    expected,
+    floats,
+    group_of,
+    ints,
+    refusals,
+)
+
+VALUES = np.array(SPECIAL, np.float32)
+LONGS = np.array(LARGE)
+PLAIN = """exp log sqrt rsqrt sin cos tanh erf floor ceil round reciprocal neg abs square relu relu6
+    sigmoid silu hardswish hardsigmoid mish elu softplus leaky_relu hardtanh isnan isinf isfinite"""
+UNARY = [(name, ()) for name in PLAIN.split()]
+UNARY += [("pow", (exponent,)) for exponent in (2, 3.0, 0.5, -0.5, -1, 0, 1.7)]
+UNARY += [("clamp", bounds) for bounds in [(-1, 1.5), (2, 1), (None, 0), (0, None), (np.nan, 1)]]
+UNARY += [("leaky_relu", (-2.0,)), ("elu", (2.0, 3.0, 0.5)), ("softplus", (2.0, 5.0))]
+UNARY += [("rsub", (2, 3)), ("div", (0,)), ("clamp_min", (1e-9,)), ("clamp_max", (1,))]
+COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
+BINARY = ["add", "sub", "mul", "div", "maximum", "minimum", "max", "min", *COMPARISONS]
+
+
+def assert_each_value_agrees(function, *inputs):
+    """To a relative error alone, so that a tail cannot hide behind a larger neighbour."""
+    (result,), (wanted,) = compiled(function, inputs)(*inputs), expected(function, inputs)
+    assert result.dtype == wanted.dtype
+    if wanted.dtype.kind == "f":
+        np.testing.assert_allclose(result, wanted, rtol=2e-5, atol=1e-37)
+    else:
+        np.testing.assert_array_equal(result, wanted)
+
+
+@pytest.mark.parametrize(("name", "options"), UNARY)
+def test_unary_operators_agree_on_special_values(name, options):
+    assert_each_value_agrees(
+        lambda aten, x: getattr(aten, name)(x, *options), np.tile(VALUES, 3)[1:]
+    )
+
+
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_gelu(approximate):
+    x = np.append(np.linspace(-9, 9, 37, dtype=np.float32), VALUES[[0, 2, -1, -2]])
+
+    def gelu(aten, x):
+        return aten.gelu(x, approximate=approximate)
+
+    np.testing.assert_allclose(compiled(gelu, [x])(x), expected(gelu, [x]), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", BINARY)
+@pytest.mark.parametrize("values", [VALUES, LONGS, LONGS.astype(np.int32)], ids=lambda x: x.dtype)
+def test_binary_operators_agree_on_every_pair(name, values):
+    def apply(aten, x, y):
+        return getattr(aten, name)(x, y)
+
+    assert_each_value_agrees(apply, values[:, None], values)
+    assert_each_value_agrees(apply, np.repeat(values, len(values)), np.tile(values, len(values)))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("clamp", (0, None)),
+        ("clamp", (-3, 2**33)),
+        ("abs", ()),
+        ("neg", ()),
+        ("pow", (3,)),
+        ("mul", (0.5,)),
+        ("sqrt", ()),
+        ("gt", (2.5,)),
+        ("remainder", (1009,)),
+        ("floor_divide", (4,)),
+    ],
+)
+def test_large_integers_stay_exact(name, options):
+    assert_each_value_agrees(lambda aten, x: getattr(aten, name)(x, *options), LONGS)
+
+
+def test_an_integer_divisor_must_be_known_to_be_positive():
+    def divide(aten, x, divisor):
+        return aten.div(x, divisor, rounding_mode="trunc")
+
+    run = compiled(divide, [LONGS, 3])
+    assert_answers(run, divide, [LONGS, 4])
+    assert run(LONGS, -1) is None
+    assert run(LONGS, 0) is None
+    assert refusals(group_of(divide, [LONGS, LONGS | 1]))
+
+
+@pytest.mark.parametrize("source", [VALUES[3:-2], LONGS, LONGS > 0, LONGS.astype(np.uint8)])
+@pytest.mark.parametrize("code", [3, 4, 6, 7, 11])
+def test_casts(source, code):
+    assert_each_value_agrees(lambda aten, x: aten.to(x, code), source)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda aten, x, y, m: aten.add(x, y, alpha=2),
+        lambda aten, x, y, m: aten.mul(x, np.array(2.5)),
+        lambda aten, x, y, m: aten.pow(aten.abs(x), y),
+        lambda aten, x, y, m: aten.pow(2.0, y),
+        lambda aten, x, y, m: aten.clamp(x, y, None),
+        lambda aten, x, y, m: aten.where(m, x, y),
+        lambda aten, x, y, m: aten.where(m, aten.gt(x, y), aten.logical_not(m)),
+        lambda aten, x, y, m: aten.masked_fill(x, m, -np.inf),
+        lambda aten, x, y, m: aten.prelu(x, y),
+        lambda aten, x, y, m: aten.mul(x, m),
+        lambda aten, x, y, m: aten.eq(m, 0),
+        lambda aten, x, y, m: aten.logical_xor(aten.logical_or(x, m), aten.__and__(m, m)),
+        lambda aten, x, y, m: aten.softmax(x, 0),
+        lambda aten, x, y, m: aten.log_softmax(x, -1),
+        lambda aten, x, y, m: aten.add(aten.expand_as(y, x), 1),
+    ],
+)
+def test_broadcasting(function):
+    assert_lowers(function, floats(3, 5), floats(5), ints(3, 1, high=2) > 0)
+
+
+def test_numbers_may_vary_between_calls():
+    def function(aten, x, scale, shift):
+        return aten.add(aten.div(x, scale), shift), aten.mul(shift, 3)
+
+    run = compiled(function, [floats(3), 2.0, 1])
+    for numbers in [(2.0, 1), (0.0, 1), (-0.0, 1), (np.nan, -7)]:
+        assert_answers(run, function, [floats(3), *numbers])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.complex64, np.uint8])
+def test_arithmetic_on_other_dtypes_is_refused(dtype):
+    assert refusals(group_of(lambda aten, x: aten.add(x, x), [np.ones(3, dtype)]))
