@@ -55,6 +55,11 @@ def per_channel(values: Tensor, ndim: int) -> Tensor:
     return values.reshape(values.size, *[1] * (ndim - 2))
 
 
+def trailing(x: Tensor, *slices: slice) -> Tensor:
+    """A view of `x` with its last axes sliced."""
+    return x[(slice(None),) * (x.ndim - len(slices)) + slices] if slices else x
+
+
 def finished_like(result: Tensor, x: Tensor) -> Tensor:
     """`result` in the dtype and memory format of `x`: a later `view` may rely on channels last."""
     if not x.flags.c_contiguous and x.ndim in (4, 5) and np.moveaxis(x, 1, -1).flags.c_contiguous:

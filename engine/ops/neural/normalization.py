@@ -181,7 +181,7 @@ def batch_norm_without_statistics(
     f"{_RATES}) -> (Tensor, Tensor, Tensor, Tensor)"
 )
 def batch_norm_with_update(*arguments: Any) -> tuple[Tensor, ...]:
-    with_training = (*arguments[:5], True, *arguments[5:])
+    with_training: list[Any] = [*arguments[:5], True, *arguments[5:]]
     return *native_batch_norm(*with_training), np.empty(0, np.uint8)
 
 

@@ -10,7 +10,7 @@ from ...errors import ExecutionError
 from ...ir.dtypes import Scalar, Tensor
 from ..dispatch import Aten
 from ..registry import composite, op
-from .arrays import allocate, check_allocation, check_rank
+from .arrays import allocate, check_allocation, check_rank, trailing
 
 _MODE_PREFIXES = {"reflect": "reflection", "replicate": "replication"}
 
@@ -37,7 +37,7 @@ def _cropped(x: Tensor, amounts: list[tuple[int, int]]) -> Tensor:
         if start > stop:
             raise ExecutionError(f"padding by {before} and {after} crops more than {size} elements")
         kept.append(slice(start, stop))
-    return x[..., *kept]
+    return trailing(x, *kept)
 
 
 @op("aten::constant_pad_nd(Tensor self, int[] pad, Scalar value=0) -> Tensor")

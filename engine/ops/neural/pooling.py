@@ -15,6 +15,7 @@ from .arrays import (
     check_floating,
     check_rank,
     finished_like,
+    trailing,
     widened,
 )
 from .windows import Slide, padded, slides_of, window_counts
@@ -45,7 +46,7 @@ def _reduce_windows(combine: np.ufunc, x: Tensor, slides: list[Slide], counts: l
         slide, following = slides[axis], [slice(None)] * (-axis - 1)
         length = (counts[axis] - 1) * slide.stride + 1
         first, *others = (
-            x[..., start : start + length : slide.stride, *following]
+            trailing(x, slice(start, start + length, slide.stride), *following)
             for start in range(0, slide.span, slide.dilation)
         )
         x = first.copy()

@@ -13,6 +13,7 @@ from .arrays import check_rank, widened
 from .cells import CELLS, STEP_KERNELS, Cell, State, Weights, check_state, in_full_precision
 
 MAX_UNROLLED_STEPS = 16  # over all layers and directions: compiling more costs more than it saves
+RANDOM_IN_TRAINING = Effects(random=True, only_if="train")
 OPTIONS = "bool has_biases, int num_layers, float dropout, bool train, bool bidirectional"
 
 
@@ -127,15 +128,14 @@ def _packed_kernel(
 
 def _register(cell: Cell) -> None:
     shared, results = f"{cell.hx_type} hx, Tensor[] params, {OPTIONS}", cell.result_types(extra=1)
-    effects = Effects(random=True, only_if="train")
     op(
         f"aten::{cell.name}.input(Tensor input, {shared}, bool batch_first) -> {results}",
-        effects=effects,
+        effects=RANDOM_IN_TRAINING,
         decomposition=partial(_unroll, cell),
     )(partial(_padded_kernel, cell))
     op(
         f"aten::{cell.name}.data(Tensor data, Tensor batch_sizes, {shared}) -> {results}",
-        effects=effects,
+        effects=RANDOM_IN_TRAINING,
     )(partial(_packed_kernel, cell))
 
 

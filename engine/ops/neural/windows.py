@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
-from .arrays import allocate
+from .arrays import allocate, trailing
 
 
 def per_axis(name: str, values: Sequence[int], rank: int, minimum: int) -> list[int]:
@@ -87,7 +87,7 @@ def padded(x: Tensor, slides: list[Slide], counts: list[int], fill: Any = 0) -> 
     if shape == x.shape:
         return x
     result = allocate(shape, x.dtype, fill)
-    result[..., *interior] = x
+    trailing(result, *interior)[...] = x
     return result
 
 
@@ -115,4 +115,4 @@ def overlap_add(patches: Tensor, slides: list[Slide], sizes: list[int]) -> Tenso
         for position in np.ndindex(*counts):
             targets[..., *position] += patches[..., *position]
     interior = [slice(s.padding, s.padding + size) for s, size in zip(slides, sizes, strict=True)]
-    return total[..., *interior]
+    return trailing(total, *interior)

@@ -1,3 +1,3 @@
 """Quantized tensors, packed weights, and the operators of quantized and mobile models."""
 
-from . import packed  # noqa: F401
+from . import conversion, functions, layers, mobile, recurrent  # noqa: F401

@@ -12,7 +12,7 @@ from ...ir.objects import ScriptObject
 from ...ir.type_parser import declare_native_class
 from ...ir.types import ClassType
 from ..neural.cells import Weights
-from .tensor import QuantizedTensor, centered, quantizer_of
+from .tensor import QuantizedTensor, centered, dequantize, quantizer_of
 
 _CLASSES = "__torch__.torch.classes"
 LINEAR = declare_native_class(f"{_CLASSES}.quantized.LinearPackedParamsBase")
@@ -77,6 +77,10 @@ def pack_linear(weight: Tensor, bias: Tensor | None) -> ScriptObject:
     return pack(LINEAR, Layer(weight, bias))
 
 
+def pack_embedding(weight: Tensor) -> ScriptObject:
+    return pack(EMBEDDING, dequantize(weight))
+
+
 def pack_cell(w_ih: ScriptObject, w_hh: ScriptObject, reduce_range: bool = False) -> ScriptObject:
     """The biases are those inside the two layers."""
     layers = DynamicLayer(unpack(w_ih), reduce_range), DynamicLayer(unpack(w_hh), reduce_range)
@@ -108,7 +112,7 @@ def _restore(class_type: ClassType, state: Any) -> ScriptObject:
         return pack(class_type, _restore_conv(2 if class_type is CONV_2D else 3, state))
     if class_type is EMBEDDING:
         _version, (weight,), _, _ = state
-        return pack(EMBEDDING, weight)
+        return pack_embedding(weight)
     if class_type is CELL:
         _kind, _, _, flags, (w_ih, w_hh) = state
         return pack_cell(w_ih, w_hh, any(flags))

@@ -1,0 +1,111 @@
+"""What the ordinary operators do when their first argument is quantized.
+
+Views need no rule, because they keep the quantizer. An operator that computes and has no rule
+here is refused by the tensor itself.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...ir.dtypes import Tensor
+from ...ir.operators import Kernel, Operator, refine
+from .functions import concatenate
+from .tensor import (
+    STORAGE_BY_CODE,
+    QuantizedTensor,
+    Quantizer,
+    centered,
+    dequantize,
+    from_steps,
+    integers_of,
+    quantize,
+    quantizer_of,
+    with_quantizer,
+)
+
+Rule = Callable[..., Any]  # takes the ordinary kernel, then the operator's arguments
+
+
+def _on_integers(kernel: Kernel, x: Tensor, *arguments: Any) -> Tensor:
+    """For operators that only pick or move elements."""
+    return with_quantizer(kernel(integers_of(x), *arguments), quantizer_of(x))
+
+
+def _on_steps(kernel: Kernel, x: Tensor, *arguments: Any) -> Tensor:
+    """For operators that commute with scaling."""
+    return from_steps(kernel(centered(x), *arguments), quantizer_of(x), x.dtype)
+
+
+def _on_values(kernel: Kernel, x: Tensor, *arguments: Any) -> Tensor:
+    return quantize(kernel(dequantize(x), *arguments), quantizer_of(x), x.dtype)
+
+
+def _within(low: float, high: float, kernel: Kernel, x: Tensor) -> Tensor:
+    """For activations with a known range, which the integers are made to span."""
+    limits = np.iinfo(x.dtype)
+    scale = (high - low) / 2**limits.bits
+    quantizer = Quantizer(scale, limits.min - round(low / scale))
+    return quantize(kernel(dequantize(x)), quantizer, x.dtype)
+
+
+def _in_place(rule: Rule, kernel: Kernel, x: QuantizedTensor, *arguments: Any) -> Tensor:
+    result = rule(kernel, x, *arguments)
+    integers_of(x)[...] = integers_of(result)
+    x.quantizer = result.quantizer
+    return x
+
+
+def _dtype_code(kernel: Kernel, x: Tensor) -> int:
+    return next(code for code, dtype in STORAGE_BY_CODE.items() if dtype == x.dtype)
+
+
+def _with_rule(rule: Rule, operator: Operator) -> Operator:
+    kernel = operator.kernel
+
+    def dispatch(x: Any, *arguments: Any) -> Any:
+        if type(x) is QuantizedTensor:
+            return rule(kernel, x, *arguments)
+        return kernel(x, *arguments)
+
+    return replace(operator, kernel=dispatch, expression=None)
+
+
+def _with_quantized_cat(operator: Operator) -> Operator:
+    kernel = operator.kernel
+
+    def dispatch(tensors: list[Tensor], *arguments: Any) -> Any:
+        is_quantized = bool(tensors) and type(tensors[0]) is QuantizedTensor
+        return (concatenate if is_quantized else kernel)(tensors, *arguments)
+
+    return replace(operator, kernel=dispatch)
+
+
+def _of_each_rank(*patterns: str) -> list[str]:
+    return [pattern.format(rank) for pattern in patterns for rank in (1, 2, 3)]
+
+
+_ACTIVATIONS: dict[str, Rule] = {
+    **dict.fromkeys(["relu", "leaky_relu"], _on_steps),
+    **dict.fromkeys(["relu6", "hardtanh", "clamp", "threshold", "gelu"], _on_values),
+    **dict.fromkeys(["sigmoid", "hardsigmoid"], partial(_within, 0.0, 1.0)),
+    "tanh": partial(_within, -1.0, 1.0),
+}
+_MOVING = _of_each_rank("max_pool{}d", "upsample_nearest{}d", "_upsample_nearest_exact{}d")
+_MOVING += ["contiguous", "clone", "channel_shuffle", "pixel_shuffle", "pixel_unshuffle", "repeat"]
+_AVERAGING = [*_of_each_rank("avg_pool{}d", "adaptive_avg_pool{}d"), "upsample_bilinear2d", "mean"]
+_RULES: dict[str, Rule] = {
+    **_ACTIVATIONS,
+    **{f"{name}_": partial(_in_place, rule) for name, rule in _ACTIVATIONS.items()},
+    **dict.fromkeys(_MOVING, _on_integers),
+    **dict.fromkeys(_AVERAGING, _on_steps),
+    "constant_pad_nd": _on_values,
+}
+
+for _name, _rule in _RULES.items():
+    refine(f"aten::{_name}", partial(_with_rule, _rule))
+refine("prim::dtype", partial(_with_rule, _dtype_code))
+refine("aten::cat", _with_quantized_cat)
