@@ -99,7 +99,7 @@ class _Lowering:
         arguments = [self.read(value) for value in node.inputs]
         self.builder.node = node
         if node.kind in NUMBER_OPERATORS and _is_on_numbers(node):
-            result = compute(node.kernel(), *arguments)
+            result = compute(node.kernel, *arguments)
         else:
             result = _rule_for(node)(self.builder, *arguments)
         is_single = len(node.outputs) == 1 and node.kind != "prim::ListUnpack"
@@ -116,8 +116,7 @@ def _is_on_numbers(node: Node) -> bool:
 
 def _rule_for(node: Node) -> Rule:
     require(node.kind in RULES, "there is no lowering")
-    if operator := node.maybe_operator:
-        require(not operator.written_inputs, "it writes to an argument")
+    require(not node.written_inputs, "it writes to an argument")
     require(_takes(RULES[node.kind], len(node.inputs)), "this overload has no lowering")
     return RULES[node.kind]
 
