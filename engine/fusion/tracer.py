@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..ir import Block, Node, Value, constant_of, is_constant
 from ..ir.objects import is_instance
-from ..ir.types import INT, NONE, TensorType
+from ..ir.types import ANY, INT, NONE, TensorType
 from .builder import Builder
 from .operators import OperatorSpecializer
 from .samples import Sampler, Untraceable, materialized
@@ -90,6 +90,10 @@ class Tracer:
                 return [builder.constant(any(is_instance(example, t) for t in node.tys("types")))]
             case "prim::Uninitialized":
                 return [builder.constant(None)]
+            case "prim::Collect":
+                return builder.insert(node.kind, inputs, [ANY]).outputs
+            case "prim::StackCollected":
+                return builder.insert(node.kind, inputs, [self._stacked_type(*inputs)]).outputs
             case "prim::Expect":
                 builder.pin(inputs[0])
                 return []
@@ -102,12 +106,9 @@ class Tracer:
         builder, (body,), (count, condition, *initial) = self.builder, node.blocks, inputs
         if constant_of(condition) is not True or constant_of(body.outputs[0]) is not True:
             raise Untraceable("it is not a counted loop")
-        if not all(isinstance(value.type, TensorType) or value.type is NONE for value in initial):
+        types = [ANY if value.type is NONE else value.type for value in initial]
+        if not all(isinstance(type_, TensorType) or type_ is ANY for type_ in types):
             raise Untraceable("it carries values that are not tensors")
-        types = [
-            new.type if new.type is not NONE else old.type
-            for old, new in zip(node.outputs, initial, strict=True)
-        ]
         loop = builder.insert("prim::Loop", [count, condition, *initial], types)
         block = loop.add_block()
         builder.note_scalar(block.add_input("", INT), 0, varies=True)
@@ -121,3 +122,16 @@ class Tracer:
         for value in results:
             block.register_output(value)
         return loop.outputs
+
+    def _stacked_type(self, collected: Value, dim: Value, count: Value) -> TensorType:
+        if collected.node.kind != "prim::Loop":
+            raise Untraceable("its loop is not in the region")
+        item = collected.node.blocks[0].outputs[collected.offset + 1].node.input(1)
+        example, axis = self.builder.example(item), constant_of(dim)
+        if not -example.ndim - 1 <= axis <= example.ndim:
+            raise Untraceable("its dimension is out of range")
+        shape = list(example.shape)
+        shape.insert(axis % (example.ndim + 1), self.builder.example(count))
+        is_static = is_constant(count) and item.type == TensorType(example.dtype, example.shape)
+        sizes = tuple(shape) if is_static else (None,) * len(shape)
+        return TensorType(example.dtype, sizes, typical_shape=tuple(shape))

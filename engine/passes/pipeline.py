@@ -9,6 +9,7 @@ from .fixed_point import Pass, run_to_fixed_point
 from .freeze import FrozenModule
 from .inline import inline_calls
 from .local_objects import dissolve_local_objects
+from .loop_collection import collect_loop_outputs
 from .loop_invariants import hoist_loop_invariants
 from .loop_unrolling import unroll_loops
 from .lower_tuples import lower_tuples
@@ -25,6 +26,7 @@ SIMPLIFICATION: tuple[Pass, ...] = (
     simplify_locally,
     unroll_loops,
     remove_mutation,
+    collect_loop_outputs,
     eliminate_common_subexpressions,
     hoist_loop_invariants,
 )
