@@ -17,6 +17,7 @@ class Limits:
     unpacked_bytes: int = _limit(16 << 30, "bytes in an unpacked archive")
     zip_entries: int = _limit(100_000, "entries in an archive")
     source_bytes: int = _limit(32 << 20, "bytes of source or IR text")
+    pickle_bytes: int = _limit(128 << 20, "bytes in a pickle")
     pickle_nesting: int = _limit(200, "levels of nesting in a pickle")
     source_nesting: int = _limit(200, "levels of nesting in source or IR text")
     graph_nodes: int = _limit(200_000, "nodes in a graph after inlining")

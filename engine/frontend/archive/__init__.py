@@ -1,0 +1,1 @@
+"""Reads the zip files that `torch.jit.save` writes."""

@@ -1,0 +1,70 @@
+"""Puts an archive's code, constants and data together as a module object."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ...errors import ArchiveError
+from ...ir.objects import ScriptObject
+from ..compiler import Caller, bounded_recursion
+from .code import ArchiveProgram
+from .container import ArchiveSource, Container, open_container
+from .foreign import explain_zip
+from .tensors import Storages
+from .unpickler import unpickle
+from .values import ArchiveValues
+
+NEWEST_VERSION = 10
+
+
+@dataclass(frozen=True)
+class Archive:
+    root: ScriptObject
+    extra_files: dict[str, bytes]
+    version: int
+
+
+def read_archive(source: ArchiveSource, mmap: bool | None = None, *, call: Caller) -> Archive:
+    """Read what `torch.jit.save` wrote. `call` runs the `__setstate__` methods in it.
+
+    With `mmap`, weights are mapped from the file in place of being copied. That is the default
+    for a file without write permission.
+    """
+    with open_container(source, mmap) as container, bounded_recursion():
+        if "data.pkl" not in container or "constants.pkl" not in container:
+            raise ArchiveError(explain_zip(container.full_names))
+        version = _read_version(container)
+        program = ArchiveProgram(container, version, call)
+        constants = _read_pickle(container, program, "constants")
+        if not isinstance(constants, tuple):
+            raise ArchiveError("the archive is damaged: constants.pkl holds no tuple")
+        program.constants = constants
+        root = _read_pickle(container, program, "data")
+        if not isinstance(root, ScriptObject):
+            raise ArchiveError("the archive is damaged: data.pkl holds no module")
+        extra_files = {
+            name.removeprefix("extra/"): container.read(name)
+            for name in container.names_under("extra/")
+        }
+        return Archive(root, extra_files, version)
+
+
+def _read_word(container: Container, name: str) -> str:
+    return container.read(name, "source_bytes")[:20].decode(errors="replace").strip()
+
+
+def _read_version(container: Container) -> int:
+    text = _read_word(container, ".data/version" if ".data/version" in container else "version")
+    if not text.isdecimal() or not 1 <= int(text) <= NEWEST_VERSION:
+        raise ArchiveError(
+            f"the archive's version is {text!r}; versions 1 to {NEWEST_VERSION} are supported"
+        )
+    return int(text)
+
+
+def _read_pickle(container: Container, program: ArchiveProgram, stem: str) -> Any:
+    byte_order = _read_word(container, "byteorder") if "byteorder" in container else "little"
+    if byte_order not in ("little", "big"):
+        raise ArchiveError(f"the archive is damaged: its byte order is {byte_order!r}")
+    values = ArchiveValues(program, Storages(container, stem, byte_order))
+    name = f"{stem}.pkl"
+    return unpickle(container.read(name, "pickle_bytes"), values, name)
