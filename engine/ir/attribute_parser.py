@@ -1,22 +1,22 @@
 """Reads the attribute values of IR text. The text names no kinds, so they are inferred."""
 
-import math
 import re
 from typing import Any
 
 import numpy as np
 
-from ..limits import check_limit
 from .attributes import AttributeKind
-from .dtypes import BY_NAME, FLOAT64, INT64, DType, Tensor
-from .objects import Device, is_instance
+from .dtypes import COMPLEX128, FLOAT64, INT64
+from .objects import Device, EnumValue, is_instance
 from .scanner import NAME, Scanner
+from .tensor_text import REAL, read_tensor
 from .type_parser import TypeParser
 from .types import (
     BOOL,
     COMPLEX,
     DEVICE,
     FLOAT,
+    STR,
     EnumType,
     ListType,
     TensorType,
@@ -27,14 +27,8 @@ from .types import (
 
 _WORDS = {"None": None, "True": True, "False": False}
 _WORD = re.compile(r"(?:None|True|False)\b")
-_ITEM = r"[-+]?(?:[\d.]++(?:e[-+]?\d++)?|inf|nan)"
-_COMPLEX = re.compile(rf"{_ITEM}(?:[-+]{_ITEM})?j")
-_TENSOR = re.compile(
-    rf"(?:(?:{_ITEM}(?:[-+]{_ITEM}j)?|\([\d,.]++\) =|\*)\s*+)*+"
-    r"\[ (?:CPU|CUDA)(\w+)Type\{([\d,]*)\} \]"
-)
-_SLICE_LABEL = re.compile(r"\([\d,.]+\) =")
-_ANNOTATION = re.compile(r"annotate\((?:[^,()\[\]]|\[[\w\[\], .]*?\](?=, [\[{]))*, ")
+_COMPLEX = re.compile(rf"{REAL}(?:[-+]{REAL})?j")
+_ANNOTATION = re.compile(r"annotate\([\w.]+\[[\w\[\](), .]*?\], ?(?=[\[{])")
 _KINDS: dict[type, tuple[AttributeKind, AttributeKind]] = {
     int: (AttributeKind.I, AttributeKind.IS),
     float: (AttributeKind.F, AttributeKind.FS),
@@ -53,7 +47,7 @@ class AttributeParser:
     def parse(self, constant_type: Type | None) -> tuple[AttributeKind, Any]:
         """`constant_type` is the output's type, when this is the value of a constant."""
         if isinstance(constant_type, EnumType):
-            self._scanner.fail("an enum constant needs its class, which IR text does not carry")
+            return AttributeKind.IVAL, self._enum_member(constant_type)
         value = self._literal()
         if constant_type is not None:
             value = self._as_constant(value, constant_type)
@@ -66,6 +60,12 @@ class AttributeParser:
         kinds = _KINDS.get(_class_of(value))
         return (kinds[0] if kinds else AttributeKind.IVAL), value
 
+    def _enum_member(self, enum: EnumType) -> EnumValue:
+        """The text gives only a member's name, so that stands in for its value."""
+        name = self._scanner.take(NAME, "an enum member").rpartition(".")[2]
+        enum.value_type, enum.members[name] = STR, name
+        return EnumValue(enum, name, name)
+
     def _as_constant(self, value: Any, type_: Type) -> Any:
         if (type_ is BOOL and type(value) is int) or (type_ is DEVICE and type(value) is str):
             return value
@@ -76,8 +76,8 @@ class AttributeParser:
 
     def _literal(self) -> Any:
         scanner = self._scanner
-        if text := scanner.match(_TENSOR):
-            return self._tensor(text)
+        if (tensor := read_tensor(scanner)) is not None:
+            return tensor
         if scanner.peek("<"):
             scanner.fail("the text leaves this value out; load the archive to get its weights")
         if scanner.match(_ANNOTATION):
@@ -117,46 +117,26 @@ class AttributeParser:
 
         def read_entry() -> tuple[Any, ...]:
             key = self._literal()
-            if not isinstance(key, int | float | str):
-                scanner.fail("expected a number or a string")
             return (key, self._literal()) if scanner.accept(":") else (key,)
 
         match scanner.items(read_entry, "}"):
             case [(int() | float() as number,)]:
                 return np.array(number, INT64 if isinstance(number, int) else FLOAT64)
-            case entries if all(len(entry) == 2 for entry in entries):
+            case [((int() | float() as real, int() | float() as imaginary),)]:
+                return np.array(complex(real, imaginary), COMPLEX128)
+            case entries if all(map(_is_dict_entry, entries)):
                 return dict(entries)
         return scanner.fail("expected a dict, or a tensor of one element")
-
-    def _tensor(self, text: str) -> Tensor:
-        parts = _TENSOR.fullmatch(text)
-        if parts is None or parts[1] not in BY_NAME:
-            self._scanner.fail("this tensor has an unknown dtype")
-        dtype = BY_NAME[parts[1]].dtype
-        shape = [self._number(int, size) for size in parts[2].split(",") if size]
-        # Torch may pull a common factor out in front: `0.01 * 1.5 2.5`.
-        factor, _, items = _SLICE_LABEL.sub("", text[: text.rindex("[")]).rpartition("*")
-        read = complex if dtype.kind == "c" else int if dtype.kind in "iub" else float
-        numbers = [self._number(read, item) for item in items.split()]
-        if factor:
-            numbers = [number * self._number(float, factor) for number in numbers]
-        if len(numbers) != math.prod(shape):
-            self._scanner.fail("this tensor's elements do not fill its shape")
-        return self._array(numbers, dtype, shape)
-
-    def _array(self, numbers: list[Any], dtype: DType, shape: list[int]) -> Tensor:
-        check_limit("allocation_bytes", math.prod(filter(None, shape)))
-        try:
-            with np.errstate(all="ignore"):
-                return np.array(numbers, dtype).reshape(shape)
-        except (ValueError, OverflowError) as error:
-            self._scanner.fail(f"invalid tensor: {error}")
 
     def _number(self, read: type, text: str) -> Any:
         try:
             return read(text)
         except ValueError:
             self._scanner.fail(f"{text.strip()[:40]!r} is not a valid number")
+
+
+def _is_dict_entry(entry: tuple[Any, ...]) -> bool:
+    return len(entry) == 2 and isinstance(entry[0], int | float | complex | str | Device)
 
 
 def _class_of(value: Any) -> type:

@@ -60,7 +60,7 @@ class Block:
         first._block = last._block = self
         first._next = first._prev = last
         last._next = last._prev = first
-        self._positions_are_valid = False
+        self._is_numbered = False  # until someone asks for the order
 
     @property
     def inputs(self) -> tuple[Value, ...]:
@@ -128,21 +128,35 @@ class Block:
         following = previous._next
         node._block, node._prev, node._next = self, previous, following
         previous._next = following._prev = node
-        node._position = (previous._position + following._position) // 2
-        if node._position == previous._position:
-            self._positions_are_valid = False
+        if self._is_numbered:
+            self._number_after(previous)
 
-    def unlink(self, node: Node) -> None:
+    def _number_after(self, start: Node) -> None:
+        """Spread out the fewest nodes that leave room (Dietz and Sleator): amortised O(log n)."""
+        crowded, bound = [start._next], start._next._next
+        while bound._position - start._position <= (len(crowded) + 1) ** 2:
+            if bound is self.return_node:
+                bound._position += _GAP * len(crowded)
+            else:
+                crowded.append(bound)
+                bound = bound._next
+        step = (bound._position - start._position) // (len(crowded) + 1)
+        for index, node in enumerate(crowded, 1):
+            node._position = start._position + index * step
+
+    def require_movable(self, node: Node) -> None:
         if node is self.param_node or node is self.return_node:
             raise IRError(f"{node.kind} cannot leave its block")
+
+    def unlink(self, node: Node) -> None:
         node._prev._next, node._next._prev = node._next, node._prev
         node._block, node._prev, node._next = None, node, node
 
     def precedes(self, first: Node, second: Node) -> bool:
-        if not self._positions_are_valid:
+        if not self._is_numbered:
             for index, node in enumerate([self.param_node, *self.nodes, self.return_node]):
                 node._position = index * _GAP
-            self._positions_are_valid = True
+            self._is_numbered = True
         return first._position < second._position
 
     def walk_from(self, node: Node, backwards: bool) -> Iterator[Node]:

@@ -217,6 +217,8 @@ class Node(Attributes):
         return twin
 
     def destroy(self) -> None:
+        if self._block is not None:
+            self._block.require_movable(self)
         self.remove_all_outputs()
         while self._blocks:
             self.erase_block(len(self._blocks) - 1)
@@ -336,6 +338,7 @@ class Node(Attributes):
         self._block_beside(node, forbidden)
         if node is self:
             raise IRError("a node cannot move next to itself")
+        block.require_movable(self)
         block.unlink(self)
         return self
 

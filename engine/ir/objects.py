@@ -14,6 +14,8 @@ from ..errors import IRError
 from .function import Function
 from .types import (
     ANY,
+    ANY_LIST,
+    ANY_TUPLE,
     BOOL,
     COMPLEX,
     DEVICE,
@@ -145,6 +147,8 @@ def is_instance(value: Any, type_: Type) -> bool:
             return isinstance(value, FutureValue)
     if isinstance(value, ScriptObject | EnumValue):
         return value.type.is_subtype_of(type_)
+    if isinstance(value, list | tuple):
+        return type_ in (ANY, ANY_LIST if isinstance(value, list) else ANY_TUPLE)
     actual = _SIMPLE.get(type(value))
     return (
         type_ is ANY

@@ -106,6 +106,8 @@ class _GraphReader:
             scanner.items(lambda: self._attribute(node), "]")
         for value in self._operands():
             node.add_input(value)
+        if node.kind == "prim::EnumValue":
+            scanner.fail("IR text does not carry the values of an enum; load the archive instead")
         self._text.read_trailer(node)
         while scanner.match(_BLOCK):
             with scanner.nested():

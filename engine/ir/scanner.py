@@ -14,7 +14,7 @@ NAME = re.compile(r"[A-Za-z_][\w.]*")
 INTEGER = re.compile(r"-?\d{1,19}(?!\d)")
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|inf\b|nan\b)")
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
-_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)", re.DOTALL)
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|[.-0][)-0]{2}|.)", re.DOTALL)
 _BLANKS = re.compile(r"(?:\s+|#[^\n]*)*+")
 ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 
@@ -107,5 +107,7 @@ class Scanner:
 def _unescape(escape: re.Match[bytes]) -> bytes:
     code = escape[1]
     if len(code) == 3:
-        return bytes([int(code, 8)])
+        # Torch takes a byte past 127 for negative, and writes its digits as characters below "0".
+        high, middle, low = (digit - ord("0") for digit in code)
+        return bytes([(high * 64 + middle * 8 + low) % 256])
     return ESCAPES[code.decode()].encode() if code.decode("latin-1") in ESCAPES else code
