@@ -1,6 +1,5 @@
 """Checks, precision and memory layout that the kernels of this family share."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,14 +7,8 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import DType, Tensor, code_of_dtype, is_floating
-from ...limits import check_limit
+from ..checks import check_allocation
 from ..dispatch import Aten
-from ..promotion import math_type
-
-
-def widened(x: Tensor) -> Tensor:
-    """`x` in the type to compute in. It is copied only if that differs."""
-    return x.astype(math_type(x.dtype), copy=False)
 
 
 def converted(aten: Aten, x: Any, dtype: DType) -> Any:
@@ -28,20 +21,10 @@ def check_floating(name: str, x: Tensor) -> None:
         raise ExecutionError(f"{name} is not implemented for {x.dtype}")
 
 
-def check_same_dtype(x: Tensor, *others: Tensor | None) -> None:
-    for other in others:
-        if other is not None and other.dtype != x.dtype:
-            raise ExecutionError(f"expected tensors of one dtype, not {x.dtype} and {other.dtype}")
-
-
-def check_rank(name: str, x: Tensor, *ranks: int) -> None:
+def check_rank_among(name: str, x: Tensor, *ranks: int) -> None:
     if x.ndim not in ranks:
         expected = " or ".join(f"{rank}D" for rank in ranks)
         raise ExecutionError(f"{name} expects a {expected} input, but got size {list(x.shape)}")
-
-
-def check_allocation(shape: Sequence[int], dtype: DType) -> None:
-    check_limit("allocation_bytes", math.prod(shape) * dtype.itemsize)
 
 
 def allocate(shape: Sequence[int], dtype: DType, fill: Any = 0) -> Tensor:

@@ -8,10 +8,11 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, Tensor, code_of_dtype
 from ...ir.operators import Effects
+from ..checks import check_allocation, check_same_dtype, widened
 from ..dispatch import Aten, aten
 from ..promotion import math_type
 from ..registry import op
-from .arrays import check_allocation, check_floating, check_same_dtype, converted, widened
+from .arrays import check_floating, converted
 
 
 def _default_scale(query: Any) -> float:

@@ -9,9 +9,10 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
+from ..checks import check_same_dtype, widened
 from ..dispatch import Aten, EagerNamespace
 from ..registry import op
-from .arrays import check_floating, check_rank, check_same_dtype, widened
+from .arrays import check_floating, check_rank_among
 
 State = list[Any]  # the hidden state, then an LSTM's cell state
 
@@ -131,7 +132,7 @@ def run_cell(cell: Cell, aten: Aten, x: Any, hx: Any, *parameters: Any) -> Any:
 
 
 def _cell_kernel(cell: Cell, x: Tensor, hx: Any, *parameters: Tensor | None) -> Any:
-    check_rank(f"{cell.name}_cell", x, 2)
+    check_rank_among(f"{cell.name}_cell", x, 2)
     state, weights = in_full_precision(x, cell.state_of(hx), list(parameters))
     check_state(state, x.shape[:1])
     result = run_cell(cell, STEP_KERNELS, widened(x), state, *weights)

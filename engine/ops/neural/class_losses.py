@@ -4,9 +4,10 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import INT64, UINT8, Tensor, is_floating
+from ..checks import check_allocation, widened
 from ..dispatch import aten
 from ..registry import op
-from .arrays import check_allocation, check_floating, check_rank, widened
+from .arrays import check_floating, check_rank_among
 from .embedding import check_ids
 from .losses import MEAN, NONE
 
@@ -95,7 +96,7 @@ def cross_entropy_loss(
 def multi_margin_loss(
     x: Tensor, target: Tensor, p: float, margin: float, weight: Tensor | None, reduction: int
 ) -> Tensor:
-    check_rank("multi_margin_loss", x, 0, 1, 2)
+    check_rank_among("multi_margin_loss", x, 0, 1, 2)
     if p not in (1, 2):
         raise ExecutionError("multi_margin_loss supports only p=1 and p=2")
     scores = _classes_last(np.atleast_2d(x))
@@ -108,7 +109,7 @@ def multi_margin_loss(
 
 @op("aten::multilabel_margin_loss(Tensor self, Tensor target, int reduction=1) -> Tensor")
 def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> Tensor:
-    check_rank("multilabel_margin_loss", x, 0, 1, 2)
+    check_rank_among("multilabel_margin_loss", x, 0, 1, 2)
     scores, labels = _classes_last(np.atleast_2d(x)), np.atleast_2d(target)
     if labels.shape != scores.shape:
         raise ExecutionError(f"expected targets of size {list(x.shape)}")
@@ -163,7 +164,7 @@ def ctc_loss(
     reduction: int,
     zero_infinity: bool,
 ) -> Tensor:
-    check_rank("ctc_loss", log_probs, 2, 3)
+    check_rank_among("ctc_loss", log_probs, 2, 3)
     scores = widened(log_probs if log_probs.ndim == 3 else log_probs[:, None])
     steps, lengths = np.ravel(input_lengths), np.ravel(target_lengths)
     if not len(steps) == len(lengths) == scores.shape[1]:

@@ -9,16 +9,10 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
+from ..checks import check_allocation, check_same_dtype, widened
 from ..dispatch import Aten
 from ..registry import composite, op
-from .arrays import (
-    check_allocation,
-    check_rank,
-    check_same_dtype,
-    finished_like,
-    per_channel,
-    widened,
-)
+from .arrays import check_rank_among, finished_like, per_channel
 from .windows import Slide, overlap_add, padded, per_axis, slides_of, window_counts, windows
 
 _OPERANDS = "Tensor input, Tensor weight, Tensor? bias"
@@ -56,8 +50,8 @@ def convolution(
 def _check_operands(
     x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool, groups: int
 ) -> None:
-    check_rank("the weight of a convolution", weight, 3, 4, 5)
-    check_rank("convolution", x, weight.ndim)
+    check_rank_among("the weight of a convolution", weight, 3, 4, 5)
+    check_rank_among("convolution", x, weight.ndim)
     check_same_dtype(x, weight, bias)
     if groups < 1 or len(weight) % groups:
         raise ExecutionError(f"a weight of size {list(weight.shape)} can't have {groups} groups")
@@ -199,8 +193,8 @@ def conv_transpose(
 
 
 def _of_rank(rank: int, form: Any, aten: Aten, x: Any, weight: Any, *arguments: Any) -> Any:
-    check_rank(f"the weight of conv{rank}d", weight, rank + 2)
-    check_rank(f"conv{rank}d", x, rank + 1, rank + 2)
+    check_rank_among(f"the weight of conv{rank}d", weight, rank + 2)
+    check_rank_among(f"conv{rank}d", x, rank + 1, rank + 2)
     return form(aten, x, weight, *arguments)
 
 

@@ -8,15 +8,9 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import INT32, INT64, Tensor
 from ...ir.operators import Effects
+from ..checks import check_allocation, check_same_dtype, widened
 from ..registry import op
-from .arrays import (
-    allocate,
-    check_allocation,
-    check_rank,
-    check_same_dtype,
-    per_channel,
-    widened,
-)
+from .arrays import allocate, check_rank_among, per_channel
 from .embedding import check_ids
 from .grid import sample
 from .resampling import linear_taps
@@ -53,7 +47,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 
 def _regions(x: Tensor, rois: Tensor, scale: float) -> Iterator[tuple[int, Tensor]]:
     """Each region's image, and its (left, top, right, bottom) in the coordinates of `x`."""
-    check_rank("pooling regions", x, 4)
+    check_rank_among("pooling regions", x, 4)
     check_same_dtype(x, rois)
     if rois.shape[1:] != (5,):
         raise ExecutionError(f"rois must have the size [K, 5], but got {list(rois.shape)}")
@@ -133,7 +127,7 @@ def roi_pool(x: Tensor, rois: Tensor, scale: float, height: int, width: int) -> 
 def deform_conv2d(
     x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *options: int
 ) -> Tensor:
-    check_rank("deform_conv2d", x, 4)
+    check_rank_among("deform_conv2d", x, 4)
     slides = slides_of(2, weight.shape[2:], options[0:2], options[2:4], options[4:6])
     groups, offset_groups, use_mask = options[6:]
     kernel, counts = weight.shape[2:], window_counts(x.shape, slides)

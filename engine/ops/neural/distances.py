@@ -6,10 +6,11 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
+from ..checks import check_allocation
 from ..dispatch import Aten, aten
 from ..promotion import math_type, promote_types
 from ..registry import composite, op
-from .arrays import check_allocation, check_rank, converted
+from .arrays import check_rank_among, converted
 
 
 @composite("aten::cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor")
@@ -20,7 +21,7 @@ def cosine_similarity(aten: Aten, left: Any, right: Any, dim: int, eps: float) -
         x = converted(aten, x, math_type(dtype))
         return aten.div(x, aten.clamp_min(aten.linalg_vector_norm(x, 2, [dim], True), eps))
 
-    left, right = aten.expand_as(left, both := aten.add(left, right)), aten.expand_as(right, both)
+    left, right = aten.broadcast_tensors([left, right])
     return converted(aten, aten.sum(aten.mul(direction(left), direction(right)), [dim]), dtype)
 
 
@@ -36,7 +37,7 @@ def pairwise_distance(
 
 @op("aten::pdist(Tensor self, float p=2.) -> Tensor")
 def pdist(x: Tensor, p: float) -> Any:
-    check_rank("pdist", x, 2)
+    check_rank_among("pdist", x, 2)
     if p < 0:
         raise ExecutionError("pdist only supports non-negative p values")
     check_allocation((len(x) ** 2 // 2, max(x.shape[1], 1)), x.dtype)

@@ -5,8 +5,9 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import INT32, INT64, Tensor
 from ...ir.operators import Effects
+from ..checks import check_allocation, widened
 from ..registry import check_writable, op
-from .arrays import allocate, check_allocation, check_floating, check_rank, widened
+from .arrays import allocate, check_floating, check_rank_among
 
 SUM, MEAN, MAX = range(3)
 
@@ -32,7 +33,7 @@ def check_ids(ids: Tensor, count: int) -> None:
     "bool scale_grad_by_freq=False, bool sparse=False) -> Tensor"
 )
 def embedding(weight: Tensor, indices: Tensor, *_gradient_options: int) -> Tensor:
-    check_rank("the weight of an embedding", weight, 2)
+    check_rank_among("the weight of an embedding", weight, 2)
     check_ids(indices, len(weight))
     check_allocation((indices.size, weight.shape[1]), weight.dtype)
     return weight.take(indices, axis=0)
@@ -54,7 +55,7 @@ def embedding_renorm_(weight: Tensor, indices: Tensor, max_norm: float, norm_typ
 
 
 def _bag_lengths(offsets: Tensor, count: int, include_last_offset: bool) -> Tensor:
-    check_rank("the offsets of embedding_bag", offsets, 1)
+    check_rank_among("the offsets of embedding_bag", offsets, 1)
     bounds = offsets if include_last_offset else np.append(offsets, count)
     lengths = np.diff(bounds)
     if offsets.size and (offsets[0] != 0 or offsets[-1] > count or (lengths < 0).any()):

@@ -8,8 +8,9 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import INT64, Tensor
+from ..checks import check_same_dtype, widened
 from ..registry import op
-from .arrays import allocate, check_floating, check_rank, check_same_dtype, widened
+from .arrays import allocate, check_floating, check_rank_among
 from .resampling import Taps, cubic_taps, linear_taps
 
 BILINEAR, NEAREST, BICUBIC = range(3)
@@ -71,7 +72,7 @@ def _taps(positions: Tensor, size: int, mode: int, padding_mode: int, align_corn
 def grid_sampler(
     x: Tensor, grid: Tensor, mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
-    check_rank("grid_sampler", x, *((4,) if mode == BICUBIC else (4, 5)))
+    check_rank_among("grid_sampler", x, *((4,) if mode == BICUBIC else (4, 5)))
     check_floating("grid_sampler", x)
     check_same_dtype(x, grid)
     rank, sizes = x.ndim - 2, grid.shape[1:-1]

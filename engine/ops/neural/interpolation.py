@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ...errors import ExecutionError
 from ...ir.dtypes import FLOAT64, UINT8, Tensor
+from ..checks import check_allocation, widened
 from ..dispatch import Aten
 from ..registry import composite, op
 from . import resampling
-from .arrays import check_allocation, check_floating, check_rank, finished_like, widened
+from .arrays import check_floating, check_rank_among, finished_like
 from .resampling import Filter, Resize, apply_taps, apply_taps_to_bytes
 
 _SCALE_NAMES = {1: ["scales"], 2: ["scales_h", "scales_w"], 3: ["scales_d", "scales_h", "scales_w"]}
@@ -22,7 +24,7 @@ def _resizes(
 ) -> list[tuple[int, Resize]]:
     """Each spatial axis with its change, from the last axis on."""
     rank = len(factors)
-    check_rank("interpolation", x, rank + 2)
+    check_rank_among("interpolation", x, rank + 2)
     if len(sizes) != rank or min(*sizes, *x.shape[2:]) < 1:
         raise ExecutionError(f"can't interpolate from size {list(x.shape[2:])} to size {sizes}")
     check_allocation((*x.shape[:2], *map(max, sizes, x.shape[2:])), x.dtype)
@@ -36,7 +38,11 @@ def upsample_nearest(
     sources: Callable[[Resize], Tensor], x: Tensor, sizes: list[int], *factors: float | None
 ) -> Tensor:
     result = x
+    # Torch's kernel for small images ignores a factor that keeps or doubles a size once rounded.
+    snaps = sources is resampling.nearest and x.ndim == 4 and sum(sizes) <= 128
     for axis, resize in _resizes(x, sizes, factors):
+        if snaps and resize.new in (resize.old, 2 * resize.old):
+            resize = replace(resize, factor=None)
         result = result.take(sources(resize), axis)
     return finished_like(result, x)
 
@@ -135,7 +141,7 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Any:
-    check_rank("interpolation", x, 3, 4, 5)
+    check_rank_among("interpolation", x, 3, 4, 5)
     rank, factors = x.ndim - 2, []
     if size is not None:
         sizes = _for_each_axis(size, x)
@@ -152,8 +158,6 @@ def interpolate(
         return getattr(aten, f"adaptive_avg_pool{rank}d")(x, sizes)
     if mode == "nearest":
         return getattr(aten, f"upsample_nearest{rank}d")(x, sizes, *factors)
-    if mode == "nearest-exact":
-        return getattr(aten, f"_upsample_nearest_exact{rank}d")(x, sizes, *factors)
     raise ExecutionError(f"interpolation mode {mode!r} does not take a {x.ndim}D input")
 
 

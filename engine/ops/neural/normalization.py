@@ -8,10 +8,11 @@ import numpy as np
 from ...errors import ExecutionError, UnsupportedOperatorError
 from ...ir.dtypes import Tensor
 from ...ir.operators import Effects
+from ..checks import check_same_dtype, widened
 from ..dispatch import Aten
 from ..promotion import math_type
 from ..registry import check_writable, composite, op
-from .arrays import check_floating, check_same_dtype, converted, per_channel, widened
+from .arrays import check_floating, converted, per_channel
 
 WithStatistics = tuple[Tensor, Tensor, Tensor]  # the result, the mean and 1 / standard deviation
 

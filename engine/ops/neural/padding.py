@@ -8,9 +8,10 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Scalar, Tensor
+from ..checks import check_allocation
 from ..dispatch import Aten
 from ..registry import composite, op
-from .arrays import allocate, check_allocation, check_rank, trailing
+from .arrays import allocate, check_rank_among, trailing
 
 _MODE_PREFIXES = {"reflect": "reflection", "replicate": "replication"}
 
@@ -72,7 +73,7 @@ def _wrapped(size: int, before: int, after: int) -> Tensor:
 def _pad_from(sources: Callable[[int, int, int], Tensor], x: Tensor, pad: list[int]) -> Tensor:
     """Pad with the tensor's own elements: `sources` lists where each position reads."""
     rank = len(pad) // 2
-    check_rank(f"padding by {pad}", x, rank + 1, rank + 2)
+    check_rank_among(f"padding by {pad}", x, rank + 1, rank + 2)
     amounts = _amounts(x, pad)
     check_allocation(_padded_shape(x, amounts), x.dtype)
     result = x if rank else x.copy()

@@ -7,9 +7,10 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
+from ..checks import check_allocation
 from ..dispatch import Aten
 from ..registry import composite, op
-from .arrays import check_allocation, check_rank
+from .arrays import check_rank_among
 from .windows import overlap_add, padded, slides_of, window_counts, windows
 
 _WINDOW = "int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride"
@@ -63,7 +64,7 @@ def channel_shuffle(aten: Aten, x: Any, groups: int) -> Any:
 def im2col(
     x: Tensor, kernel: list[int], dilation: list[int], padding: list[int], stride: list[int]
 ) -> Tensor:
-    check_rank("unfold", x, 3, 4)
+    check_rank_among("unfold", x, 3, 4)
     slides = slides_of(2, kernel, stride, padding, dilation)
     counts = window_counts(x.shape, slides)
     patches = windows(padded(x, slides, counts), slides, counts)
@@ -80,7 +81,7 @@ def col2im(
     padding: list[int],
     stride: list[int],
 ) -> Tensor:
-    check_rank("fold", columns, 2, 3)
+    check_rank_among("fold", columns, 2, 3)
     slides = slides_of(2, kernel, stride, padding, dilation)
     counts, (*batch, depth, blocks) = window_counts(sizes, slides), columns.shape
     channels, remainder = divmod(depth, math.prod(kernel))

@@ -8,21 +8,14 @@ import numpy as np
 
 from ...errors import ExecutionError, UnsupportedOperatorError
 from ...ir.dtypes import INT64, Tensor, is_integral
+from ..checks import check_allocation, widened
 from ..registry import op
-from .arrays import (
-    allocate,
-    check_allocation,
-    check_floating,
-    check_rank,
-    finished_like,
-    trailing,
-    widened,
-)
+from .arrays import allocate, check_floating, check_rank_among, finished_like, trailing
 from .windows import Slide, padded, slides_of, window_counts
 
 
 def _check_input(rank: int, x: Tensor) -> None:
-    check_rank(f"{rank}D pooling", x, rank + 1, rank + 2)
+    check_rank_among(f"{rank}D pooling", x, rank + 1, rank + 2)
     if 0 in x.shape[-rank:]:
         raise ExecutionError(f"pooling needs a non-empty input, but got size {list(x.shape)}")
 

@@ -7,9 +7,10 @@ from typing import Any
 from ...errors import ExecutionError, UnsupportedOperatorError
 from ...ir.dtypes import Tensor
 from ...ir.operators import Effects
+from ..checks import widened
 from ..dispatch import Aten
 from ..registry import op
-from .arrays import check_rank, widened
+from .arrays import check_rank_among
 from .cells import CELLS, STEP_KERNELS, Cell, State, Weights, check_state, in_full_precision
 
 MAX_UNROLLED_STEPS = 16  # over all layers and directions: compiling more costs more than it saves
@@ -32,7 +33,7 @@ class Network:
 
     def run_padded(self, x: Any, hx: Any, batch_first: bool) -> tuple[Any, ...]:
         aten = self.aten
-        check_rank(self.cell.name, x, 3)
+        check_rank_among(self.cell.name, x, 3)
         if batch_first:
             x = aten.transpose(x, 0, 1)
         steps, batch, width = x.shape

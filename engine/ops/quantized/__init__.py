@@ -1,3 +1,4 @@
 """Quantized tensors, packed weights, and the operators of quantized and mobile models."""
 
-from . import conversion, functions, layers, mobile, recurrent  # noqa: F401
+from .. import neural, numeric, structure  # noqa: F401  (`overrides` refines their operators)
+from . import conversion, functions, layers, mobile, overrides, recurrent  # noqa: F401

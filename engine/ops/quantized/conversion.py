@@ -6,7 +6,7 @@ import numpy as np
 
 from ...errors import ExecutionError, UnsupportedOperatorError
 from ...ir.dtypes import FLOAT32, FLOAT64, INT64, DType, Tensor, is_floating
-from ..neural.arrays import widened
+from ..checks import widened
 from ..registry import op
 from .tensor import (
     STORAGE_BY_CODE,
@@ -17,6 +17,7 @@ from .tensor import (
     make_quantized,
     quantize,
     quantizer_of,
+    requantize,
 )
 
 _SMALLEST_SCALE = float(np.float32(6.1e-5))  # float16 must be able to hold a scale
@@ -68,7 +69,7 @@ def quantize_per_tensor_dynamic(x: Tensor, code: int, reduce_range: bool) -> Ten
 def quantize_per_channel(
     x: Tensor, scales: Tensor, zero_points: Tensor, axis: int, code: int
 ) -> Tensor:
-    return quantize(x, Quantizer(scales.copy(), zero_points.copy(), axis), _storage(x, code))
+    return requantize(x, Quantizer(scales.copy(), zero_points.copy(), axis), _storage(x, code))
 
 
 @op(

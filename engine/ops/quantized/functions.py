@@ -17,8 +17,8 @@ from .tensor import (
     dequantize,
     from_steps,
     integers_of,
-    quantize,
     quantizer_of,
+    requantize,
     with_quantizer,
 )
 
@@ -30,7 +30,7 @@ def _requantized(function: Callable[..., Tensor], position: int, *arguments: Any
     """Call `function` on floats. The result's scale and zero point are at `position`."""
     operands = [dequantize(x) if isinstance(x, QuantizedTensor) else x for x in arguments]
     quantizer = Quantizer(operands.pop(position), operands.pop(position))
-    return quantize(function(*operands), quantizer, arguments[0].dtype)
+    return requantize(function(*operands), quantizer, arguments[0].dtype)
 
 
 def _through_floats(name: str, before: str, function: Callable[..., Any], after: str = "") -> None:
@@ -120,7 +120,7 @@ def concatenate(
         first.scale if scale is None else scale,
         first.zero_point if zero_point is None else zero_point,
     )
-    return quantize(aten.cat(list(map(dequantize, tensors)), dim), quantizer, tensors[0].dtype)
+    return requantize(aten.cat(list(map(dequantize, tensors)), dim), quantizer, tensors[0].dtype)
 
 
 def _register_with_relu(kernel: Callable[..., Tensor], *schemas: str) -> None:

@@ -14,7 +14,7 @@ from ...errors import UnsupportedOperatorError
 from ...ir.dtypes import FLOAT32, UINT8, Tensor
 from ...ir.objects import ScriptObject
 from ...ir.types import ClassType
-from ..neural.arrays import check_rank, per_channel
+from ..neural.arrays import check_rank_among, per_channel
 from ..neural.convolution import convolution
 from ..neural.embedding import SUM, embedding, embedding_bag
 from ..registry import op
@@ -137,7 +137,7 @@ def _conv_transpose_prepack(
     groups: int,
     transposed: bool = True,
 ) -> ScriptObject:
-    check_rank("the weight of a quantized convolution", weight, rank + 2)
+    check_rank_among("the weight of a quantized convolution", weight, rank + 2)
     integers = integers_of(weight).copy()
     if rank == 1:
         integers = integers[:, :, None]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import Tensor
+from ...ir.dtypes import FLOAT32, Tensor
 from ...ir.operators import Kernel, Operator, refine
 from .functions import concatenate
 from .tensor import (
@@ -22,8 +22,9 @@ from .tensor import (
     dequantize,
     from_steps,
     integers_of,
-    quantize,
     quantizer_of,
+    requantize,
+    rounded,
     with_quantizer,
 )
 
@@ -40,8 +41,13 @@ def _on_steps(kernel: Kernel, x: Tensor, *arguments: Any) -> Tensor:
     return from_steps(kernel(centered(x), *arguments), quantizer_of(x), x.dtype)
 
 
+def _on_levels(kernel: Kernel, x: Tensor, *arguments: Any) -> Tensor:
+    """For averages in which torch rounds ties to an even integer, not to an even step."""
+    return rounded(kernel(integers_of(x).astype(FLOAT32), *arguments), quantizer_of(x), x.dtype)
+
+
 def _on_values(kernel: Kernel, x: Tensor, *arguments: Any) -> Tensor:
-    return quantize(kernel(dequantize(x), *arguments), quantizer_of(x), x.dtype)
+    return requantize(kernel(dequantize(x), *arguments), quantizer_of(x), x.dtype)
 
 
 def _within(low: float, high: float, kernel: Kernel, x: Tensor) -> Tensor:
@@ -49,7 +55,7 @@ def _within(low: float, high: float, kernel: Kernel, x: Tensor) -> Tensor:
     limits = np.iinfo(x.dtype)
     scale = (high - low) / 2**limits.bits
     quantizer = Quantizer(scale, limits.min - round(low / scale))
-    return quantize(kernel(dequantize(x)), quantizer, x.dtype)
+    return requantize(kernel(dequantize(x)), quantizer, x.dtype)
 
 
 def _in_place(rule: Rule, kernel: Kernel, x: QuantizedTensor, *arguments: Any) -> Tensor:
@@ -89,19 +95,20 @@ def _of_each_rank(*patterns: str) -> list[str]:
 
 
 _ACTIVATIONS: dict[str, Rule] = {
-    **dict.fromkeys(["relu", "leaky_relu"], _on_steps),
-    **dict.fromkeys(["relu6", "hardtanh", "clamp", "threshold", "gelu"], _on_values),
+    "relu": _on_steps,
+    **dict.fromkeys(["leaky_relu", "relu6", "hardtanh", "clamp", "threshold", "gelu"], _on_values),
     **dict.fromkeys(["sigmoid", "hardsigmoid"], partial(_within, 0.0, 1.0)),
     "tanh": partial(_within, -1.0, 1.0),
 }
 _MOVING = _of_each_rank("max_pool{}d", "upsample_nearest{}d", "_upsample_nearest_exact{}d")
 _MOVING += ["contiguous", "clone", "channel_shuffle", "pixel_shuffle", "pixel_unshuffle", "repeat"]
-_AVERAGING = [*_of_each_rank("avg_pool{}d", "adaptive_avg_pool{}d"), "upsample_bilinear2d", "mean"]
+_AVERAGING = [*_of_each_rank("adaptive_avg_pool{}d"), "upsample_bilinear2d", "mean"]
 _RULES: dict[str, Rule] = {
     **_ACTIVATIONS,
     **{f"{name}_": partial(_in_place, rule) for name, rule in _ACTIVATIONS.items()},
     **dict.fromkeys(_MOVING, _on_integers),
-    **dict.fromkeys(_AVERAGING, _on_steps),
+    **dict.fromkeys(_AVERAGING, _on_levels),
+    **dict.fromkeys(_of_each_rank("avg_pool{}d"), _on_steps),
     "constant_pad_nd": _on_values,
 }
 

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ...errors import ExecutionError, UnsupportedOperatorError
-from ...ir.dtypes import FLOAT32, INT8, INT32, UINT8, DType, Tensor
+from ...ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType, Tensor
 
 STORAGE_BY_CODE = {12: INT8, 13: UINT8, 14: INT32}  # qint8, quint8 and qint32
 
@@ -90,14 +90,26 @@ def dequantize(x: Tensor) -> Tensor:
     return values
 
 
-def from_steps(steps: Tensor, quantizer: Quantizer, dtype: DType) -> QuantizedTensor:
-    """Quantize values that are already divided by the scale."""
-    limits = np.iinfo(dtype)
-    shifted = np.rint(steps) + quantizer.broadcast(steps.ndim)[1]
+def rounded(shifted: Tensor, quantizer: Quantizer, dtype: DType) -> QuantizedTensor:
+    """Quantize values that are already divided by the scale and moved by the zero point."""
+    limits, whole = np.iinfo(dtype), np.rint(shifted)
     if dtype == INT32:
-        shifted = shifted.astype(np.float64)  # float32 would round the upper limit up
-    return with_quantizer(np.asarray(shifted.clip(limits.min, limits.max), dtype), quantizer)
+        whole = whole.astype(FLOAT64)  # float32 would round the upper limit up
+    return with_quantizer(np.asarray(whole.clip(limits.min, limits.max), dtype), quantizer)
+
+
+def from_steps(steps: Tensor, quantizer: Quantizer, dtype: DType) -> QuantizedTensor:
+    """Quantize values that are already divided by the scale. Ties round to an even step."""
+    return rounded(np.rint(steps) + quantizer.broadcast(steps.ndim)[1], quantizer, dtype)
+
+
+def requantize(values: Tensor, quantizer: Quantizer, dtype: DType) -> QuantizedTensor:
+    """Round as torch does for the result of an operator."""
+    return from_steps(values * (1 / quantizer.broadcast(values.ndim)[0]), quantizer, dtype)
 
 
 def quantize(values: Tensor, quantizer: Quantizer, dtype: DType) -> QuantizedTensor:
-    return from_steps(values * (1 / quantizer.broadcast(values.ndim)[0]), quantizer, dtype)
+    """Round as torch does for an input: after one fused multiply-add, which float64 imitates."""
+    scale, zero_point = quantizer.broadcast(values.ndim)
+    shifted = np.multiply(values, 1 / scale, dtype=FLOAT64) + zero_point
+    return rounded(shifted.astype(FLOAT32), quantizer, dtype)

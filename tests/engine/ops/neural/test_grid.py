@@ -1,0 +1,37 @@
+import pytest
+import torch
+
+from .compare import check, check_refused, randn
+
+alignments = pytest.mark.parametrize("align_corners", [False, True])
+paddings = pytest.mark.parametrize("padding", [0, 1, 2], ids=["zeros", "border", "reflection"])
+
+
+@alignments
+@paddings
+@pytest.mark.parametrize("mode", [0, 1, 2], ids=["bilinear", "nearest", "bicubic"])
+@pytest.mark.parametrize("size", [(4, 5), (1, 3)])
+def test_images(size, mode, padding, align_corners):
+    check("grid_sampler", randn(2, 3, *size), randn(2, 6, 7, 2) * 2, mode, padding, align_corners)
+
+
+@alignments
+@paddings
+@pytest.mark.parametrize("mode", [0, 1], ids=["trilinear", "nearest"])
+def test_volumes(mode, padding, align_corners):
+    check("grid_sampler", randn(2, 2, 3, 4, 5), randn(2, 3, 2, 4, 3), mode, padding, align_corners)
+
+
+def test_points_outside_do_not_read_the_border():
+    check("grid_sampler", torch.full((1, 1, 2, 2), torch.inf), randn(1, 2, 2, 2) + 9, 0, 0, False)
+
+
+@alignments
+@pytest.mark.parametrize("size", [[2, 3, 4, 5], [2, 1, 1, 3], [2, 1, 2, 3, 4]])
+def test_affine_grid(size, align_corners):
+    rank = len(size) - 2
+    check("affine_grid_generator", randn(2, rank, rank + 1), size, align_corners)
+
+
+def test_batches_must_agree():
+    check_refused("grid_sampler", randn(2, 1, 3, 3), randn(1, 2, 2, 2), 0, 0, True, match="grid")
