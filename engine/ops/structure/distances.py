@@ -17,7 +17,10 @@ def _euclidean_by_product(a: Tensor, b: Tensor) -> Tensor:
     return np.asarray(np.sqrt(np.maximum(squares, 0)))
 
 
-@op("aten::cdist(Tensor x1, Tensor x2, float p=2., int? compute_mode=None) -> Tensor")
+@op(
+    "aten::cdist(Tensor x1, Tensor x2, float p=2., int? compute_mode=None) -> Tensor",
+    "aten::_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor",
+)
 def cdist(a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tensor:
     check_min_rank(2, a, b)
     check_same_dtype(a, b)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import FLOAT32, FLOAT64, Tensor, dtype_of_code, is_complex
+from ...ir.dtypes import COMPLEX64, FLOAT32, FLOAT64, Tensor, dtype_of_code, is_complex
 from ..checks import check_allocation, require, wrap_dims
 from ..dispatch import Aten, aten
-from ..promotion import floating, math_type
+from ..promotion import floating, math_type, promote_types
 from ..registry import composite, op
 from .strided import unfold
 from .views import contiguous, view_as_complex, view_as_real
@@ -74,7 +74,7 @@ def _define_transforms(
         sizes, dims = _sizes_and_dims(x, sizes, dims, gives_real)
         if not dims:
             require(not takes_real and not gives_real, f"{name} must transform at least one axis")
-            return x + 0j
+            return x.astype(promote_types(x.dtype, COMPLEX64))
         return contiguous(transform(x, sizes, dims, norm or "backward"))
 
     @op(
@@ -105,19 +105,19 @@ _define_shift("fftshift", round_up=0)
 _define_shift("ifftshift", round_up=1)
 
 
-def _define_frequencies(name: str) -> None:
+def _define_frequencies(name: str, is_onesided: bool) -> None:
     @op(
         f"aten::fft_{name}(int n, float d=1., *, int? dtype=None, int? layout=None, "
         "Device? device=None, bool? pin_memory=None) -> Tensor"
     )
     def frequencies(n: int, spacing: float, dtype: int | None, *placement: Any) -> Tensor:
         check_allocation([n], FLOAT64)
-        exact: Tensor = getattr(np.fft, name)(n, spacing)
-        return exact.astype(FLOAT32 if dtype is None else dtype_of_code(dtype))
+        cycles = np.arange(n // 2 + 1) if is_onesided else np.roll(np.arange(n) - n // 2, -(n // 2))
+        return (cycles / (n * spacing)).astype(FLOAT32 if dtype is None else dtype_of_code(dtype))
 
 
-_define_frequencies("fftfreq")
-_define_frequencies("rfftfreq")
+_define_frequencies("fftfreq", is_onesided=False)
+_define_frequencies("rfftfreq", is_onesided=True)
 
 
 def _framing(

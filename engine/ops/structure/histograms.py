@@ -60,7 +60,8 @@ def _even_edges(column: Tensor, bins: int, given: Sequence[float] | None) -> Ten
 
 def _count(columns: Tensor, edges: list[Tensor], weight: Tensor | None, density: bool) -> Tensor:
     check_rank(1, *edges)
-    check_same_dtype(columns, *edges)
+    check_same_dtype(columns, weight, *edges)
+    _check_binning(columns, min(edge.size for edge in edges) - 1)
     check_allocation([edge.size + 1 for edge in edges], FLOAT64)
     weights = None if weight is None else weight.reshape(-1).astype(FLOAT64)
     wide_edges = [edge.astype(FLOAT64) for edge in edges]

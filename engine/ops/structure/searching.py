@@ -157,5 +157,6 @@ _ISIN_OPTIONS = "*, bool assume_unique=False, bool invert=False"
     out=True,
 )
 def isin(x: Tensor | Scalar, members: Tensor | Scalar, assume_unique: bool, invert: bool) -> Tensor:
+    require(result_type(x) != BOOL != result_type(members), "isin() does not support bool")
     elements, candidates = _comparable(x, members)
     return np.isin(elements, candidates, invert=invert)

@@ -32,7 +32,7 @@ def _pick(x: Tensor, dim: int, positions: Tensor, keepdim: bool = True) -> Picke
     """The values and indices for positions within the `_rows` of `x`."""
     indices = contiguous(positions.swapaxes(dim, -1))
     values = contiguous(np.take_along_axis(np.atleast_1d(x), indices, dim))
-    if keepdim and (x.ndim or not indices.size):
+    if keepdim and x.ndim:
         return values, indices
     return values.squeeze(dim), indices.squeeze(dim)
 
@@ -83,6 +83,8 @@ def topk(x: Tensor, k: int, dim: int, largest: bool, is_sorted: bool) -> Picked:
     rows = _rows(x, dim)
     length = rows.shape[-1]
     require(0 <= k <= length, "selected index k out of range")
+    if not x.ndim:
+        return sort(x, dim, largest)
     if length < _WORTH_PARTITIONING or not k:
         return _pick(x, dim, _order(rows, largest)[..., :k])
     best = rows.argpartition(-k)[..., -k:] if largest else rows.argpartition(k - 1)[..., :k]

@@ -39,6 +39,9 @@ _COPYING = {
 }
 _IN_PLACE = {"squeeze": 3, "swapaxes": 1, "swapdims": 1, "t": 1, "transpose": 1, "unsqueeze": 1}
 
+# NumPy discourages assigning a shape or strides, but nothing else keeps the array's identity.
+warnings.filterwarnings("ignore", category=DeprecationWarning, module=__name__)
+
 
 def _viewing_overload(name: str, position: int) -> Operator:
     on_tensors = [o for o in overloads_of(f"aten::{name}") if o.schema.arguments[0].type is TENSOR]
@@ -68,19 +71,14 @@ def _copying_form(name: str, position: int) -> Operator:
 
 def _become(x: Tensor, view: Tensor) -> Tensor:
     """Give `x` the shape and strides of a view that starts at its first element."""
-    target: Any = x  # NumPy discourages these assignments, but nothing else keeps the identity
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        if x.shape != view.shape and not _only_adds_or_drops_ones(x, view):
-            owns_extent = not isinstance(x.base, np.ndarray)
-            target.strides = np.empty_like(x, order="C").strides if owns_extent else (0,) * x.ndim
-        target.shape = view.shape
-        if x.strides != view.strides and x.size > 1:
-            target.strides = view.strides
+    target: Any = x
+    if x.squeeze().shape != view.squeeze().shape:  # first take strides that fit any new shape
+        is_view = isinstance(x.base, np.ndarray)
+        target.strides = (0,) * x.ndim if is_view else np.empty_like(x, order="C").strides
+    target.shape = view.shape
+    if x.strides != view.strides and x.size > 1:
+        target.strides = view.strides
     return x
-
-
-def _only_adds_or_drops_ones(x: Tensor, view: Tensor) -> bool:
-    return x.squeeze().shape == view.squeeze().shape
 
 
 def _in_place_form(name: str, position: int) -> Operator:

@@ -44,10 +44,12 @@ def matrix_norm(
     x: Tensor, order: Order, dims: list[int], keepdim: bool = False, dtype: int | None = None
 ) -> Tensor:
     check_min_rank(2, x)
+    wide = x.dtype if dtype is None else dtype_of_code(dtype)
     require(not is_integral(x.dtype), f"expected a floating point tensor, but got {x.dtype}")
+    require(promote_types(x.dtype, wide) == wide, f"a norm cannot narrow {x.dtype} to {wide}")
     require(len(dims) == 2, f"a matrix norm needs two dimensions, but got {dims}")
     dims = wrap_dims(dims, x.ndim)
-    a = np.moveaxis(x if dtype is None else x.astype(dtype_of_code(dtype)), dims, (-2, -1))
+    a = np.moveaxis(x.astype(wide, copy=False), dims, (-2, -1))
     norms = _norm_of_last_dims(a, order).astype(a.real.dtype, order="C")
     return np.expand_dims(norms, dims) if keepdim else norms
 
@@ -78,8 +80,7 @@ def nuclear_norms(x: Tensor, dims: list[int], keepdim: bool) -> Tensor:
 
 @op("aten::nuclear_norm(Tensor self, bool keepdim=False) -> Tensor")
 def nuclear_norm(a: Tensor, keepdim: bool) -> Tensor:
-    check_rank(2, a)
-    return nuclear_norms(a, [0, 1], keepdim)
+    return nuclear_norms(a, [-2, -1], keepdim)
 
 
 @op(
@@ -90,16 +91,14 @@ def condition_number(a: Tensor, order: Order | None) -> Tensor:
     check_min_rank(2, a)
     if not a.size:
         return np.zeros(a.shape[:-2], a.real.dtype)
-    if order in (None, 2, -2):
+    if order is None or order in (2, -2):
         values = singular_values(a)
         largest, smallest = values[..., 0], values[..., -1]
         return np.asarray(smallest / largest if order == -2 else largest / smallest)
-    assert order is not None
     inverted, info = inverse_with_info(a, check_errors=False)
     inverted[info > 0] = 0
-    return np.where(
-        info > 0, np.inf, _norm_of_last_dims(a, order) * _norm_of_last_dims(inverted, order)
-    )
+    product = _norm_of_last_dims(a, order) * _norm_of_last_dims(inverted, order)
+    return np.where((info > 0) | np.isnan(product), np.inf, product)
 
 
 @op(

@@ -7,6 +7,8 @@ from jitserve.engine.ops.dispatch import aten
 
 from .calls import T, assert_agrees, assert_both_refuse, call, each, rand
 
+pytestmark = pytest.mark.filterwarnings("ignore:Setting the strides:DeprecationWarning")
+
 CUBE, MATRIX, SCALAR, EMPTY = rand(2, 3, 4), rand(4, 6), rand(), rand(0, 3)
 LAYOUTS = (MATRIX, MATRIX.t(), MATRIX[:, ::2], MATRIX[:, :4], MATRIX[:1].expand(3, 6))
 
