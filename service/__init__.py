@@ -1,1 +1,8 @@
-"""Modules, stored futures and scheduling, with no HTTP."""
+"""Serving without a protocol: versions, stored futures, sessions, scheduling and metrics."""
+
+from .facade import Service
+from .options import ModuleOptions
+from .registry import Registration
+from .settings import Settings
+
+__all__ = ["ModuleOptions", "Registration", "Service", "Settings"]

@@ -1,0 +1,76 @@
+"""What the service adds to the engine's exception tree, and a failure as plain data."""
+
+from dataclasses import dataclass
+
+from ..engine.errors import ArgumentError, ExecutionError, JitError
+from .values import valid_text
+
+
+class InvalidRequestError(JitError):
+    """A request that is malformed, whatever the module."""
+
+    code = "invalid_request"
+
+
+class ConflictError(JitError):
+    """A request that contradicts an earlier one."""
+
+    code = "conflict"
+
+
+class TooLargeError(JitError):
+    """An upload, a request or a reply past its size limit."""
+
+    code = "too_large"
+
+
+class TooManyError(JitError):
+    """One session or stored future more than the settings allow."""
+
+    code = "too_many"
+
+
+class OverloadedError(JitError):
+    """A full queue. The call did not start, so it is safe to send again."""
+
+    code = "overloaded"
+
+
+class ShuttingDownError(JitError):
+    """A service that is draining. The call did not start, so it is safe to send again."""
+
+    code = "shutting_down"
+
+
+class RunInterruptedError(JitError):
+    """A run that was lost with its process, and may have had part of its effect."""
+
+    code = "interrupted"
+
+
+class StorageError(JitError):
+    """A data directory that cannot be opened, read or written."""
+
+    code = "storage_error"
+
+
+@dataclass(frozen=True)
+class Failure:
+    code: str
+    message: str
+    path: str | None = None
+    traceback: str | None = None
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        match error:
+            case ArgumentError():
+                return cls(
+                    error.code, valid_text(str(error)), error.path and valid_text(error.path)
+                )
+            case ExecutionError():
+                traceback = valid_text(error.script_traceback) or None
+                return cls(error.code, valid_text(error.reason), traceback=traceback)
+            case JitError():
+                return cls(error.code, valid_text(str(error)))
+        return cls("internal_error", f"unexpected {type(error).__name__}; see the server's log")

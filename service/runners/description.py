@@ -1,0 +1,50 @@
+"""What the service may know of a module that it does not hold."""
+
+from dataclasses import replace
+
+from ...engine import Method, Module
+from ...engine.errors import JitError
+from ...engine.ir.schema import Argument
+from ...engine.ir.types import ClassType, InterfaceType, Type
+from ...engine.passes.argument_hints import wants_floats
+from .protocol import MethodDescription, ModuleDescription
+
+
+def describe(module: Module) -> ModuleDescription:
+    """A method that does not compile becomes a warning, unless no method compiles."""
+    methods, errors = {}, {}
+    for name in module.method_names:
+        try:
+            methods[name] = _describe_method(module.get_method(name))
+        except JitError as error:
+            errors[name] = error
+    if errors and not methods:
+        raise next(iter(errors.values()))
+    skipped = [f"the method {name} is not served: {error}" for name, error in errors.items()]
+    return ModuleDescription(
+        methods,
+        module.is_stateful,
+        warnings=(*module.warnings, *skipped),
+        unsupported_operators=tuple(module.unsupported_operators),
+    )
+
+
+def _describe_method(method: Method) -> MethodDescription:
+    schema, graph = method.schema, method.graph
+    inputs = range(len(graph.inputs) - len(schema.arguments), len(graph.inputs))
+    return MethodDescription(
+        replace(schema, arguments=_portable(schema.arguments), returns=_portable(schema.returns)),
+        method.is_stateful,
+        tuple(wants_floats(graph, index) for index in inputs),
+    )
+
+
+def _portable(arguments: tuple[Argument, ...]) -> tuple[Argument, ...]:
+    return tuple(replace(argument, type=_without_code(argument.type)) for argument in arguments)
+
+
+def _without_code(type_: Type) -> Type:
+    """A class refers to its methods' graphs, and through them to the whole module."""
+    if isinstance(type_, ClassType | InterfaceType):
+        return ClassType(type_.name)
+    return type_.with_contained(tuple(map(_without_code, type_.contained)))

@@ -1,0 +1,65 @@
+"""One module in this process: its saved state, its sessions and its warm-up."""
+
+import copy
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from ...engine import InlineLauncher, Launcher, Method, Module
+from ...engine.errors import JitError, NotFoundError
+from ..sources import open_module
+from .description import describe
+from .launchers import TinyCalls
+from .protocol import Arguments, ModuleSpec, View
+
+_WARM_UP_RUNS = 4
+_WARM_UP_SECONDS = 10.0
+
+
+class HostedModule:
+    def __init__(self, spec: ModuleSpec, device: str, compiler: Launcher) -> None:
+        """Loads and warms the module, which takes a while."""
+        # Only copies of this one ever run, so that every session starts from the saved state.
+        self._saved = open_module(spec.path, spec.kind, device, spec.options.precision)
+        self.description = describe(self._saved)
+        for name, arguments in spec.warm_up.items():
+            with suppress(JitError):
+                _warm_up(self._saved.new_session().get_method(name), arguments)
+        self._saved.compile_in_background(compiler)
+        self._sessions: dict[str | None, Module] = {None: self._saved.new_session()}
+        self.tiny_calls = {
+            name: TinyCalls()
+            for name in self.description.methods
+            if self._saved.get_method(name).has_bounded_cost
+        }
+
+    def method(self, name: str, session: str | None = None) -> Method:
+        if session not in self._sessions:
+            raise NotFoundError("the session is closed")
+        return self._sessions[session].get_method(name)
+
+    def open_session(self, session: str) -> None:
+        self._sessions[session] = self._saved.new_session()
+
+    def close_session(self, session: str) -> None:
+        self._sessions.pop(session, None)
+
+    def inspect(self, name: str, view: View) -> Any:
+        method = self.method(name)
+        if view == "debug-state":
+            return asdict(method.get_executor().report())
+        return str(method.graph if view == "graph" else method.current_plan())
+
+    def flush(self, name: str) -> None:
+        if name in self.tiny_calls:
+            self.tiny_calls[name].known.clear()
+        self.method(name).get_executor().debug_flush_compilation_cache()
+
+
+def _warm_up(method: Method, arguments: Arguments) -> None:
+    deadline = time.monotonic() + _WARM_UP_SECONDS
+    for _ in range(_WARM_UP_RUNS):
+        args, kwargs = copy.deepcopy(arguments)  # The method may write to them.
+        seconds_left = max(deadline - time.monotonic(), 0.0)
+        method.run_async(args, kwargs, InlineLauncher(), timeout=seconds_left).result()

@@ -1,0 +1,125 @@
+"""The runner that executes models in the calling process."""
+
+import asyncio
+import ctypes
+import gc
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ...engine import Future, Launcher, Method, ThreadPoolLauncher, set_limits, set_num_threads
+from ...engine.errors import NotFoundError
+from ...engine.threads import available_cpus
+from ..settings import Settings
+from ..values import outline
+from .hosted import HostedModule
+from .launchers import create_launcher
+from .protocol import Call, ModuleDescription, ModuleSpec, View
+from .results import plain_result
+
+
+class LocalRunner:
+    def __init__(self, settings: Settings) -> None:
+        self.capacity = settings.concurrency or max(8, 2 * available_cpus())
+        self._settings = settings
+        self._runs_tiny_calls_inline = settings.launcher == "auto"
+        self._modules: dict[str, HostedModule] = {}
+        self._running: dict[Call, Future] = {}
+
+    async def start(self) -> None:
+        if self._settings.threads:
+            set_num_threads(self._settings.threads)
+        set_limits(**self._settings.engine_limits)
+        self._loop = asyncio.get_running_loop()
+        self._launcher = create_launcher(self._settings.launcher, self.capacity)
+        self._compiler = ThreadPoolLauncher(1)
+
+    async def close(self) -> None:
+        for run in list(self._running.values()):
+            run.cancel()
+        self._modules.clear()
+        for launcher in (self._launcher, self._compiler):
+            if isinstance(launcher, ThreadPoolLauncher):
+                await asyncio.to_thread(launcher.shutdown)
+
+    async def load(self, spec: ModuleSpec) -> ModuleDescription:
+        module = await asyncio.to_thread(HostedModule, spec, self._settings.device, self._compiler)
+        self._modules[spec.key] = module
+        # A busy method leaves a quarter of the threads to the others.
+        return replace(module.description, slots=self.capacity - self.capacity // 4)
+
+    async def unload(self, key: str) -> None:
+        self._modules.pop(key, None)
+        await asyncio.to_thread(_return_memory)
+
+    def run(self, call: Call) -> asyncio.Future[Any]:
+        stopped = self._loop.create_future()
+        try:
+            self._start(call, stopped)
+        except Exception as error:
+            stopped.set_exception(error)
+        return stopped
+
+    def cancel(self, call: Call) -> None:
+        if run := self._running.get(call):
+            run.cancel()
+
+    async def open_session(self, key: str, session: str) -> None:
+        await asyncio.to_thread(self._module(key).open_session, session)
+
+    async def close_session(self, key: str, session: str) -> None:
+        if module := self._modules.get(key):
+            module.close_session(session)
+
+    async def inspect(self, key: str, method: str, view: View) -> Any:
+        return await asyncio.to_thread(self._module(key).inspect, method, view)
+
+    async def flush(self, key: str, method: str) -> None:
+        await asyncio.to_thread(self._module(key).flush, method)
+
+    def _module(self, key: str) -> HostedModule:
+        if key not in self._modules:
+            raise NotFoundError("the module is not loaded")
+        return self._modules[key]
+
+    def _start(self, call: Call, stopped: asyncio.Future[Any]) -> None:
+        module = self._module(call.key)
+        method = module.method(call.method, call.session)
+        copy = module.description.methods[call.method].is_stateful
+        launcher = self._launcher
+        if self._runs_tiny_calls_inline and (tiny := module.tiny_calls.get(call.method)):
+            shapes = outline([*call.args, call.kwargs] if call.kwargs else call.args)
+            if shapes in tiny.known:
+                result = tiny.run(shapes, lambda: method(*call.args, **call.kwargs))
+                stopped.set_result(plain_result(result, copy))
+                return
+            launcher = tiny.measuring(launcher, shapes)
+        self._launch(call, method, launcher, lambda run: _settle(stopped, run, copy))
+
+    def _launch(
+        self, call: Call, method: Method, launcher: Launcher, settle: Callable[[Future], None]
+    ) -> None:
+        def wake_the_loop() -> None:
+            with suppress(RuntimeError):  # The loop has closed, so nobody waits.
+                self._loop.call_soon_threadsafe(lambda: settle(self._running.pop(call)))
+
+        self._running[call] = run = method.run_async(call.args, call.kwargs, launcher)
+        run.when_stopped(wake_the_loop)
+
+
+def _settle(stopped: asyncio.Future[Any], run: Future, copy: bool) -> None:
+    if stopped.cancelled():
+        return
+    try:
+        stopped.set_result(plain_result(run.result(), copy))
+    except Exception as error:
+        stopped.set_exception(error)
+
+
+def _return_memory() -> None:
+    """Graphs are cyclic, and glibc keeps freed pages until it is asked for them."""
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

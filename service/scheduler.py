@@ -1,0 +1,181 @@
+"""Decides when each job runs, and sees that it ends: with a result, a deadline or a cancel."""
+
+import asyncio
+import time
+from typing import Any
+
+from ..engine.errors import RunCancelledError, RunTimeoutError
+from . import batching
+from .errors import RunInterruptedError, ShuttingDownError
+from .jobs import Execution, Job
+from .queues import Queues
+from .runners.protocol import Call, Runner
+from .settings import Settings
+
+_SAMPLE_SECONDS = 2.0  # A slower call is not worth repeating as a warm-up.
+
+
+class Scheduler:
+    """Lives on the event loop, and uses callbacks so that a tiny call never leaves its caller."""
+
+    def __init__(self, runner: Runner, settings: Settings) -> None:
+        self.queues = Queues(settings)
+        self.running = 0
+        self.is_draining = False
+        self._runner = runner
+        self._max_run_seconds = settings.max_run_seconds
+        self._loop = asyncio.get_running_loop()
+        self._unfinished: set[Job] = set()
+
+    def submit(self, job: Job) -> None:
+        """Start a job or queue it. Its result may be ready on return."""
+        lane = job.target.lane
+        must_wait = (
+            lane.waiting
+            or lane.max_batch_rows
+            or lane.running >= lane.width
+            or self.running >= self._runner.capacity
+        )
+        if must_wait or self.is_draining:
+            self.admit(job)
+            self.enqueue(job)
+            return
+        self._start([job])
+        if job.result.done():
+            _record_outcome(job)
+        else:
+            self._watch(job)
+
+    def admit(self, job: Job, force: bool = False) -> None:
+        """Refuse a job, or keep room for it until `enqueue`. Its deadline runs from now."""
+        if not force:
+            if self.is_draining:
+                raise ShuttingDownError("the server is shutting down")
+            self.queues.check_room(job)
+        self.queues.reserve(job)
+        self._watch(job)
+
+    def enqueue(self, job: Job) -> None:
+        if job.result.done():
+            return
+        self.queues.line_up(job)
+        if job.target.lane.max_batch_rows:
+            batching.mark_joinable(job)
+            self._loop.call_soon(self._dispatch)  # Requests that were read with it may join it.
+        else:
+            self._dispatch()
+
+    def interrupt_all(self) -> None:
+        for job in self._unfinished:
+            job.fail(RunInterruptedError("the server shut down before the call finished"))
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._unfinished
+
+    def _watch(self, job: Job) -> None:
+        """Look after a job that outlives the call that submitted it."""
+        timer = None
+        if job.timeout is not None:
+            late = RunTimeoutError(f"the call passed its timeout of {job.timeout:g} s")
+            timer = self._loop.call_later(job.timeout, job.fail, late)
+
+        def withdraw(_: object) -> None:
+            if timer:
+                timer.cancel()
+            self._unfinished.remove(job)
+            self.queues.remove(job)
+            job.target.release()
+            _record_outcome(job)
+            if job.execution and all(other.result.done() for other in job.execution.jobs):
+                self._runner.cancel(job.execution.call)
+
+        self._unfinished.add(job)
+        job.target.hold()
+        job.result.add_done_callback(withdraw)
+
+    def _dispatch(self) -> None:
+        while self.running < self._runner.capacity and (taken := self.queues.take()):
+            if jobs := [job for job in taken if not job.result.done()]:
+                self._start(jobs)
+
+    def _start(self, jobs: list[Job]) -> None:
+        first, now = jobs[0], time.perf_counter()
+        target = first.target
+        args, kwargs = batching.join(jobs) if len(jobs) > 1 else (first.args, first.kwargs)
+        execution = Execution(jobs, Call(target.key, target.method, args, kwargs, target.session))
+        statistics = target.history.statistics
+        statistics.batch_size.observe(len(jobs))
+        for job in jobs:
+            job.execution = execution
+            statistics.queue_time.observe(now - job.accepted)
+        stopped = self._runner.run(execution.call)
+        if stopped.done():
+            self._deliver(execution, stopped)
+        else:
+            self._occupy_slot(execution, stopped)
+
+    def _occupy_slot(self, execution: Execution, stopped: asyncio.Future[Any]) -> None:
+        """The slot stays taken until the run has stopped, even if its callers have left."""
+        target = execution.jobs[0].target
+        timer = self._loop.call_later(self._max_run_seconds, self._stop_overrun, execution)
+
+        def free_slot(_: object) -> None:
+            timer.cancel()
+            self.running -= 1
+            target.lane.running -= 1
+            target.release()
+            self._deliver(execution, stopped)
+            self.queues.wake(target.module, target.lane)
+            self._dispatch()
+
+        self.running += 1
+        target.lane.running += 1
+        target.hold()
+        stopped.add_done_callback(free_slot)
+
+    def _stop_overrun(self, execution: Execution) -> None:
+        if len(execution.jobs) == 1:
+            limit = f"max_run_seconds={self._max_run_seconds:g}"
+            execution.jobs[0].fail(RunTimeoutError(f"the run exceeded the limit {limit}"))
+        self._runner.cancel(execution.call)
+
+    def _deliver(self, execution: Execution, stopped: asyncio.Future[Any]) -> None:
+        jobs, error = execution.jobs, stopped.exception()
+        for job in jobs:
+            job.execution = None
+        if len(jobs) == 1:
+            if error:
+                jobs[0].fail(error)
+            elif not jobs[0].result.done():
+                jobs[0].result.set_result(stopped.result())
+            return
+        results = None if error else batching.split(stopped.result(), jobs)
+        if results is None:
+            self._retry_alone(jobs)
+            return
+        for job, result in zip(jobs, results, strict=True):
+            if not job.result.done():
+                job.result.set_result(result)
+
+    def _retry_alone(self, jobs: list[Job]) -> None:
+        """A failed batch does not say whose fault it was."""
+        for job in reversed(jobs):
+            if not job.result.done():
+                job.batch_key = None
+                self.queues.reserve(job)
+                self.queues.line_up(job, first=True)
+
+
+def _record_outcome(job: Job) -> None:
+    history, seconds = job.target.history, time.perf_counter() - job.accepted
+    if job.result.cancelled():
+        outcome = RunCancelledError.code
+    elif error := job.result.exception():
+        outcome = getattr(error, "code", "internal_error")
+    else:
+        outcome = "ok"
+        if seconds < _SAMPLE_SECONDS:
+            history.sample = job.args, job.kwargs
+    history.statistics.outcomes[outcome] += 1
+    history.statistics.latency.observe(seconds)

@@ -1,0 +1,90 @@
+"""Every setting, declared once: each is a flag of `jitserve serve` and a `JITSERVE_*` variable."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+MEBIBYTE = 1 << 20
+
+
+def _split_at_commas(value: Any) -> Any:
+    text = value if isinstance(value, str) else ",".join(value)
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+Words = Annotated[list[str], NoDecode, BeforeValidator(_split_at_commas)]
+
+
+def _positive(default: float | None, description: str) -> Any:
+    return Field(default=default, gt=0, description=description)
+
+
+def _secret(description: str) -> Any:
+    return Field(default=None, min_length=1, repr=False, description=description)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="JITSERVE_", env_ignore_empty=True, frozen=True)
+
+    host: str = Field(default="127.0.0.1", description="Address to listen on.")
+    port: int = Field(
+        default=8000, ge=0, le=65535, description="Port to listen on; 0 picks a free one."
+    )
+    data_dir: Path = Field(
+        default=Path("jitserve-data"), description="Where modules and futures are kept."
+    )
+
+    runner: Literal["local"] = Field(default="local", description="Where models run.")
+    launcher: str = Field(default="auto", description="auto, thread, asyncio or module:factory.")
+    device: str = Field(default="cpu", description="cpu or cuda.")
+    threads: int | None = _positive(None, "Threads for one operator. Default: the CPUs.")
+    concurrency: int | None = _positive(None, "Runs at once. Default: 2 per CPU, and at least 8.")
+
+    api_key: str | None = _secret("Key that guards both inference and management.")
+    inference_key: str | None = _secret("Key that guards inference.")
+    management_key: str | None = _secret("Key that guards management, and also opens inference.")
+    allowed_hosts: Words = Field(
+        default=[], description="Host names to answer to, beside loopback."
+    )
+    allowed_origins: Words = Field(
+        default=[], description="Origins to accept, beside the server's own."
+    )
+
+    max_upload_bytes: int = _positive(8192 * MEBIBYTE, "Size of an uploaded module.")
+    max_request_bytes: int = _positive(128 * MEBIBYTE, "Size of any other request body.")
+    max_queue_requests: int = _positive(1024, "Calls waiting for one module.")
+    max_queue_bytes: int = _positive(512 * MEBIBYTE, "Arguments waiting for one module.")
+    max_run_seconds: float = _positive(600, "Time that one run may execute.")
+    max_sessions: int = _positive(10_000, "Open sessions.")
+    max_futures: int = _positive(1_000_000, "Stored futures, finished ones included.")
+    max_attempts: int = _positive(5, "Times that a future is started, across restarts.")
+    max_versions: int = _positive(10, "Versions kept of one module.")
+    limits: Words = Field(default=[], description="The engine's limits, each as NAME=NUMBER.")
+
+    future_ttl_seconds: float = _positive(3600, "Time that a finished future is kept.")
+    session_idle_seconds: float = _positive(600, "Idle time after which a session expires.")
+    drain_seconds: float = Field(
+        default=20, ge=0, description="Time that work may take after SIGTERM."
+    )
+
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        default="info", description="Least severe level that is logged."
+    )
+    access_log: bool = Field(
+        default=False, description="Log every request, and not only failed ones."
+    )
+
+    @field_validator("limits")
+    @classmethod
+    def _check_limits(cls, limits: list[str]) -> list[str]:
+        for limit in limits:
+            if not limit.partition("=")[2].isdecimal():
+                raise ValueError(f"{limit!r} is not NAME=NUMBER")
+        return limits
+
+    @property
+    def engine_limits(self) -> dict[str, int]:
+        pairs = (limit.partition("=") for limit in self.limits)
+        return {name: int(number) for name, _, number in pairs}

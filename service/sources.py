@@ -1,0 +1,54 @@
+"""The three forms that a module comes in, and how a file's form is told."""
+
+import json
+import re
+from pathlib import Path
+from typing import Literal
+
+from ..engine import Module, compile_source, load, parse_ir
+from ..engine.errors import CompileError
+from ..engine.limits import check_limit
+from .errors import InvalidRequestError
+
+SourceKind = Literal["archive", "source", "ir"]
+
+_HEAD_BYTES = 1 << 16
+_IR = re.compile(r"^[ \t]*graph\(", re.MULTILINE)
+_SOURCE = re.compile(r"^[ \t]*def \w+", re.MULTILINE)
+
+
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, or UTF-16 as PowerShell writes it, with or without a byte order mark."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
+def head_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return decode_text(file.read(_HEAD_BYTES), errors="replace")
+
+
+def kind_of(path: Path) -> SourceKind:
+    """Whatever is not plainly text counts as an archive, whose reader says what is wrong."""
+    head = head_of(path)
+    if head.startswith("PK\x03\x04"):
+        return "archive"
+    if _IR.search(head):
+        return "ir"
+    return "source" if _SOURCE.search(head) else "archive"
+
+
+def open_module(
+    path: Path, kind: SourceKind, device: str = "cpu", precision: str | None = None
+) -> Module:
+    if kind == "archive":
+        return load(path, device, precision=precision)
+    if precision is not None:
+        raise InvalidRequestError("precision applies to the weights of an archive, not to text")
+    check_limit("source_bytes", path.stat().st_size)
+    try:
+        text = decode_text(path.read_bytes()).replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise CompileError(f"the text is neither UTF-8 nor UTF-16: {error}") from error
+    if kind == "ir":
+        return Module.from_graph(parse_ir(text), device)
+    return compile_source(text, device)

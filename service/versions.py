@@ -1,0 +1,94 @@
+"""One version of a module: on disk always, and in the runner while it is needed."""
+
+import asyncio
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from ..engine.errors import NotFoundError
+from .errors import InvalidRequestError
+from .jobs import Lane, MethodHistory, Target, Usage
+from .runners.protocol import Arguments, ModuleDescription, ModuleSpec, Runner
+from .store.files import FileStore
+from .store.versions import VersionRecord
+
+
+class Version:
+    def __init__(self, record: VersionRecord, runner: Runner, files: FileStore) -> None:
+        self.record = record
+        self.description: ModuleDescription | None = None  # None unless it is loaded
+        self.usage = Usage()
+        self.histories: defaultdict[str, MethodHistory] = defaultdict(MethodHistory)
+        self.keep_until = 0.0  # A version that callers pin is not unloaded between their calls.
+        self.is_discarded = False
+        self._runner = runner
+        self._files = files
+        self._targets: dict[str, Target] = {}
+        self._changing = asyncio.Lock()
+
+    @property
+    def is_needed(self) -> bool:
+        return self.usage.users > 0 or time.monotonic() < self.keep_until
+
+    @property
+    def samples(self) -> dict[str, Arguments]:
+        return {name: history.sample for name, history in self.histories.items() if history.sample}
+
+    def side_file(self, name: str) -> Path | None:
+        digest = self.record.side_files.get(name)
+        return self._files.path(digest) if digest else None
+
+    def target(self, method: str) -> Target:
+        if method not in self._targets:
+            methods = ", ".join(self._targets) or "none"
+            raise NotFoundError(f"{self.record.module} has no method {method!r}; it has {methods}")
+        return self._targets[method]
+
+    async def load(self, warm_up: dict[str, Arguments] | None = None) -> ModuleDescription:
+        self.usage.users += 1
+        try:
+            async with self._changing:
+                self.description = self.description or await self._load(warm_up or {})
+                return self.description
+        finally:
+            self.usage.users -= 1
+
+    async def unload_if_unused(self) -> None:
+        async with self._changing:
+            if self.description and not self.usage.users:
+                self.description, self._targets = None, {}
+                for history in self.histories.values():
+                    history.sample = None
+                await self._runner.unload(self.record.key)
+
+    async def _load(self, warm_up: dict[str, Arguments]) -> ModuleDescription:
+        record = self.record
+        if self.is_discarded:
+            raise NotFoundError(f"version {record.number} of {record.module} was deleted")
+        path = self._files.path(record.digest)
+        spec = ModuleSpec(record.key, path, record.kind, record.options, warm_up)
+        description = await self._runner.load(spec)
+        for name in record.options.batch:
+            if name not in description.methods or description.methods[name].is_stateful:
+                await self._runner.unload(record.key)
+                problem = (
+                    "touches module state" if name in description.methods else "does not exist"
+                )
+                raise InvalidRequestError(f"cannot batch the method {name!r}: it {problem}")
+        self._targets = self._create_targets(description)
+        return description
+
+    def _create_targets(self, description: ModuleDescription) -> dict[str, Target]:
+        record, one_at_a_time, targets = self.record, Lane(), {}
+        for name, method in description.methods.items():
+            if method.is_stateful:
+                lane = one_at_a_time
+            elif name in record.options.batch:
+                lane = Lane(description.batch_slots, record.options.max_batch_size)
+            else:
+                lane = Lane(description.slots)
+            history = self.histories[name]
+            targets[name] = Target(
+                record.module, record.number, record.key, name, method, history, lane, self.usage
+            )
+        return targets

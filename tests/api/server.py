@@ -1,0 +1,137 @@
+"""A real `jitserve serve` process on a free loopback port."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from jitserve.api.client import AsyncClient
+
+COMMAND = [sys.executable, "-m", "jitserve.api.cli"]
+PATIENCE_SECONDS = 120  # Nothing takes this long, even on a loaded machine.
+
+
+class Server:
+    """`http` is an httpx client for it. Restarting keeps its data directory and its port."""
+
+    def __init__(self, directory, *arguments, env=None, prefix=(), cwd=None):
+        self.directory = Path(directory)
+        self.data_dir = self.directory / "data"
+        self.arguments = [str(argument) for argument in arguments]
+        self.env, self.prefix, self.cwd = env or {}, prefix, cwd
+        self.port = 0
+        self.process = self.http = None
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exception):
+        self.kill()
+
+    def start(self):
+        self.directory.mkdir(parents=True, exist_ok=True)
+        flags = ["--port", str(self.port), "--data-dir", str(self.data_dir), *self.arguments]
+        with (self.directory / "log").open("ab") as log:
+            self.process = subprocess.Popen(
+                [*self.prefix, *COMMAND, "serve", *flags],
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=os.environ | self.env,
+                cwd=self.cwd,
+                text=True,
+            )
+        announced = re.search(r"http://[\d.]+:(\d+)", self.process.stdout.readline())
+        assert announced, f"the server did not start:\n{self.log}"
+        self.url, self.port = announced[0], int(announced[1])
+        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE_SECONDS, verify=False)
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        """Signal the server and return its exit code."""
+        self.process.send_signal(how)
+        code = self.process.wait(PATIENCE_SECONDS)
+        self.process.stdout.close()
+        self.http.close()
+        return code
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def crash_and_restart(self):
+        self.kill()
+        self.start()
+
+    def client(self, **options):
+        return AsyncClient(self.url, **options)
+
+    @property
+    def log(self):
+        return (self.directory / "log").read_text()
+
+    @property
+    def log_entries(self):
+        return [json.loads(line) for line in self.log.splitlines() if line.startswith("{")]
+
+    def register(self, name, module, **options):
+        """Register source text or archive bytes, and return the description."""
+        body = {"content": module} if isinstance(module, bytes) else {"json": {"source": module}}
+        response = self.http.put(f"/v1/modules/{name}", params=options, **body)
+        assert response.is_success, response.text
+        return response.json()
+
+    def post(self, name, method, *stack, route="run", headers=None, **fields):
+        url = f"/v1/modules/{name}/methods/{method}/{route}"
+        return self.http.post(url, json={"stack": stack, **fields}, headers=headers)
+
+    def run(self, name, method, *stack, **fields):
+        """The result, as JSON."""
+        response = self.post(name, method, *stack, **fields)
+        assert response.status_code == 200, response.text
+        return response.json()["stack"][0]
+
+    def submit(self, name, method, *stack, **fields):
+        """The id of the future."""
+        response = self.post(name, method, *stack, route="run-async", **fields)
+        assert response.status_code == 202, response.text
+        return response.json()["id"]
+
+    def future(self, future_id, wait=PATIENCE_SECONDS / 2):
+        return self.http.get(f"/v1/futures/{future_id}", params={"wait": wait}).json()
+
+    def state(self, future_id):
+        return self.future(future_id, wait=0)["state"]
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have this name and these labels."""
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples]
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+
+
+async def eventually(condition):
+    """`wait_until`, leaving the event loop free."""
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+def error_of(response, status):
+    assert response.status_code == status, response.text
+    return response.json()["error"]

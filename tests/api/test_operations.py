@@ -1,0 +1,120 @@
+import re
+import shlex
+import subprocess
+
+import httpx
+import pytest
+from fastapi import FastAPI
+
+from jitserve.api import create_app
+from jitserve.api.client import AsyncClient
+from jitserve.api.models import FastRunRequest, RunRequest
+from jitserve.service import Registration, Settings
+from tests.api.server import COMMAND, wait_until
+from tests.oracle import archive_of
+from tests.programs import BASICS, adding, mlp
+
+
+def test_metrics_count_calls_by_outcome(server):
+    server.register("measured", BASICS)
+    for x in (-1, -1, 1):
+        server.post("measured", "refuse", x)
+    labels = {"module": "measured", "version": "1", "method": "refuse"}
+    assert server.metric("jitserve_requests_total", outcome="ok", **labels) == 2
+    assert server.metric("jitserve_requests_total", outcome="execution_error", **labels) == 1
+    for histogram in ("request_seconds", "queue_seconds", "batch_size"):
+        assert server.metric(f"jitserve_{histogram}_bucket", le="+Inf", **labels) == 3
+    wait_until(lambda: server.metric("jitserve_compile_seconds_total", **labels) > 0)
+    assert 'jitserve_guard_misses_total{method="refuse"' in server.http.get("/metrics").text
+
+
+def test_a_request_id_links_the_reply_to_the_log(server):
+    first, second = server.http.get("/healthz"), server.post("basics", "add", 1, 2)
+    assert first.headers["x-request-id"] != second.headers["x-request-id"]
+    failed = server.post("basics", "refuse", 1, headers={"x-request-id": "mine-1"})
+    assert failed.headers["x-request-id"] == "mine-1"
+    wait_until(lambda: "mine-1" in server.log)
+    (entry,) = [each for each in server.log_entries if each.get("request_id") == "mine-1"]
+    assert (entry["status"], entry["code"]) == (422, "execution_error")
+
+
+def test_the_hot_routes_are_in_the_openapi_document(server):
+    paths = server.http.get("/openapi.json").json()["paths"]
+    run = paths["/v1/modules/{name}/methods/{method}/run"]["post"]
+    documented = run["requestBody"]["content"]["application/json"]["schema"]["properties"]
+    assert tuple(documented) == tuple(RunRequest.model_fields) == FastRunRequest.__struct_fields__
+    assert [each["name"] for each in run["parameters"]] == ["name", "method"]
+    assert "202" in paths["/v1/modules/{name}/methods/{method}/run-async"]["post"]["responses"]
+
+
+def test_the_docs_page_needs_no_other_site(server):
+    page = server.http.get("/docs").text
+    assert "://" not in page
+    assert '"validatorUrl": null' in page
+    links = re.findall(r'(?:src|href)="([^"]+)"', page)
+    assert [server.http.get(link).status_code for link in links] == [200] * 3
+
+
+def test_the_environment_cannot_switch_telemetry_on(monkeypatch):
+    monkeypatch.setenv("FASTAPI_OTEL_AUTO_CONFIGURE", "true")
+    app = create_app()
+    assert not app._telemetry["auto_configure"]
+    assert not app._native_telemetry.enabled()
+
+
+def test_the_example_prints_a_call_that_works(start_server):
+    server = start_server("--example", "--access-log")
+    curl, url, flag, body = shlex.split(server.process.stdout.readline())
+    assert (curl, flag) == ("curl", "-d")
+    form = {"content-type": "application/x-www-form-urlencoded"}
+    probabilities, best = server.http.post(url, content=body, headers=form).json()["stack"][0]
+    assert probabilities["data"] == [pytest.approx([0.0900306, 0.2447285, 0.6652410])]
+    assert best["data"] == [2]
+    assert server.run("example", "collatz_steps", 27) == 111
+    wait_until(lambda: any(entry.get("status") == 200 for entry in server.log_entries))
+
+
+def test_paths_are_served_and_only_a_change_adds_a_version(start_server, tmp_path):
+    (folder := tmp_path / "models").mkdir()
+    (folder / "mlp.pt").write_bytes(archive_of(mlp()))
+    (folder / "README.md").write_text("Not a model.")
+    (source := tmp_path / "adder.txt").write_text(adding(1))
+    server = start_server(folder, source, "--batch", "forward")
+    assert server.http.get("/v1/modules/mlp/methods/forward").json()["batched"]
+    source.write_text(adding(2))
+    server.crash_and_restart()
+    modules = server.http.get("/v1/modules").json()["modules"]
+    assert [(each["name"], each["version"]) for each in modules] == [("adder", 2), ("mlp", 1)]
+    assert server.run("adder", "forward", 0) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "cause"),
+    [
+        (["notes.pt"], 1, "cannot serve notes.pt"),
+        (["--threads", "0"], 2, "JITSERVE_THREADS"),
+        (["--launcher", "fast"], 1, "must be auto, thread"),
+    ],
+)
+def test_a_mistake_at_start_gets_a_message(tmp_path, arguments, code, cause):
+    (tmp_path / "notes.pt").write_text("Not a model.")
+    command = [*COMMAND, "serve", "--port", "0", *arguments]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (ended.returncode, "Traceback" in ended.stderr) == (code, False)
+    assert cause in ended.stderr
+
+
+async def test_the_app_can_be_mounted_in_another(tmp_path):
+    async def register(service):
+        await service.register(Registration("basics", BASICS.encode()))
+
+    models = create_app(Settings(data_dir=tmp_path), on_start=register)
+    (outer := FastAPI()).mount("/models", models)
+    transport, url = httpx.ASGITransport(outer), "http://localhost/models"
+    async with AsyncClient(url, transport=transport) as client:
+        assert await client.method("basics", "add")(1, 2) == 3, "the first request starts it"
+        assert [module["name"] for module in await client.modules()] == ["basics"]
+    async with models.lifespan(outer), httpx.AsyncClient(transport=transport) as http:
+        call = f"{url}/v1/modules/basics/methods/add/run-async"
+        location = (await http.post(call, json={"stack": [1, 2]})).headers["location"]
+        assert (await http.get(f"http://localhost{location}?wait=60")).json()["stack"] == [3]
