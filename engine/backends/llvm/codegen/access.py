@@ -1,0 +1,100 @@
+"""How a kernel's function reaches its parameters and the elements of its views."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from ....ir.dtypes import BOOL, DType
+from ..machine.functions import Function, word
+from ..machine.values import I8, I64, POINTER, VOID, Type, Value
+from ..program.sizes import Polynomial, Size
+from ..program.statements import ELEMENT_TYPES, Literal
+from ..program.views import Buffer, Storage, View
+
+# A size, or the address of a buffer's element at an offset.
+Parameter = Polynomial | tuple[Buffer, Size]
+
+
+def stored_type(dtype: DType) -> Type:
+    return I8 if dtype == BOOL else ELEMENT_TYPES[dtype]
+
+
+@dataclass(frozen=True)
+class Position:
+    """`lanes` indices that follow one another along the lane axis."""
+
+    lanes: int = 1
+    indices: dict[int, Value] = field(default_factory=dict)  # by axis; the others are at 0
+    is_new: Value | None = None  # false in the lanes that an earlier position has covered
+
+    def at(self, axis: int, index: Value) -> Position:
+        return replace(self, indices={**self.indices, axis: index})
+
+
+class KernelFunction(Function):
+    """`void kernel(parameters, begin, end, worker)` does the work items from begin to end.
+
+    Addresses and varying sizes are parameters, so kernels that are alike share their code.
+    """
+
+    def __init__(self, lane_axis: int) -> None:
+        super().__init__(VOID, POINTER, I64, I64, I64)
+        self._array, self.begin_item, self.end_item, self._worker = self.parameters
+        self._lane_axis = lane_axis
+        self.wanted: dict[Parameter, Value] = {}
+
+    def size(self, size: Size) -> Value:
+        return self.integer(size) if isinstance(size, int) else self._parameter(size, I64)
+
+    def literal(self, literal: Literal, lanes: int) -> Value:
+        type_ = ELEMENT_TYPES[literal.dtype]
+        if isinstance(literal.value, Polynomial):
+            return self.size(literal.value).to(type_).splat(lanes)
+        return self.constant(type_.times(lanes), literal.value)
+
+    def address(self, view: View, at: Position) -> Value:
+        """Of the element in the first lane."""
+        buffer, element = view.buffer, stored_type(view.dtype)
+        start = self._parameter((buffer, view.offset), POINTER)
+        if buffer.storage is Storage.ROW:
+            start = start.advance(element, self._worker * self.size(buffer.length))
+        return start.advance(element, self._distance(view, at))
+
+    def read(self, view: View, at: Position) -> Value:
+        stride, element = view.strides[self._lane_axis], stored_type(view.dtype)
+        if view.buffer.storage is Storage.POSITIONS:
+            first = self.size(view.offset) + self._distance(view, at)
+            steps = self.lane_numbers(I64.times(at.lanes)) * self.size(stride).splat(at.lanes)
+            return first.splat(at.lanes) + steps
+        if stride == 0:
+            loaded = self.address(view, at).load(element).splat(at.lanes)
+        elif stride == 1:
+            loaded = self.address(view, at).load(element.times(at.lanes))
+        else:
+            loaded = self.vector([lane.load(element) for lane in self._lane_addresses(view, at)])
+        return loaded.to(ELEMENT_TYPES[view.dtype])
+
+    def write(self, view: View, at: Position, value: Value) -> None:
+        value = value.to(stored_type(view.dtype))
+        if view.strides[self._lane_axis] == 1:
+            self.address(view, at).store(value)
+        else:
+            for lane, address in enumerate(self._lane_addresses(view, at)):
+                address.store(value.pick([lane]))
+
+    def _lane_addresses(self, view: View, at: Position) -> list[Value]:
+        addresses, stride = [self.address(view, at)], self.size(view.strides[self._lane_axis])
+        while len(addresses) < at.lanes:
+            addresses.append(addresses[-1].advance(stored_type(view.dtype), stride))
+        return addresses
+
+    def _distance(self, view: View, at: Position) -> Value:
+        moving = (axis for axis in at.indices if view.strides[axis] != 0)
+        terms = (at.indices[axis] * self.size(view.strides[axis]) for axis in moving)
+        return sum(terms, self.integer(0))
+
+    def _parameter(self, parameter: Parameter, type_: Type) -> Value:
+        if parameter not in self.wanted:
+            with self.at_entry():
+                self.wanted[parameter] = word(self._array, len(self.wanted)).load(type_)
+        return self.wanted[parameter]

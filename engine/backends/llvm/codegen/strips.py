@@ -1,0 +1,74 @@
+"""Walks an axis a vector at a time, without masks and without a second loop for the remainder.
+
+The last vector steps back to end where the axis ends, so it redoes a few elements. That is
+harmless, since no statement reads what it overwrites. An axis shorter than a vector gets narrower
+vectors if its length is known, and else a scalar version of the loop.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from ..machine.functions import Function
+from ..machine.values import I32, Value
+from ..program.sizes import Size
+from .access import KernelFunction, Position
+
+Body = Callable[[Position, list[Value]], list[Value]]
+
+
+@dataclass(frozen=True)
+class Strip:
+    """A range of indices along one axis."""
+
+    axis: int
+    start: Value
+    length: Value
+    possible_lengths: frozenset[int] | None  # None if they are not known
+
+    @classmethod
+    def whole(cls, code: KernelFunction, axis: int, size: Size) -> "Strip":
+        lengths = frozenset([size]) if isinstance(size, int) else None
+        return cls(axis, code.integer(0), code.size(size), lengths)
+
+    @classmethod
+    def part(
+        cls, code: KernelFunction, axis: int, size: Size, number: Value, length: int
+    ) -> "Strip":
+        """One of the parts of this length, of which the last may be shorter."""
+        start, lengths = number * length, None
+        if isinstance(size, int):
+            lengths = frozenset([min(size, length), size % length or length])
+        if lengths and len(lengths) == 1:
+            return cls(axis, start, code.integer(min(lengths)), lengths)
+        return cls(axis, start, (code.size(size) - start).intrinsic("smin", length), lengths)
+
+    def with_lanes(self, code: Function, widest: int, emit: Callable[[int], None]) -> None:
+        """Emit a version for each number of lanes that is needed, and choose among them."""
+        lengths = self.possible_lengths or (1, widest)
+        narrow, wide = (min(widest, 1 << n.bit_length() - 1) for n in (min(lengths), max(lengths)))
+        if narrow == wide:
+            emit(wide)
+            return
+        with code.when(self.length >= wide):
+            emit(wide)
+        with code.when(self.length < wide):
+            emit(narrow)
+
+    def sweep(
+        self, code: Function, at: Position, lanes: int, initial: Sequence[Value], body: Body
+    ) -> list[Value]:
+        """Fold over the strip, which must be at least `lanes` long."""
+        lengths = self.possible_lengths
+        divides = lanes == 1 or (lengths is not None and all(n % lanes == 0 for n in lengths))
+        last = self.length - lanes
+
+        def step(offset: Value, carried: list[Value]) -> list[Value]:
+            is_new = None
+            if not divides:
+                wanted, offset = offset, offset.intrinsic("smin", last)
+                overlap = (wanted - offset).to(I32).splat(lanes)
+                is_new = code.lane_numbers(overlap.type) >= overlap
+            here = replace(at, lanes=lanes, is_new=is_new).at(self.axis, self.start + offset)
+            return body(here, carried)
+
+        return code.fold(0, self.length, lanes, initial, step)

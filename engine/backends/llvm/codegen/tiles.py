@@ -1,0 +1,76 @@
+"""The inner loops of matrix products. They are compiled once and serve every group."""
+
+from functools import cache
+
+from ....ir.dtypes import DType
+from ..machine.elementary import multiply_add
+from ..machine.functions import Function
+from ..machine.jit import host, install_routine
+from ..machine.values import I64, POINTER, VOID, Value, select
+from ..program.statements import ELEMENT_TYPES, Product, panel_width
+from .access import KernelFunction, Position
+from .strips import Strip
+
+TILE_ROWS, TILE_PANELS = 6, 4
+
+
+def multiply_tile(
+    code: KernelFunction, head: Product, batch: Position, down: Strip, across: Strip
+) -> Value:
+    """Compute these rows and columns into a `TILE_ROWS` by `TILE_PANELS` array on the stack."""
+    dtype, (left, right) = head.target.dtype, head.reads
+    width = panel_width(dtype)
+    first, *others = sorted(down.possible_lengths or range(1, TILE_ROWS + 1))
+    routine = code.constant(POINTER, _routine(dtype, first))
+    for rows in others:
+        routine = select(down.length.equals(rows), _routine(dtype, rows), routine)
+    corner = batch.at(down.axis, down.start).at(across.axis, across.start)
+    tile = code.stack_array(ELEMENT_TYPES[dtype], TILE_ROWS * TILE_PANELS * width)
+    pointers = tile, code.address(left, corner), code.address(right, corner)
+    strides = left.strides[down.axis], head.left_step, right.strides[-1] * width, head.right_step
+    panels = (across.length + (width - 1)) // width
+    code.call(VOID, routine, *pointers, *map(code.size, (*strides, head.depth)), panels)
+    return tile
+
+
+@cache
+def _routine(dtype: DType, rows: int) -> int:
+    code = Function(VOID, *[POINTER] * 3, *[I64] * 6)
+    panels = code.parameters[-1]
+    together = _panels_at_once(dtype, rows)
+    grouped = panels - panels % together
+    code.repeat(0, grouped, together, lambda first: _block(code, dtype, rows, first, together))
+    if together > 1:
+        code.repeat(grouped, panels, 1, lambda first: _block(code, dtype, rows, first, 1))
+    code.finish()
+    return install_routine(code)
+
+
+def _panels_at_once(dtype: DType, rows: int) -> int:
+    """As many as leave a quarter of the registers for the operands."""
+    registers_per_panel = panel_width(dtype) * dtype.itemsize // host().vector_bytes
+    fitting = host().vector_registers * 3 // 4 // (rows * registers_per_panel)
+    return next((count for count in (TILE_PANELS, 2) if count <= fitting), 1)
+
+
+def _block(code: Function, dtype: DType, rows: int, first_panel: Value, panels: int) -> None:
+    """Keeps the sums of `rows` by `panels` in registers for the whole depth."""
+    tile, left, right, row_stride, left_step, panel_stride, right_step, depth, _ = code.parameters
+    element, width = ELEMENT_TYPES[dtype], panel_width(dtype)
+    vector = element.times(width)
+    lefts = [left.advance(element, row_stride * row) for row in range(rows)]
+    rights = [right.advance(element, panel_stride * (first_panel + p)) for p in range(panels)]
+
+    def step(k: Value, sums: list[Value]) -> list[Value]:
+        weights = [start.advance(element, k * right_step).load(vector) for start in rights]
+        updated: list[Value] = []
+        for start in lefts:
+            factor = start.advance(element, k * left_step).load(element).splat(width)
+            for weight in weights:
+                updated.append(multiply_add(factor, weight, sums[len(updated)]))
+        return updated
+
+    sums = code.fold(0, depth, 1, [code.constant(vector, 0)] * (rows * panels), step)
+    for place, total in enumerate(sums):
+        row, panel = divmod(place, panels)
+        tile.advance(vector, first_panel + (row * TILE_PANELS + panel)).store(total)

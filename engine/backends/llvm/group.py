@@ -1,0 +1,102 @@
+"""A compiled group: finds or compiles the variant that takes a call's inputs."""
+
+import threading
+from collections import deque
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...errors import JitError
+from ...ir import Graph
+from ...ir.types import INT
+from ...limits import get_limits
+from ...threads import get_num_threads
+from ..protocol import CompiledGroup
+from .codegen.driver import Status
+from .lowering import trace, typical_inputs
+from .variant import Variant
+
+MAX_VARIANTS = 6
+_REMEMBERED_MISFITS = 64
+
+# The variant that took the inputs, what it returned, and the arrays whose memory it was given.
+_Accepted = tuple[Variant, Any, Sequence[Any]]
+
+
+def compile_group(graph: Graph) -> CompiledGroup:
+    variants = _Variants(graph.copy())
+    # The types do not tell what ints are typical, so a group that takes any waits for its call.
+    takes_ints = any(value.type is INT for value in graph.inputs)
+    first = None if takes_ints else variants.add(typical_inputs(graph, 0))
+    if graph.find_all("prim::Loop"):
+        return variants.run_in_slices
+    return variants.run if first is None else first.bind(variants.run)
+
+
+class _Variants:
+    """Sizes are symbolic, so a new variant is needed only where they take a trace another way.
+
+    The usual cause is a size of 1, which the first trace took to be constant.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._threads = get_num_threads()
+        self._compiled: list[Variant] = []
+        self._misfits: deque[list[Any]] = deque(maxlen=_REMEMBERED_MISFITS)
+        self._compiling = threading.Lock()
+
+    def add(self, examples: Sequence[Any]) -> Variant:
+        self._compiled.append(Variant(trace(self._graph, examples), self._threads))
+        return self._compiled[-1]
+
+    def run(self, *inputs: Any) -> Any:
+        accepted = self._offer(inputs) or self._adapt(inputs)
+        return accepted and accepted[1]
+
+    def run_in_slices(self, *inputs: Any) -> Generator[None, None, Any]:
+        accepted = self._offer(inputs) or self._adapt(inputs)
+        if accepted is None:
+            return None
+        variant, (*outputs, workspace), _kept_alive = accepted
+        while (status := variant.advance(workspace)) is Status.PAUSED:
+            yield None
+        return outputs if status is Status.FINISHED else None
+
+    def _offer(self, inputs: Sequence[Any]) -> _Accepted | None:
+        for variant in self._compiled:
+            result = variant.attempt(*inputs)
+            if result is not None:
+                return variant, result, inputs
+        return None
+
+    def _adapt(self, inputs: Sequence[Any]) -> _Accepted | None:
+        """Copy the inputs that are laid out unusually and, if that is not enough, compile."""
+        largest = get_limits().allocation_bytes
+        if not all(0 < x.nbytes <= largest for x in inputs if isinstance(x, np.ndarray)):
+            return None
+        inputs = [_plain(x) if isinstance(x, np.ndarray) else x for x in inputs]
+        return self._offer(inputs) or self._compile_for(inputs)
+
+    def _compile_for(self, inputs: Sequence[Any]) -> _Accepted | None:
+        examples = [x.shape if isinstance(x, np.ndarray) else type(x) is int and x for x in inputs]
+        is_futile = len(self._compiled) >= MAX_VARIANTS or examples in list(self._misfits)
+        # While one call compiles, the others go on with NumPy.
+        if is_futile or not self._compiling.acquire(blocking=False):
+            return None
+        try:
+            if (accepted := self._offer(inputs)) is None:
+                self._misfits.append(examples)
+                self.add(examples)
+        except (JitError, RecursionError):
+            return None
+        finally:
+            self._compiling.release()
+        return accepted or self._offer(inputs)
+
+
+def _plain(array: Any) -> Any:
+    """As `is_plain_array` wants it. An unpickled array, say, has a dtype object of its own."""
+    dtype = np.dtype(array.dtype.type)
+    return np.require(array, dtype, ("C", "A", "E")).view(dtype)

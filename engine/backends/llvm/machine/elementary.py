@@ -1,0 +1,202 @@
+"""Elementary functions of vectors.
+
+In float32 they are polynomials, good to a few units in the last place over the whole range, tails
+and subnormals included. In float64 they call the C library for each lane.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
+
+import numpy as np
+
+from .functions import Function
+from .values import F32, F64, I1, I32, Value, select
+
+Unary = Callable[[Value], Value]
+
+_FRACTION_BITS, _EXPONENT_BIAS = 23, 127
+_SMALLEST_NORMAL = 2.0**-126
+# A multiple of the first part is exact in float32, which makes range reduction exact too.
+_LN2_HIGH = round(math.log(2) * 2**12) / 2**12
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_EXP_IS_ZERO, _EXP_IS_INFINITE, _EXPM1_IS_MINUS_ONE = -104.0, 89.0, -20.0
+_TANH_IS_ONE, _ERF_IS_ONE = 10.0, 4.0
+_LARGEST_QUICK_ANGLE = 1e4
+
+
+def maximum(x: Value, y: Value) -> Value:
+    """A NaN on either side wins. It is quickest with a constant on the left."""
+    if x.type.is_float:
+        return select(x.is_nan(), x, select(x > y, x, y))
+    return x | y if x.type.element == I1.element else x.intrinsic("smax", y)
+
+
+def minimum(x: Value, y: Value) -> Value:
+    if x.type.is_float:
+        return select(x.is_nan(), x, select(x < y, x, y))
+    return x & y if x.type.element == I1.element else x.intrinsic("smin", y)
+
+
+def at_least(x: Value, low: Value | float) -> Value:
+    return maximum(x.like(low), x)
+
+
+def at_most(x: Value, high: Value | float) -> Value:
+    return minimum(x.like(high), x)
+
+
+def multiply_add(x: Value, factor: Value | float, addend: Value | float) -> Value:
+    """Rounds once where the CPU can."""
+    return x.intrinsic("fmuladd", factor, addend)
+
+
+def sqrt(x: Value) -> Value:
+    return x.intrinsic("sqrt")
+
+
+def across_lanes(combine: Callable[[Value, Value], Value], x: Value) -> Value:
+    """Fold a vector, whose length is a power of two, into a scalar."""
+    while half := x.type.lanes // 2:
+        x = combine(x.pick(range(half)), x.pick(range(half, 2 * half)))
+    return x
+
+
+def c_library(name: str, *arguments: Value) -> Value:
+    """Call a function of <math.h> on each lane."""
+    code, type_ = arguments[0].code, arguments[0].type
+    callee = f"{name}f" if type_.element == F32.element else name
+    lanes = ([argument.pick([lane]) for argument in arguments] for lane in range(type_.lanes))
+    return code.vector([code.call(type_.times(1), callee, *scalars) for scalars in lanes])
+
+
+def _in_float32(function: Unary) -> Unary:
+    """Leave float64 to the C library's function of the same name."""
+
+    @wraps(function)
+    def by_type(x: Value) -> Value:
+        return function(x) if x.type.element == F32.element else c_library(function.__name__, x)
+
+    return by_type
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The constant term comes first."""
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = multiply_add(result, x, coefficient)
+    return result
+
+
+def _round_product(x: Value, factor: float) -> tuple[Value, Value]:
+    """The whole number nearest to `x * factor`, as a float and as an integer."""
+    # A sum this large has no room for a fraction, and its low bits are the integer.
+    shift = x.like(1.5 * 2**_FRACTION_BITS)
+    shifted = multiply_add(x, factor, shift)
+    return shifted - shift, shifted.reinterpret(I32) - shift.reinterpret(I32)
+
+
+def _power_of_two(exponent: Value) -> Value:
+    return ((exponent + _EXPONENT_BIAS) << _FRACTION_BITS).reinterpret(F32)
+
+
+def _split_exponential(x: Value) -> tuple[Value, Value]:
+    """The `n` and the small `excess` for which exp(x) = 2**n * (1 + excess)."""
+    whole, n = _round_product(x, 1 / math.log(2))
+    rest = multiply_add(whole, -_LN2_LOW, multiply_add(whole, -_LN2_HIGH, x))
+    taylor = [1 / math.factorial(k) for k in range(2, 8)]
+    return n, multiply_add(_polynomial(rest, taylor), rest * rest, rest)
+
+
+def _moderate_expm1(x: Value) -> Value:
+    """For arguments whose exponential is a normal number."""
+    n, excess = _split_exponential(x)
+    scale = _power_of_two(n)
+    return multiply_add(scale, excess, scale - 1)
+
+
+@_in_float32
+def exp(x: Value) -> Value:
+    # Underflow is slow on some CPUs, and masked attention would meet it all the time.
+    vanishes = x < _EXP_IS_ZERO
+    n, excess = _split_exponential(at_most(select(vanishes, 0, x), _EXP_IS_INFINITE))
+    half = n >> 1  # 2**n itself may be out of range
+    return select(vanishes, 0, (excess + 1) * _power_of_two(half) * _power_of_two(n - half))
+
+
+@_in_float32
+def expm1(x: Value) -> Value:
+    n, excess = _split_exponential(at_most(at_least(x, _EXPM1_IS_MINUS_ONE), _EXP_IS_INFINITE))
+    half_scale = _power_of_two(n - 1)  # 2**n itself may be out of range
+    result = 2 * multiply_add(half_scale, excess, half_scale - 0.5)
+    return select(abs(x) < 2.0**-25, x, result)
+
+
+@_in_float32
+def log(x: Value) -> Value:
+    is_subnormal = x < _SMALLEST_NORMAL
+    bits = select(is_subnormal, x * 2.0**_FRACTION_BITS, x).reinterpret(I32)
+    # x = 2**n * m, with m between sqrt(1/2) and sqrt(2).
+    n = (bits - x.like(math.sqrt(0.5)).reinterpret(I32)) >> _FRACTION_BITS
+    m = (bits - (n << _FRACTION_BITS)).reinterpret(F32)
+    exponent = select(is_subnormal, n - _FRACTION_BITS, n).to(F32)
+    ratio = (m - 1) / (m + 1)  # log(m) = 2 atanh(ratio)
+    log_m = ratio * _polynomial(ratio * ratio, [2 / k for k in range(1, 11, 2)])
+    result = multiply_add(exponent, _LN2_HIGH, multiply_add(exponent, _LN2_LOW, log_m))
+    special = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), result, special)
+
+
+@_in_float32
+def log1p(x: Value) -> Value:
+    rounded = x + 1
+    corrected = log(rounded) * (x / (rounded - 1))
+    return select(rounded.equals(1) | x.equals(math.inf), x, corrected)
+
+
+@_in_float32
+def tanh(x: Value) -> Value:
+    growth = _moderate_expm1(2 * at_most(abs(x), _TANH_IS_ONE))
+    return (growth / (growth + 2)).intrinsic("copysign", x)
+
+
+def sigmoid(x: Value) -> Value:
+    return 1 / (1 + exp(-x))
+
+
+@_in_float32
+def erf(x: Value) -> Value:
+    size = at_most(abs(x), _ERF_IS_ONE)
+    log_erfc = size * _polynomial(size, _log_erfc_coefficients())
+    return _moderate_expm1(log_erfc).intrinsic("copysign", x)
+
+
+@cache
+def _log_erfc_coefficients() -> list[float]:
+    """A fit of log(erfc(x)) / x, weighted by the effect of its error on erf(x)."""
+    points = np.linspace(0, _ERF_IS_ONE, 401)[1:]
+    targets = [math.log(math.erfc(x)) / x for x in points]
+    weights = [x * math.erfc(x) / math.erf(x) for x in points]
+    return [float(c) for c in np.polynomial.polynomial.polyfit(points, targets, 8, w=weights)]
+
+
+@_in_float32
+def sin(x: Value) -> Value:
+    return _wave("sin", x, phase=0.0)
+
+
+@_in_float32
+def cos(x: Value) -> Value:
+    return _wave("cos", x, phase=0.5)
+
+
+def _wave(name: str, x: Value, phase: float) -> Value:
+    """sin(x + phase * pi). Large angles need the C library's exact reduction."""
+    whole, half_turns = _round_product(x + phase * math.pi, 1 / math.pi)
+    angle = (x.to(F64) - (whole - phase).to(F64) * math.pi).to(F32)
+    taylor = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
+    sine = angle * _polynomial(angle * angle, taylor)
+    quick = (sine.reinterpret(I32) ^ (half_turns << 31)).reinterpret(F32)
+    assert isinstance(x.code, Function)
+    any_large = across_lanes(maximum, abs(x) > _LARGEST_QUICK_ANGLE)
+    return x.code.replace_if(any_large, quick, lambda: c_library(name, x))

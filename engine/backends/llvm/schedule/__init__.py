@@ -1,0 +1,1 @@
+"""Decides where and in what order a program's statements run, and which values need memory."""

@@ -1,0 +1,123 @@
+"""Groups statements into kernels, from the last to the first, and drops those that none needs.
+
+A statement joins the first kernel that reads its result, provided that they have one shape and
+that each index reads just the element that the same index wrote.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..program.statements import Loop, Map, Product, Statement, Step, statements_in
+from ..program.views import Buffer, View
+from .arrangement import arrange
+from .cost import instruction_count
+from .hoisting import split_ahead
+from .kernels import Repeat, Task, kernels_in
+
+# LLVM's time grows faster than the length of a loop's body.
+_MAX_INSTRUCTIONS = 400
+
+
+def fuse(steps: Sequence[Step], needed: Iterable[Buffer]) -> list[Task]:
+    """`needed` are the buffers that are read after these steps."""
+    needed = set(needed)
+    clusters: list[_Cluster] = []  # the last to run comes first
+    readers: dict[Buffer, list[_Cluster]] = defaultdict(list)
+    for step in reversed(_lift_to_rows(steps)):
+        cluster = None
+        if isinstance(step, Statement):
+            consumers = readers[step.target.buffer]
+            if not consumers and step.target.buffer not in needed:
+                continue
+            first = max(consumers, key=lambda consumer: consumer.position, default=None)
+            cluster = next((c for c in (first, *clusters[-1:]) if c and c.accepts(step)), None)
+        if cluster is None:
+            clusters.append(cluster := _Cluster(len(clusters)))
+        for buffer in cluster.add(step):
+            readers[buffer].append(cluster)
+    return [cluster.finish(needed, readers) for cluster in reversed(clusters)]
+
+
+@dataclass(eq=False)
+class _Cluster:
+    """A kernel in the making, or one loop."""
+
+    position: int
+    steps: list[Step] = field(default_factory=list)  # the last comes first
+    reads: dict[Buffer, set[View | None]] = field(default_factory=dict)  # None: at many indices
+    reduced: frozenset[int] = frozenset()
+    has_product: bool = False
+    instructions: int = 0
+
+    def accepts(self, statement: Statement) -> bool:
+        last = self.steps[0]
+        if isinstance(last, Loop) or last.shape != statement.shape:
+            return False
+        if isinstance(statement, Product):
+            fits = not self.has_product and not self.reduced
+        else:
+            is_free = not self.reduced and not self.has_product
+            fits = not statement.reduced or statement.reduced == self.reduced or is_free
+        is_aligned = self.reads.get(statement.target.buffer, set()) <= {statement.target}
+        has_room = self.instructions + instruction_count(statement) <= _MAX_INSTRUCTIONS
+        return fits and is_aligned and has_room
+
+    def add(self, step: Step) -> list[Buffer]:
+        """Returns the buffers that the cluster did not read before."""
+        self.steps.append(step)
+        if isinstance(step, Statement):
+            self.reduced |= step.reduced
+            self.has_product |= isinstance(step, Product)
+            self.instructions += instruction_count(step)
+        views = [view for statement in statements_in(step) for view in statement.reads]
+        new = [view.buffer for view in views if view.buffer not in self.reads]
+        for view in views:
+            self.reads.setdefault(view.buffer, set()).add(
+                None if isinstance(step, Product) else view
+            )
+        return new
+
+    def finish(self, needed: set[Buffer], readers: dict[Buffer, list["_Cluster"]]) -> Task:
+        if isinstance(self.steps[0], Loop):
+            return _schedule_loop(self.steps[0])
+        statements = [step for step in reversed(self.steps) if isinstance(step, Statement)]
+        escaping = set()
+        for statement in statements:
+            buffer = statement.target.buffer
+            if buffer in needed or any(reader is not self for reader in readers[buffer]):
+                escaping.add(buffer)
+        return arrange(statements, self.reduced, escaping)
+
+
+def _schedule_loop(loop: Loop) -> Repeat:
+    ahead, rest = split_ahead(loop)
+    body = fuse(rest, loop.results)
+    used = (view.buffer for task in body for kernel in kernels_in(task) for view in kernel.accesses)
+    return Repeat(loop.index, loop.count, loop.conditions, body, fuse(ahead, used))
+
+
+def _lift_to_rows(steps: Sequence[Step]) -> list[Step]:
+    """Give arithmetic on a reduction's result the reduction's shape, so that it can join it."""
+    per_row: dict[Buffer, Statement] = {}
+    lifted: list[Step] = []
+    for step in steps:
+        if isinstance(step, Map):
+            for view in step.reads:
+                source = per_row.get(view.buffer)
+                if source and source.target.without_axes(source.reduced) == view:
+                    step = _lift(step, source)
+                    break
+        if isinstance(step, Statement) and step.reduced:
+            per_row[step.target.buffer] = step
+        lifted.append(step)
+    return lifted
+
+
+def _lift(statement: Map, source: Statement) -> Map:
+    def with_reduced_axes(view: View) -> View:
+        for axis in sorted(source.reduced):
+            view = view.with_new_axis(axis, source.shape[axis])
+        return view
+
+    return replace(statement.with_views(with_reduced_axes), reduced=source.reduced)

@@ -1,0 +1,83 @@
+"""Places the scratch buffers in one workspace, and states what keeps each access in bounds."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..program.sizes import Size, example_of, round_up
+from ..program.views import Buffer, Storage
+from .kernels import Kernel, Repeat, Task, kernels_in
+
+ALIGNMENT = 64
+
+
+class Workspace:
+    """A buffer takes the place of a dead one of the same size, if there is one."""
+
+    def __init__(self, tasks: Sequence[Task], threads: int) -> None:
+        self.offsets: dict[Buffer, Size] = {}  # in bytes
+        self.size: Size = 0
+        self._threads = threads
+        self._vacant: dict[Size, list[Size]] = defaultdict(list)
+        self._place_block(tasks, [])
+
+    def _place_block(self, tasks: Sequence[Task], ahead: Sequence[Task]) -> None:
+        """A buffer belongs to the innermost block that holds all of its uses."""
+        kept = [buffer for task in ahead for buffer in _scratch_of(task) if self._claim(buffer)]
+        uses = [_scratch_of(task) for task in tasks]
+        last_use = {buffer: place for place, buffers in enumerate(uses) for buffer in buffers}
+        dying: dict[int, list[Buffer]] = defaultdict(list)
+        for place, task in enumerate(tasks):
+            for buffer in uses[place]:
+                is_inner = isinstance(task, Repeat) and last_use[buffer] == place
+                if not is_inner and self._claim(buffer):
+                    dying[last_use[buffer]].append(buffer)
+            if isinstance(task, Repeat):
+                self._place_block(task.body, task.ahead)
+            self._release(dying[place])
+        self._release(kept)
+
+    def _claim(self, buffer: Buffer) -> bool:
+        """False if the buffer has a place already."""
+        if buffer in self.offsets:
+            return False
+        size = self._bytes(buffer)
+        if self._vacant[size]:
+            self.offsets[buffer] = self._vacant[size].pop()
+        else:
+            self.offsets[buffer] = self.size
+            self.size += size
+        return True
+
+    def _release(self, buffers: list[Buffer]) -> None:
+        for buffer in buffers:
+            self._vacant[self._bytes(buffer)].append(self.offsets[buffer])
+
+    def _bytes(self, buffer: Buffer) -> Size:
+        copies = self._threads if buffer.storage is Storage.ROW else 1
+        return round_up(buffer.length * buffer.dtype.itemsize * copies, ALIGNMENT)
+
+
+def _scratch_of(task: Task) -> list[Buffer]:
+    buffers = dict.fromkeys(view.buffer for kernel in kernels_in(task) for view in kernel.accesses)
+    return [buffer for buffer in buffers if buffer.storage in (Storage.SCRATCH, Storage.ROW)]
+
+
+def bounds_conditions(kernel: Kernel) -> list[Size]:
+    """If none of these is negative, the kernel touches nothing outside its buffers.
+
+    They follow from the views alone, so they hold whether or not the lowerings are right.
+    """
+    conditions: list[Size] = []
+    for view in kernel.accesses:
+        if view.buffer.storage is Storage.POSITIONS:
+            continue
+        lowest = highest = view.offset
+        for size, stride in zip(view.shape, view.strides, strict=True):
+            if example_of(stride) < 0:
+                lowest += (size - 1) * stride
+                conditions += [size - 1, -stride]
+            else:
+                highest += (size - 1) * stride
+                conditions += [size - 1, stride]
+        conditions += [lowest, view.buffer.length - 1 - highest]
+    return list(dict.fromkeys(conditions))
