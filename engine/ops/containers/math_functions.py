@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import Scalar
 from ..registry import op
-from .numbers import divide, float_schemas, truncate, wrap
+from .numbers import INT64_MIN, divide, float_schemas, wrap
 
 
 def _unary(name: str, function: Callable[[Any], Any], *, of_complex: str | None = None) -> None:
@@ -62,18 +62,20 @@ for _name in ("isnan", "isinf", "isfinite"):
     )
 
 
-def _rounding(name: str, function: Callable[[float], float]) -> None:
+def _rounding(name: str, function: Callable[[float], int]) -> None:
     @op(
         f"aten::{name}.int(int a) -> int",
         f"aten::{name}.float(float a) -> int",
         f"aten::{name}.Scalar(Scalar a) -> Scalar",
     )
     def kernel(a: float) -> int:
-        return int(a) if isinstance(a, int) else truncate(function(a))
+        if not INT64_MIN <= a < -INT64_MIN:
+            raise ExecutionError(f"Cannot convert float {a} to integer")
+        return function(a)
 
 
-_rounding("floor", np.floor)
-_rounding("ceil", np.ceil)
+_rounding("floor", math.floor)
+_rounding("ceil", math.ceil)
 
 op(*float_schemas("aten::atan2"))(math.atan2)
 op(*float_schemas("aten::copysign"))(math.copysign)

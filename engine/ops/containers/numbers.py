@@ -27,11 +27,6 @@ def wrap(value: int) -> int:
     return (value - INT64_MIN) % (1 << 64) + INT64_MIN
 
 
-def truncate(value: float) -> int:
-    """C's cast to int64, which gives the lowest int for what it cannot hold."""
-    return int(value) if abs(value) < -INT64_MIN else INT64_MIN
-
-
 def _wrapping(function: Callable[..., Any]) -> Callable[..., Scalar]:
     def kernel(*operands: Scalar) -> Any:
         result = function(*operands)
@@ -123,12 +118,13 @@ def divide_toward_zero(a: int, b: int) -> int:
     "aten::divmod.float_int(float x, int y) -> (float, float)",
 )
 def divmod_(x: Any, y: Any) -> tuple[Any, Any]:
-    quotient = floordiv(x, _divisor(y))
-    return quotient, x % y
+    return divmod(x, _divisor(y))
 
 
 @op(*float_schemas("aten::pow")[:-1])
 def power(a: float, b: float) -> float:
+    if a == 0 and b < 0:
+        raise ExecutionError("0.0 cannot be raised to a negative power")
     return float(np.float64(a) ** float(b))
 
 
@@ -219,7 +215,8 @@ op(*(f"aten::Float.{name}({name} a) -> float" for name in ("int", "bool", "Scala
 
 @op(*(f"aten::Int.{name}({name} a) -> int" for name in ("bool", "float", "Scalar")))
 def to_int(a: float) -> int:
-    return int(a) if isinstance(a, int) else truncate(a)
+    """As C's cast, which gives the lowest int for what it cannot hold."""
+    return int(a) if abs(a) < -INT64_MIN else INT64_MIN
 
 
 @op("aten::Complex.Scalar(Scalar a) -> complex", "aten::Complex(Scalar x, Scalar y) -> complex")

@@ -15,7 +15,7 @@ from ..registry import op
 
 _SPAN = "str self, str substr, int start=0, int end=-1"
 _WORD = re.compile(rb"[^\t-\r\x1c- ]+")
-_LINE = re.compile(rb"([^\n-\r\x1c-\x1e]*)(\r\n|[\n-\r\x1c-\x1e]|\Z)")
+_LINE_BREAK = re.compile(rb"([\n-\r\x1c-\x1e])")
 _INTEGER = re.compile(r"\s*[+-]?[0-9]+", re.ASCII)
 
 
@@ -53,7 +53,7 @@ _on_bytes("aten::len.str(str s) -> int")(len)
 _on_bytes("aten::partition(str self, str separator) -> (str, str, str)")(bytes.partition)
 _on_bytes("aten::rpartition(str self, str separator) -> (str, str, str)")(bytes.rpartition)
 _on_bytes('aten::rsplit(str self, str separator=" ", int max=-1) -> str[]')(bytes.rsplit)
-for _name in ("upper", "lower", "swapcase", "title"):
+for _name in ("upper", "lower", "swapcase", "title", "capitalize"):
     _on_bytes(f"aten::{_name}(str self) -> str")(getattr(bytes, _name))
 for _name in ("isalnum", "isalpha", "isdigit", "islower", "isupper", "isspace", "istitle"):
     _on_bytes(f"aten::{_name}(str self) -> bool")(getattr(bytes, _name))
@@ -72,11 +72,6 @@ def is_identifier(text: str) -> bool:
 @op("aten::isprintable(str self) -> bool")
 def is_printable(text: str) -> bool:
     return text.isascii() and text.isprintable()
-
-
-@_on_bytes("aten::capitalize(str self) -> str")
-def capitalize(text: bytes) -> bytes:
-    return text[:1].upper() + text[1:]
 
 
 @_on_bytes("aten::add.str(str a, str b) -> str")
@@ -148,7 +143,9 @@ _search("rfind", "rindex", bytes.rfind)
 
 @_on_bytes(f"aten::count({_SPAN}) -> int")
 def count(text: bytes, wanted: bytes, start: int, end: int) -> int:
-    return _span(text, start, end)[1].count(wanted)
+    """A match counts if it begins in the span, wherever it ends."""
+    offset, span = _span(text, start, end)
+    return text.count(wanted, offset, offset + len(span) + len(wanted) - 1) if span else 0
 
 
 @_on_bytes(f"aten::startswith({_SPAN}) -> bool")
@@ -174,7 +171,9 @@ def split(text: bytes, separator: bytes | None, limit: int) -> list[bytes]:
 
 @_on_bytes("aten::splitlines(str self, bool keepends=False) -> str[]")
 def split_lines(text: bytes, keep_ends: bool) -> list[bytes]:
-    return [line + end * keep_ends for line, end in _LINE.findall(text) if line or end]
+    """Unlike Python's, it takes CR LF for two breaks, and keeps a break as an item of its own."""
+    parts = _LINE_BREAK.split(text)[:: 1 if keep_ends else 2]
+    return parts if parts[-1] else parts[:-1]
 
 
 def _padding(name: str, parameters: str) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Scalar, Tensor, is_integral
+from ..checks import check_same_dtype, wrap_dim
 from ..dispatch import Aten
 from ..registry import composite, op
-from .axes import wrap_dim
 from .comparison import clamp
 from .elementary import define_unary
 from .error_function import erf
@@ -145,8 +145,7 @@ def hard_tanh(tensor: Tensor, low: float, high: float) -> Tensor:
 
 @composite("aten::prelu(Tensor self, Tensor weight) -> Tensor")
 def prelu(aten: Aten, tensor: Tensor, weight: Tensor) -> Any:
-    if tensor.dtype != weight.dtype:
-        raise ExecutionError(f"prelu: the weight is {weight.dtype} but the input {tensor.dtype}")
+    check_same_dtype(tensor, weight)
     FLOATS.admit(tensor.dtype)
     channels = aten.size(tensor, 1) if tensor.ndim > 1 else 1
     if weight.ndim > 1 or (weight.shape not in ((), (1,)) and weight.shape != (channels,)):

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, COMPLEX128, FLOAT64, Scalar, Tensor, is_complex, is_integral
+from ..checks import check_same_dtype, widened
 from ..promotion import result_type
 from ..registry import op
 from .operands import (
@@ -26,7 +27,6 @@ from .operands import (
     cast_exactly,
     reflected_schemas,
     tensor_schemas,
-    widen,
 )
 
 _plus = binary(np.add, EVERYTHING)
@@ -51,7 +51,7 @@ def add(left: Operand, right: Operand, alpha: Scalar = 1) -> Tensor:
         raise ExecutionError(
             "for integral input tensors, alpha must not be a floating point number"
         )
-    scale = widen(cast_exactly(alpha, dtype))
+    scale = widened(cast_exactly(alpha, dtype))
     return apply(lambda a, b: a + scale * b, EVERYTHING, left, right)
 
 
@@ -193,10 +193,15 @@ for _names, _formula, _domain in (
     (("logaddexp2",), np.logaddexp2, FLOATS),
     (("gcd",), np.gcd, INTEGERS),
     (("lcm",), np.lcm, INTEGERS),
-    (("heaviside",), lambda a, b: np.where(a == 0, b, a > 0), ORDERED),
 ):
     op(*tensor_schemas(*_names), inplace=True, out=True)(binary(_formula, _domain))
 op(*binary_schemas("copysign"), inplace=True, out=True)(binary(np.copysign, AS_FLOAT))
+
+
+@op("aten::heaviside(Tensor self, Tensor values) -> Tensor", inplace=True, out=True)
+def heaviside(tensor: Tensor, at_zero: Tensor) -> Tensor:
+    check_same_dtype(tensor, at_zero)
+    return apply(lambda x, value: np.where(x == 0, value, x > 0), ORDERED, tensor, at_zero)
 
 
 @op(*tensor_schemas("nextafter"), inplace=True, out=True)
@@ -227,8 +232,7 @@ def add_quotient(base: Tensor, left: Tensor, right: Tensor, value: Scalar) -> Te
     out=True,
 )
 def lerp(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
-    if start.dtype != end.dtype:
-        raise ExecutionError(f"expected dtype {start.dtype} for `end` but got dtype {end.dtype}")
+    check_same_dtype(start, end)
 
     def from_nearer_end(a: Tensor, b: Tensor) -> Tensor:
         share = cast(weight, a.dtype)

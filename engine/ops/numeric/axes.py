@@ -2,23 +2,12 @@
 
 from collections.abc import Sequence
 
-from ...errors import ExecutionError
 from ...ir.dtypes import Tensor, dtype_of_code
+from ..checks import wrap_dim, wrap_dims
 from .operands import cast
 
 Dims = int | Sequence[int] | None
 Axes = tuple[int, ...]
-
-
-def wrap_dim(dim: int, rank: int) -> int:
-    """A 0-d tensor answers to 0 and -1."""
-    count = rank or 1
-    if not -count <= dim < count:
-        raise ExecutionError(
-            f"Dimension out of range (expected to be in range of [{-count}, {count - 1}], "
-            f"but got {dim})"
-        )
-    return dim % count
 
 
 def axes_of(tensor: Tensor, dims: Dims) -> Axes:
@@ -27,9 +16,7 @@ def axes_of(tensor: Tensor, dims: Dims) -> Axes:
     if isinstance(dims, int):
         axes: Axes = (wrap_dim(dims, rank),)
     elif dims:
-        axes = tuple([wrap_dim(dim, rank) for dim in dims])
-        if len(set(axes)) < len(axes):
-            raise ExecutionError(f"a dim appears multiple times in the list of dims {list(dims)}")
+        axes = tuple(wrap_dims(dims, rank))
     else:
         return tuple(range(rank))
     return axes if rank else ()

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, FLOAT32, UINT8, Tensor
+from ..checks import check_same_dtype, widened
 from ..promotion import floating, result_type
 from ..registry import op
 from .operands import (
@@ -25,7 +26,6 @@ from .operands import (
     tensor_schemas,
     unary,
     unary_schemas,
-    widen,
 )
 
 for _names, _formula, _domain in (
@@ -76,10 +76,10 @@ def clamp(tensor: Tensor, low: Any, high: Any) -> Tensor:
     if tensor.dtype is FLOAT32 and type(low) in (int, float) and type(high) in (int, float):
         return np.asarray(tensor.clip(low, high))
     dtype = ORDERED.admit(result_type(*(x for x in (tensor, low, high) if x is not None)))
-    result = widen(cast(tensor, dtype))
+    result = widened(cast(tensor, dtype))
     for bound, limit in ((low, np.maximum), (high, np.minimum)):
         if bound is not None:
-            result = limit(result, widen(cast_exactly(bound, dtype)))
+            result = limit(result, widened(cast_exactly(bound, dtype)))
     return cast(result, dtype)
 
 
@@ -135,11 +135,10 @@ _CLOSE = "Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool eq
 
 @op(f"aten::isclose({_CLOSE}) -> Tensor")
 def is_close(left: Tensor, right: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
-    if left.dtype != right.dtype:
-        raise ExecutionError(f"{left.dtype} did not match {right.dtype}")
+    check_same_dtype(left, right)
     if rtol < 0 or atol < 0:
         raise ExecutionError("rtol and atol must be greater than or equal to zero")
-    a, b = (widen(cast(tensor, floating(tensor.dtype))) for tensor in (left, right))
+    a, b = (widened(cast(tensor, floating(tensor.dtype))) for tensor in (left, right))
     return np.asarray(np.isclose(a, b, rtol, atol, equal_nan))
 
 

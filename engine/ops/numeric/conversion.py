@@ -20,9 +20,10 @@ from ...ir.dtypes import (
 from ...ir.objects import Device
 from ...ir.operators import Effects
 from ...limits import check_limit
+from ..checks import widened
 from ..registry import check_writable, op
 from .memory import PRESERVE, allocate_like, check_strided, has_format
-from .operands import Operand, cast, cast_exactly, widen
+from .operands import Operand, cast, cast_exactly
 
 _MAY_RETURN_SELF = Effects(aliases=("self",))
 _FLAGS = "bool non_blocking=False, bool copy=False"
@@ -113,6 +114,7 @@ for _scalar_type in SCALAR_TYPES[:8]:
 
 
 @op(
+    "aten::alias(Tensor(a) self) -> Tensor(a)",
     "aten::cpu(Tensor(a) self) -> Tensor(a)",
     "aten::cuda(Tensor(a) self) -> Tensor(a)",
     "aten::detach(Tensor(a) self) -> Tensor(a)",
@@ -175,7 +177,7 @@ def number_to_tensor(number: Scalar) -> Tensor:
     return np.array(number)
 
 
-@op("aten::item(Tensor self) -> Scalar", "aten::_local_scalar_dense(Tensor self) -> Scalar")
+@op("aten::item(Tensor self) -> Scalar")
 def item(tensor: Tensor) -> Any:
     if tensor.size != 1:
         raise ExecutionError(f"a Tensor with {tensor.size} elements cannot be converted to Scalar")
@@ -237,12 +239,7 @@ def to_list(tensor: Tensor, rank: int, element_code: int) -> Any:
             f"the annotation of tolist() does not match a {tensor.ndim}-d tensor of {dtype}"
         )
     check_limit("allocation_bytes", tensor.size * _BYTES_PER_LIST_ITEM)
-    return widen(tensor).tolist()
-
-
-@op("aten::_tensor_to_list(Tensor self) -> int[]")
-def to_int_list(tensor: Tensor) -> Any:
-    return to_list(tensor, 1, 0)
+    return widened(tensor).tolist()
 
 
 @op("aten::_shape_as_tensor(Tensor self) -> Tensor")

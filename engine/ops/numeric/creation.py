@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from ...errors import ExecutionError
-from ...ir.dtypes import FLOAT32, INT32, INT64, DType, Scalar, Tensor, is_integral
+from ...ir.dtypes import FLOAT32, INT64, DType, Scalar, Tensor, is_integral
 from ...ir.node import Node
 from ...ir.types import BOOL, COMPLEX, FLOAT, INT, ListType
+from ..checks import check_allocation
 from ..promotion import result_type
 from ..registry import op
 from .conversion import convert, dtype_or
-from .memory import allocate, allocate_like, check_allocation, check_strided
-from .operands import NUMBERS, Operand, cast, cast_exactly
+from .memory import allocate, allocate_like, check_strided
+from .operands import NUMBERS, REALS, Operand, cast, cast_exactly
 
 OPTIONS = "*, int? dtype=None, int? layout=None, Device? device=None, bool? pin_memory=None"
 LIKE_OPTIONS = f"{OPTIONS}, int? memory_format=None"
+LONG_OPTIONS = OPTIONS.replace("dtype=None", "dtype=4")
 _LITERAL_OPTIONS = "*, int? dtype=None, Device? device=None"
 _EXAMPLES = {BOOL: False, INT: 0, FLOAT: 0.0, COMPLEX: 0j}
 
@@ -122,7 +124,7 @@ def arange_between(start: float, end: float, *options: Any) -> Tensor:
 @op(f"aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, {OPTIONS}) -> Tensor")
 def arange(start: float, end: float, step: float, *options: Any) -> Tensor:
     is_whole = all(isinstance(bound, int) for bound in (start, end, step))
-    dtype = NUMBERS.admit(chosen_dtype(options, INT64 if is_whole else FLOAT32))
+    dtype = REALS.admit(chosen_dtype(options, INT64 if is_whole else FLOAT32))
     if step == 0 or (end - start) * step < 0 or not math.isfinite(end - start):
         raise ExecutionError(f"cannot count from {start} to {end} in steps of {step}")
     count = int(-((start - end) // step)) if is_whole else math.ceil((end - start) / step)
@@ -178,7 +180,8 @@ def _literal_schemas(parameter: str) -> list[str]:
 
 @op(*(schema for element in _EXAMPLES for schema in _literal_schemas(f"{element} t")))
 def tensor_of_number(number: Scalar, dtype: int | None, *placement: Any) -> Tensor:
-    return cast(number, dtype_or(dtype, result_type(number)))
+    natural = result_type(number)
+    return cast(cast(number, natural), dtype_or(dtype, natural))
 
 
 @op(f"aten::as_tensor(Tensor(a) data, {_LITERAL_OPTIONS}) -> Tensor(a)")
@@ -209,6 +212,25 @@ def _nested_shape(data: Any) -> list[int]:
     return [len(data), *_nested_shape(data[0])] if data else [0]
 
 
-@op("aten::_list_to_tensor(int[] self) -> Tensor")
-def int_list_to_tensor(items: list[int]) -> Tensor:
-    return cast(np.array(items, INT64), INT32)
+def _triangle_indices(name: str, indices: Callable[..., Any]) -> None:
+    @op(f"aten::{name}(int row, int col, int offset=0, {LONG_OPTIONS}) -> Tensor")
+    def kernel(rows: int, columns: int, offset: int, *options: Any) -> Tensor:
+        check_allocation([rows, columns], INT64)
+        return cast(np.stack(indices(rows, offset, columns)), chosen_dtype(options, INT64))
+
+
+_triangle_indices("tril_indices", np.tril_indices)
+_triangle_indices("triu_indices", np.triu_indices)
+
+
+@op(f"aten::range.step(Scalar start, Scalar end, Scalar step=1, {OPTIONS}) -> Tensor")
+def closed_range(start: float, end: float, step: float, *options: Any) -> Tensor:
+    """As `arange`, but the end is included."""
+    dtype = chosen_dtype(options)
+    steps = arange(0, math.floor((end - start) / step) + 1, 1, None, None)
+    return cast(steps * step + start, dtype)
+
+
+@op(f"aten::range(Scalar start, Scalar end, {OPTIONS}) -> Tensor")
+def closed_unit_range(start: float, end: float, *options: Any) -> Tensor:
+    return closed_range(start, end, 1, *options)

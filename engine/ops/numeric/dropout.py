@@ -8,8 +8,9 @@ from ...errors import ExecutionError
 from ...ir.context import KernelContext
 from ...ir.dtypes import BOOL, Tensor
 from ...ir.operators import Effects
+from ..checks import check_min_rank, widened
 from ..registry import op
-from .operands import FLOATS, INEXACT, cast, widen
+from .operands import FLOATS, cast
 from .random import generator_of, uniform
 
 _SELU_SATURATION = 1.7580993408473766
@@ -32,14 +33,15 @@ def _dropout(name: str, *, whole_channels: bool, keeps_variance: bool) -> None:
         if not train or p == 0 or tensor.size == 0:
             return tensor
         if p == 1:
-            return cast(widen(tensor) * 0, tensor.dtype)
-        INEXACT.admit(tensor.dtype)
+            return cast(widened(tensor) * 0, tensor.dtype)
+        FLOATS.admit(tensor.dtype)
+        check_min_rank(2 * whole_channels, tensor)
         shape = tensor.shape[:2] + (1,) * (tensor.ndim - 2) if whole_channels else tensor.shape
         keep = _keep_mask(context, shape, p)
         if not keeps_variance:
-            return cast(widen(tensor) * keep / (1 - p), tensor.dtype)
+            return cast(widened(tensor) * keep / (1 - p), tensor.dtype)
         scale = ((_SELU_SATURATION**2 * p + 1) * (1 - p)) ** -0.5
-        saturated = np.where(keep, widen(tensor), -_SELU_SATURATION)
+        saturated = np.where(keep, widened(tensor), -_SELU_SATURATION)
         return cast(scale * (saturated + _SELU_SATURATION * p), tensor.dtype)
 
 
@@ -60,7 +62,7 @@ def dropout_with_mask(
     if train is False:
         return tensor.copy("K"), np.ones(tensor.shape, BOOL)
     keep = np.asarray(_keep_mask(context, tensor.shape, p))
-    return cast(widen(tensor) * keep * (1 / (1 - p) if p < 1 else 0), tensor.dtype), keep
+    return cast(widened(tensor) * keep * (1 / (1 - p) if p < 1 else 0), tensor.dtype), keep
 
 
 @op(
@@ -74,6 +76,6 @@ def randomized_relu(
     context: KernelContext, tensor: Tensor, lower: float, upper: float, training: bool, own: Any
 ) -> Tensor:
     FLOATS.admit(tensor.dtype)
-    values, slope = widen(tensor), (lower + upper) / 2
+    values, slope = widened(tensor), (lower + upper) / 2
     slopes = uniform(own or generator_of(context), values, lower, upper) if training else slope
     return cast(np.where(values > 0, values, values * slopes), tensor.dtype)

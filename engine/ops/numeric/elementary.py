@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.dtypes import BOOL, INT64, Tensor, is_complex, is_integral
+from ..checks import widened
 from ..registry import op
 from .operands import (
     AS_FLOAT,
@@ -20,13 +21,14 @@ from .operands import (
     largest_finite,
     unary,
     unary_schemas,
-    widen,
 )
 
 
 def define_unary(names: str, formula: Formula, domain: Domain) -> None:
     """Register the formula under each of the space-separated names."""
-    op(*unary_schemas(*names.split()), inplace=True, out=True)(unary(formula, domain))
+    kernel = unary(formula, domain)
+    for name in names.split():
+        op(*unary_schemas(name), inplace=not name.startswith("special_"), out=True)(kernel)
 
 
 def _rounding(formula: Formula) -> Formula:
@@ -99,7 +101,7 @@ def positive(tensor: Tensor) -> Tensor:
 )
 def round_to_decimals(tensor: Tensor, decimals: int) -> Tensor:
     (FLOATS if decimals else REALS).admit(tensor.dtype)
-    return cast(np.round(widen(tensor), decimals), tensor.dtype)
+    return cast(np.round(widened(tensor), decimals), tensor.dtype)
 
 
 @op(
@@ -113,10 +115,10 @@ def nan_to_num(tensor: Tensor, nan: float | None, high: float | None, low: float
         return tensor.copy("K")
     largest = largest_finite(tensor.dtype)
     high, low = largest if high is None else high, -largest if low is None else low
-    return cast(np.nan_to_num(widen(tensor), nan=nan or 0, posinf=high, neginf=low), tensor.dtype)
+    return cast(np.nan_to_num(widened(tensor), nan=nan or 0, posinf=high, neginf=low), tensor.dtype)
 
 
 @op("aten::frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)")
 def frexp(tensor: Tensor) -> tuple[Tensor, Tensor]:
-    mantissa, exponent = np.frexp(widen(tensor))
+    mantissa, exponent = np.frexp(widened(tensor))
     return cast(mantissa, FLOATS.admit(tensor.dtype)), np.asarray(exponent)

@@ -68,18 +68,18 @@ def _erfcx(x: Tensor) -> Any:
     return np.where(x < 0, 2 * np.exp(x * x) - tail, tail)
 
 
-def _erfc(x: Tensor) -> Any:
+def erfc(x: Tensor) -> Any:
     tail = _scaled_tail(abs(x)) * np.exp(-x * x)
     return np.where(x < 0, 2 - tail, tail)
 
 
 def erf(x: Tensor) -> Any:
     if x.dtype == FLOAT32:
-        x = x.clip(-4, 4)
+        x = x.clip(-5, 5)
         argument = horner(x * x, _TANH_FIT)
         argument *= x
         return np.tanh(argument)
-    return np.where(abs(x) < 1, x * horner(x * x, _TAYLOR), np.copysign(1 - _erfc(abs(x)), x))
+    return np.where(abs(x) < 1, x * horner(x * x, _TAYLOR), np.copysign(1 - erfc(abs(x)), x))
 
 
 def _erfc_inverse(tail: Tensor) -> Any:
@@ -106,11 +106,11 @@ def _normal_quantile(p: Tensor) -> Any:
 
 def _log_normal_cdf(x: Tensor) -> Any:
     t = x / _SQRT_2
-    return np.where(x < -1, np.log(_scaled_tail(abs(t)) / 2) - t * t, np.log1p(-_erfc(t) / 2))
+    return np.where(x < -1, np.log(_scaled_tail(abs(t)) / 2) - t * t, np.log1p(-erfc(t) / 2))
 
 
 define_unary("erf special_erf", erf, AS_FLOAT)
-define_unary("erfc special_erfc", in_double(_erfc), AS_FLOAT)
+define_unary("erfc special_erfc", in_double(erfc), AS_FLOAT)
 define_unary("erfinv special_erfinv", in_double(_erfinv), AS_FLOAT)
 define_unary("special_erfcx", in_double(_erfcx), AS_FLOAT)
 define_unary("special_ndtr", lambda x: (1 + erf(x / _SQRT_2)) / 2, AS_FLOAT)

@@ -7,9 +7,10 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
+from ..checks import widened
 from ..registry import op
 from .axes import Axes, Dims, axes_of, count_along
-from .operands import ORDERED, REALS, cast, widen
+from .operands import ORDERED, REALS, cast
 
 
 def _occupied_axes(tensor: Tensor, dims: Dims) -> Axes:
@@ -25,12 +26,12 @@ def _define(name: str, combine: np.ufunc, locate: Callable[..., Any]) -> Callabl
     @op(f"aten::{name}(Tensor self) -> Tensor")
     def value(tensor: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
         axes = _occupied_axes(tensor, dims)
-        return cast(combine.reduce(widen(tensor), axes, None, None, keepdim), tensor.dtype)
+        return cast(combine.reduce(widened(tensor), axes, None, None, keepdim), tensor.dtype)
 
     def position(tensor: Tensor, dim: int | None, keepdim: bool) -> Tensor:
         axes = _occupied_axes(tensor, dim)
         axis = axes[0] if len(axes) == 1 else None
-        return np.asarray(locate(widen(tensor), axis, keepdims=keepdim))
+        return np.asarray(locate(widened(tensor), axis, keepdims=keepdim))
 
     @op(f"aten::arg{name}(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", out=True)
     def position_of_number(tensor: Tensor, dim: int | None, keepdim: bool) -> Tensor:

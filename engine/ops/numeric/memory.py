@@ -1,22 +1,15 @@
 """Allocation of tensors, and torch's memory formats as orders of axes."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ...errors import ExecutionError, UnsupportedOperatorError
 from ...ir.dtypes import DType, Tensor
-from ...limits import check_limit
+from ..checks import check_allocation
 
 CONTIGUOUS, PRESERVE, CHANNELS_LAST, CHANNELS_LAST_3D = range(4)
 _CHANNELS_LAST_ORDERS = {CHANNELS_LAST: (0, 2, 3, 1), CHANNELS_LAST_3D: (0, 2, 3, 4, 1)}
-
-
-def check_allocation(shape: Sequence[int], dtype: DType) -> None:
-    if min(shape, default=0) < 0:
-        raise ExecutionError(f"Trying to create tensor with negative dimension: {list(shape)}")
-    check_limit("allocation_bytes", math.prod(shape) * dtype.itemsize)
 
 
 def check_strided(layout: int | None) -> None:

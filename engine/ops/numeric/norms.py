@@ -6,11 +6,12 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
+from ..checks import widened, wrap_dim
 from ..dispatch import Aten
 from ..registry import composite, op
 from .arithmetic import subtract
-from .axes import Axes, Dims, as_requested, axes_of, count_along, wrap_dim
-from .operands import INEXACT, cast, widen
+from .axes import Axes, Dims, as_requested, axes_of, count_along
+from .operands import INEXACT, cast
 from .sums import accurate_sum
 
 
@@ -43,7 +44,7 @@ def norm(
     tensor = as_requested(tensor, dtype)
     INEXACT.admit(tensor.dtype)
     result = _norm(
-        abs(widen(tensor)), 2 if order is None else order, axes_of(tensor, dims), keepdim
+        abs(widened(tensor)), 2 if order is None else order, axes_of(tensor, dims), keepdim
     )
     return cast(result, tensor.real.dtype)
 
@@ -84,6 +85,6 @@ def renorm(tensor: Tensor, order: float, dim: int, limit: float) -> Tensor:
     if order <= 0 or limit < 0 or tensor.ndim < 2:
         raise ExecutionError("renorm needs p > 0, maxnorm >= 0 and at least 2 dimensions")
     kept = wrap_dim(dim, tensor.ndim)
-    values = widen(tensor)
+    values = widened(tensor)
     norms = norm(values, order, [axis for axis in range(tensor.ndim) if axis != kept], True)
     return cast(values * np.where(norms > limit, limit / (norms + 1e-7), 1), tensor.dtype)

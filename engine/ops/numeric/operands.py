@@ -8,6 +8,7 @@ from numpy import asarray, ndarray
 
 from ...errors import ExecutionError
 from ...ir.dtypes import BFLOAT16, BY_DTYPE, FLOAT32, FLOAT64, INT64, DType, Scalar, Tensor
+from ..checks import widened
 from ..promotion import floating, math_type, result_type
 
 Operand = Tensor | Scalar
@@ -42,7 +43,7 @@ AS_FLOAT = Domain("biuf", to_float=True)
 
 def cast(value: Any, dtype: DType) -> Tensor:
     """`value` as a tensor of `dtype`, without a copy if it is one. Integers wrap, as in C."""
-    tensor = asarray(value)
+    tensor = np.asanyarray(value)
     if tensor.dtype == dtype:
         return tensor
     if tensor.dtype.kind == "c" and dtype.kind not in "cb":
@@ -76,11 +77,6 @@ def largest_finite(dtype: DType) -> float:
     return float.fromhex("0x1.fep127") if dtype == BFLOAT16 else float(np.finfo(dtype).max)
 
 
-def widen(tensor: Tensor) -> Tensor:
-    """Half precision as float32, to compute in."""
-    return cast(tensor, math_type(tensor.dtype))
-
-
 def narrow(result: Any, dtype: DType) -> Tensor:
     """Round what was computed for operands of `dtype`. A test's or a magnitude's dtype stays."""
     tensor = asarray(result)
@@ -90,7 +86,7 @@ def narrow(result: Any, dtype: DType) -> Tensor:
 
 def apply(formula: Formula, domain: Domain, *operands: Operand) -> Tensor:
     dtype = domain.admit(result_type(*operands))
-    return narrow(formula(*[widen(cast(operand, dtype)) for operand in operands]), dtype)
+    return narrow(formula(*[widened(cast(operand, dtype)) for operand in operands]), dtype)
 
 
 def unary(formula: Formula, domain: Domain) -> TensorKernel:
@@ -101,7 +97,7 @@ def unary(formula: Formula, domain: Domain) -> TensorKernel:
         if tensor.dtype is native:
             return asarray(formula(tensor, *options))
         dtype = domain.admit(tensor.dtype)
-        return narrow(formula(widen(cast(tensor, dtype)), *options), dtype)
+        return narrow(formula(widened(cast(tensor, dtype)), *options), dtype)
 
     return kernel
 
@@ -126,7 +122,7 @@ def binary(formula: Formula, domain: Domain, *, keeps_number_wide: bool = False)
         dtype = domain.admit(result_type(left, right))
         if not (keeps_number_wide and np.size(right) == 1):
             right = cast(right, dtype)
-        return narrow(formula(widen(cast(left, dtype)), cast(right, math_type(dtype))), dtype)
+        return narrow(formula(widened(cast(left, dtype)), cast(right, math_type(dtype))), dtype)
 
     return kernel
 
@@ -134,12 +130,12 @@ def binary(formula: Formula, domain: Domain, *, keeps_number_wide: bool = False)
 def in_double(formula: Formula) -> Formula:
     """Run a formula that needs the headroom on flat float64 arrays of one length."""
 
-    def widened(first: Tensor, *rest: Operand) -> Tensor:
+    def kernel(first: Tensor, *rest: Operand) -> Tensor:
         operands = np.broadcast_arrays(first, *(cast(operand, first.dtype) for operand in rest))
         result = formula(*(cast(operand, FLOAT64).ravel() for operand in operands))
         return cast(result, first.dtype).reshape(operands[0].shape)
 
-    return widened
+    return kernel
 
 
 def unary_schemas(*names: str) -> list[str]:

@@ -6,20 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import ExecutionError
 from ...ir.context import KernelContext
 from ...ir.dtypes import INT64, DType, Tensor, is_complex
 from ...ir.operators import Effects
+from ..checks import check_allocation, require, widened
 from ..promotion import result_type
 from ..registry import op
-from .creation import LIKE_OPTIONS, OPTIONS, chosen_dtype
+from .creation import LIKE_OPTIONS, LONG_OPTIONS, OPTIONS, chosen_dtype
 from .generator import Generator
-from .memory import check_allocation
-from .operands import FLOATS, INEXACT, Operand, cast, widen
+from .operands import FLOATS, INEXACT, Operand, cast
 
 _RANDOM = Effects(random=True)
 _GENERATOR = "Generator? generator=None"
-_LONG_OPTIONS = OPTIONS.replace("dtype=None", "dtype=4")
 _process_generator: Generator | None = None
 
 Draw = Callable[..., Tensor]
@@ -71,11 +69,6 @@ def _sampler(*signatures: str, inplace: bool | str = True) -> Callable[[Draw], D
     return register
 
 
-def _require(condition: Any, message: str) -> None:
-    if not np.all(condition):
-        raise ExecutionError(message)
-
-
 def _placeholder(shape: Any, dtype: DType) -> Tensor:
     """A tensor of this shape and dtype that takes no memory."""
     check_allocation(shape, dtype)
@@ -95,13 +88,13 @@ def _real_draws(model: Tensor, draw: Callable[[int, DType], Any]) -> Tensor:
 
 @_sampler("uniform(Tensor self, float from=0., float to=1.")
 def uniform(generator: Generator, model: Tensor, low: float = 0, high: float = 1) -> Tensor:
-    _require(low <= high, f"uniform_ expects from <= to, but found {low} > {high}")
+    require(low <= high, f"uniform_ expects from <= to, but found {low} > {high}")
     return _real_draws(model, lambda *what: generator.uniform(*what) * (high - low) + low)
 
 
 @_sampler("normal_functional(Tensor self, float mean=0., float std=1.", inplace="aten::normal_")
 def normal_like(generator: Generator, model: Tensor, mean: float = 0, std: float = 1) -> Tensor:
-    _require(std >= 0, f"normal expects std >= 0.0, but found std {std}")
+    require(std >= 0, f"normal expects std >= 0.0, but found std {std}")
     scale = std * math.sqrt(0.5) if is_complex(model.dtype) else std
     return _real_draws(model, lambda *what: generator.normal(*what) * scale + mean)
 
@@ -113,9 +106,9 @@ def normal_like(generator: Generator, model: Tensor, mean: float = 0, std: float
     inplace=False,
 )
 def normal(generator: Generator, mean: Operand, std: Operand) -> Tensor:
-    _require(np.greater_equal(std, 0), "normal expects all elements of std >= 0.0")
+    require(np.greater_equal(std, 0).all(), "normal expects all elements of std >= 0.0")
     model = _placeholder(np.broadcast(mean, std).shape, result_type(mean, std))
-    return cast(widen(normal_like(generator, model)) * std + mean, model.dtype)
+    return cast(widened(normal_like(generator, model)) * std + mean, model.dtype)
 
 
 @_factory(
@@ -150,7 +143,7 @@ _standard_factories("randn", normal_like)
 
 @_sampler("random.from(Tensor self, int from, int to")
 def integers_like(generator: Generator, model: Tensor, low: int, high: int) -> Tensor:
-    _require(low < high, f"random_ expects 'from' to be less than 'to', but got {low} >= {high}")
+    require(low < high, f"random_ expects 'from' to be less than 'to', but got {low} >= {high}")
     return _shaped_as(model, generator.integers(model.size, low, high))
 
 
@@ -159,12 +152,12 @@ def integers_below(generator: Generator, model: Tensor, high: int) -> Tensor:
     return integers_like(generator, model, 0, high)
 
 
-@_factory(f"aten::randint(int high, int[] size, {_LONG_OPTIONS}) -> Tensor")
+@_factory(f"aten::randint(int high, int[] size, {LONG_OPTIONS}) -> Tensor")
 def randint_below(generator: Generator, *args: Any) -> Tensor:
     return randint(generator, 0, *args)
 
 
-@_factory(f"aten::randint.low(int low, int high, int[] size, {_LONG_OPTIONS}) -> Tensor")
+@_factory(f"aten::randint.low(int low, int high, int[] size, {LONG_OPTIONS}) -> Tensor")
 def randint(generator: Generator, low: int, high: int, size: list[int], *options: Any) -> Tensor:
     return integers_like(generator, _placeholder(size, chosen_dtype(options, INT64)), low, high)
 
@@ -180,7 +173,7 @@ def randint_like(generator: Generator, model: Tensor, low: int, high: int, *opti
     return integers_like(generator, model, low, high)
 
 
-@_factory(f"aten::randperm(int n, {_LONG_OPTIONS}) -> Tensor")
+@_factory(f"aten::randperm(int n, {LONG_OPTIONS}) -> Tensor")
 def randperm(generator: Generator, count: int, *options: Any) -> Tensor:
     check_allocation([count], INT64)
     return cast(generator.permutation(count), chosen_dtype(options, INT64))
@@ -193,47 +186,48 @@ def bernoulli(generator: Generator, chances: Tensor) -> Tensor:
 
 @_sampler("bernoulli.Tensor(Tensor self, Tensor p", "bernoulli.p(Tensor self, float p=0.5")
 def bernoulli_like(generator: Generator, model: Tensor, chance: Operand) -> Tensor:
-    chances = widen(np.asarray(chance))
-    _require((chances >= 0) & (chances <= 1), "bernoulli expects probabilities in [0, 1]")
+    chances = widened(np.asarray(chance))
+    require(((chances >= 0) & (chances <= 1)).all(), "bernoulli expects probabilities in [0, 1]")
     draws = generator.uniform(model.size, FLOATS.admit(chances.dtype)).reshape(model.shape)
     return _shaped_as(model, draws < chances)
 
 
 @_sampler("exponential(Tensor self, float lambd=1.")
 def exponential(generator: Generator, model: Tensor, rate: float = 1) -> Tensor:
-    _require(rate > 0, f"exponential_ expects lambda > 0.0, but found lambda={rate}")
+    require(rate > 0, f"exponential_ expects lambda > 0.0, but found lambda={rate}")
     FLOATS.admit(model.dtype)
     return _shaped_as(model, -np.log1p(-generator.uniform(model.size)) / rate)
 
 
 @_sampler("cauchy(Tensor self, float median=0., float sigma=1.")
 def cauchy(generator: Generator, model: Tensor, median: float, sigma: float) -> Tensor:
-    _require(sigma > 0, f"cauchy_ expects sigma > 0.0, but found sigma={sigma}")
+    require(sigma > 0, f"cauchy_ expects sigma > 0.0, but found sigma={sigma}")
+    FLOATS.admit(model.dtype)
     return _shaped_as(model, median + sigma * np.tan(np.pi * (generator.uniform(model.size) - 0.5)))
 
 
 @_sampler("log_normal(Tensor self, float mean=1., float std=2.")
 def log_normal(generator: Generator, model: Tensor, mean: float, std: float) -> Tensor:
-    return cast(np.exp(widen(normal_like(generator, model, mean, std))), model.dtype)
+    return cast(np.exp(widened(normal_like(generator, model, mean, std))), model.dtype)
 
 
 @_sampler("geometric(Tensor self, float p")
 def geometric(generator: Generator, model: Tensor, chance: float) -> Tensor:
-    _require(0 < chance < 1, f"geometric_ expects p to be in (0, 1), but got p={chance}")
+    require(0 < chance < 1, f"geometric_ expects p to be in (0, 1), but got p={chance}")
     return _shaped_as(model, np.ceil(np.log(generator.uniform(model.size)) / np.log1p(-chance)))
 
 
 @_sampler("multinomial(Tensor self, int num_samples, bool replacement=False", inplace=False)
 def multinomial(generator: Generator, weights: Tensor, count: int, replacement: bool) -> Tensor:
-    _require(weights.ndim in (1, 2), "prob_dist must be 1 or 2 dim")
+    require(weights.ndim in (1, 2), "prob_dist must be 1 or 2 dim")
     FLOATS.admit(weights.dtype)
-    weights = widen(weights)
-    _require(np.isfinite(weights) & (weights >= 0), "a probability is inf, nan or below 0")
-    _require(weights.sum(-1) > 0, "invalid multinomial distribution (sum of probabilities <= 0)")
-    _require(count > 0, "cannot sample n_sample <= 0 samples")
+    weights = widened(weights)
+    require((np.isfinite(weights) & (weights >= 0)).all(), "a probability is inf, nan or below 0")
+    require(weights.any(-1).all(), "invalid multinomial distribution (sum of probabilities <= 0)")
+    require(count > 0, "cannot sample n_sample <= 0 samples")
     if replacement and count > 1:
         return _sample_with_replacement(generator, weights, count)
-    _require(count <= weights.shape[-1], "cannot sample more than all without replacement")
+    require(count <= weights.shape[-1], "cannot sample more than all without replacement")
     arrival_rates = weights / exponential(generator, weights)
     return np.argsort(-arrival_rates, kind="stable")[..., :count].copy()
 

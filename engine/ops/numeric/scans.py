@@ -1,18 +1,17 @@
 """Running sums, products and extremes along one axis."""
 
-
 import numpy as np
 
 from ...errors import UnsupportedOperatorError
 from ...ir.dtypes import INT64, Tensor
+from ..checks import widened, wrap_dim
 from ..registry import op
-from .axes import wrap_dim
-from .operands import INEXACT, ORDERED, cast, widen
+from .operands import INEXACT, ORDERED, cast
 from .sums import as_accumulated, doubled
 
 
 def _scan(combine: np.ufunc, tensor: Tensor, dim: int) -> Tensor:
-    values = np.atleast_1d(widen(tensor))
+    values = np.atleast_1d(widened(tensor))
     running = combine.accumulate(values, wrap_dim(dim, tensor.ndim), doubled(values.dtype))
     return cast(running, tensor.dtype).reshape(tensor.shape)
 

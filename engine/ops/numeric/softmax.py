@@ -6,10 +6,11 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
+from ..checks import widened
 from ..promotion import floating
 from ..registry import op
 from .axes import Axes, Dims, as_requested, axes_of
-from .operands import FLOATS, cast, widen
+from .operands import FLOATS, cast
 from .sums import accurate_sum
 
 
@@ -19,7 +20,7 @@ def _peak(values: Tensor, axes: Axes) -> Any:
 
 def _shifted(tensor: Tensor, axes: Axes) -> Tensor:
     FLOATS.admit(tensor.dtype)
-    values = widen(tensor)
+    values = widened(tensor)
     return np.asarray(np.subtract(values, _peak(values, axes), order="C"))
 
 
@@ -63,7 +64,7 @@ _internal_form("log_softmax", log_softmax)
 def safe_softmax(tensor: Tensor, dim: int, dtype: int | None) -> Tensor:
     """Zeros, not NaN, for a row that is masked throughout."""
     weights = softmax(tensor, dim, dtype)
-    is_masked = (widen(tensor) == -np.inf).all(axes_of(tensor, dim), keepdims=True)
+    is_masked = (widened(tensor) == -np.inf).all(axes_of(tensor, dim), keepdims=True)
     return np.where(is_masked, np.zeros((), weights.dtype), weights)
 
 
@@ -74,7 +75,7 @@ def safe_softmax(tensor: Tensor, dim: int, dtype: int | None) -> Tensor:
 )
 def log_sum_exp(tensor: Tensor, dims: Dims, keepdim: bool) -> Tensor:
     dtype, axes = floating(tensor.dtype), axes_of(tensor, dims)
-    values = widen(cast(tensor, dtype))
+    values = widened(cast(tensor, dtype))
     peak = _peak(values.real, axes)
     peak = np.where(np.isinf(peak), 0, peak)
     total = accurate_sum(np.exp(values - peak), axes, keepdim)

@@ -18,9 +18,11 @@ from ...ir.dtypes import (
     dtype_of_code,
     is_integral,
 )
+from ...ir.operators import Effects
+from ..checks import widened
 from ..registry import op
 from .axes import Axes, Dims, as_requested, axes_of, count_along
-from .operands import INEXACT, cast, widen
+from .operands import INEXACT, cast
 
 _SHORT_SUM = 128  # terms that float32 can add one after another without visible drift
 _DOUBLED = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128}
@@ -49,7 +51,7 @@ def as_accumulated(tensor: Tensor, dtype_code: int | None) -> Tensor:
 @op(f"aten::sum.dim_IntList(Tensor self, int[1]? dim, {_OVER_DIMS}", out=True)
 def sum_over(tensor: Tensor, dims: Dims, keepdim: bool, dtype: int | None) -> Tensor:
     tensor = as_accumulated(tensor, dtype)
-    return cast(accurate_sum(widen(tensor), axes_of(tensor, dims), keepdim), tensor.dtype)
+    return cast(accurate_sum(widened(tensor), axes_of(tensor, dims), keepdim), tensor.dtype)
 
 
 @op("aten::sum(Tensor self, *, int? dtype=None) -> Tensor")
@@ -68,7 +70,7 @@ def mean_over(tensor: Tensor, dims: Dims, keepdim: bool, dtype: int | None) -> T
     if is_integral(tensor.dtype):
         raise ExecutionError(f"mean() needs a floating point or complex dtype, not {tensor.dtype}")
     axes = axes_of(tensor, dims)
-    total = accurate_sum(widen(tensor), axes, keepdim)
+    total = accurate_sum(widened(tensor), axes, keepdim)
     return cast(total / count_along(tensor, axes), tensor.dtype)
 
 
@@ -93,7 +95,7 @@ def product_all(tensor: Tensor, dtype: int | None) -> Tensor:
 @op(f"aten::prod.dim_int(Tensor self, int dim, {_OVER_DIMS}", out=True)
 def product_over(tensor: Tensor, dim: int | None, keepdim: bool, dtype: int | None) -> Tensor:
     tensor = as_accumulated(tensor, dtype)
-    return cast(widen(tensor).prod(axes_of(tensor, dim), keepdims=keepdim), tensor.dtype)
+    return cast(widened(tensor).prod(axes_of(tensor, dim), keepdims=keepdim), tensor.dtype)
 
 
 @op(
@@ -125,7 +127,7 @@ def _variance_and_mean(
     tensor: Tensor, dims: Dims, correction: float | None, keepdim: bool
 ) -> tuple[Any, Any]:
     INEXACT.admit(tensor.dtype)
-    values, axes = widen(tensor), axes_of(tensor, dims)
+    values, axes = widened(tensor), axes_of(tensor, dims)
     values = cast(values, doubled(values.dtype))
     count = count_along(tensor, axes)
     mean = values.sum(axes, keepdims=True) / count
@@ -159,3 +161,12 @@ _spread("var", takes_root=False, with_mean=False)
 _spread("std", takes_root=True, with_mean=False)
 _spread("var_mean", takes_root=False, with_mean=True)
 _spread("std_mean", takes_root=True, with_mean=True)
+
+
+@op("aten::sum_to_size(Tensor self, int[] size) -> Tensor", effects=Effects(aliases=("self",)))
+def sum_to_size(tensor: Tensor, size: list[int]) -> Tensor:
+    if np.broadcast_shapes(tensor.shape, size) != tensor.shape:
+        raise ExecutionError(f"size {size} is not expandable to size {list(tensor.shape)}")
+    padded = [0] * (tensor.ndim - len(size)) + size
+    dims = [d for d, n in enumerate(padded) if d < tensor.ndim - len(size) or n != tensor.shape[d]]
+    return sum_over(tensor, dims, True, None).reshape(size) if dims or not size else tensor
