@@ -9,6 +9,7 @@ from ..ir import Block, Graph, Node, Value, is_constant
 from ..ir.extract import Extract, extract, free_values, used_outside
 from ..ir.types import FLOAT, INT, TensorType
 from .builder import CONSTRUCTORS, leaves
+from .group_node import FusionGroup
 
 _SMALLEST_GAIN_SECONDS = 1e-6  # less is not worth a compilation
 
@@ -55,7 +56,7 @@ class Partition:
     def _refusal(self, node: Node) -> str | None:
         if node.kind in ("prim::Constant", "prim::ListConstruct", "prim::ListUnpack"):
             return None
-        if not self.backend.lowers(node.kind):
+        if isinstance(node, FusionGroup) or not self.backend.lowers(node.kind):
             return "no backend takes it"
         inner = (self._refusal(inner) for block in node.blocks for inner in block.nodes)
         return self.backend.refusal(node) or next(filter(None, inner), None)

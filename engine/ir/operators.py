@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import IRError
 from .schema import FunctionSchema, parse_schema
-from .types import Type, VarType
+from .types import NamedType, Type, VarType
 
 Kernel = Callable[..., Any]
 
@@ -82,7 +82,7 @@ def define(kind: str, definition: Definition) -> None:
     """Add an overload of `kind`, after those that exist."""
     with _lock:
         _pending.setdefault(kind, []).append(definition)
-        match_operator.cache_clear()
+        _first_match.cache_clear()
 
 
 def refine(kind: str, refinement: Callable[[Operator], Operator]) -> None:
@@ -105,9 +105,19 @@ def all_operators() -> Iterator[Operator]:
         yield from overloads_of(kind)
 
 
-@lru_cache(maxsize=4096)
 def match_operator(kind: str, input_types: tuple[Type, ...]) -> Operator | None:
     """The first overload that takes exactly these inputs."""
+    # A cached class would keep its methods, their plans and so a dropped module's weights.
+    is_cacheable = not any(map(_names_a_class, input_types))
+    return (_first_match if is_cacheable else _first_match.__wrapped__)(kind, input_types)
+
+
+def _names_a_class(type_: Type) -> bool:
+    return isinstance(type_, NamedType) or any(map(_names_a_class, type_.contained))
+
+
+@lru_cache(maxsize=4096)
+def _first_match(kind: str, input_types: tuple[Type, ...]) -> Operator | None:
     matching = (op for op in overloads_of(kind) if op.schema.bind(input_types) is not None)
     return next(matching, None)
 

@@ -1,7 +1,6 @@
 """One walk over a graph that records where its memory flows: the raw facts of alias analysis."""
 
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Container, Iterable
 
 from ..ir import Block, Graph, Node, Value
 from ..ir.operators import Operator
@@ -25,7 +24,6 @@ OUTSIDE: Place = None
 _CONTAINERS = (ListType, DictType, ClassType, InterfaceType, FutureType)
 
 
-@lru_cache(maxsize=1024)
 def holds_container(type_: Type) -> bool:
     is_container = type_ is ANY or isinstance(type_, _CONTAINERS)
     return is_container or any(map(holds_container, type_.contained))
@@ -45,12 +43,13 @@ class ValueFlow:
     Merging lets an item stored through one name of a container be seen through all the others.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, ignored_writers: Container[Node]) -> None:
         self.edges: list[tuple[Place, Place]] = []  # the second may be, view or hold the first
         self.written_tensors: list[Place] = []
         self.written_containers: list[Place] = []
         self.constants: list[Value] = []
         self.layout_readers: list[Node] = []
+        self._ignored_writers = ignored_writers
         self._parent: dict[Place, Place] = {OUTSIDE: OUTSIDE}
         self._declare(graph.inputs)
         for value in graph.inputs:
@@ -150,7 +149,7 @@ class ValueFlow:
         if operator.effects.layout_sensitive:
             self.layout_readers.append(node)
         written = [value for value in node.written_inputs if self.knows(value)]
-        for value in written:
+        for value in written if node not in self._ignored_writers else ():
             is_container = holds_container(value.type)
             (self.written_containers if is_container else self.written_tensors).append(value)
         for i in operator.written_inputs:

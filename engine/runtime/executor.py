@@ -231,10 +231,10 @@ class GraphExecutor:
         name, mode = self.function_name, self.mode
 
         def create(function: Function) -> GraphExecutor:
-            executor = GraphExecutor(function.graph, function.name, mode, toolchain=toolchain)
-            executor._plans.settings = settings
-            if isinstance(function, Deferred):  # its nodes are still this function's
-                executor.function_name, executor._plans.depth = name, function.depth
+            depth = function.depth if isinstance(function, Deferred) else None
+            shown_name = function.name if depth is None else name  # deferred nodes are still ours
+            executor = GraphExecutor(function.graph, shown_name, mode, toolchain=toolchain)
+            executor._plans.settings, executor._plans.depth = settings, depth
             return executor
 
         return _Plans(settings, _Linker(create))

@@ -1,10 +1,9 @@
 """From an archive or source text to a module."""
 
-from os import PathLike
-from typing import Any, BinaryIO
+from typing import Any
 
-from .. import frontend
 from ..backends import available
+from ..frontend import ArchiveSource, compile_source_text, read_archive
 from ..ir import Function
 from ..ir.types import ANY
 from .code import PlainLinker
@@ -17,7 +16,7 @@ _LONGEST_INITIALISER_SECONDS = 60.0
 
 
 def load(
-    source: str | PathLike[str] | bytes | BinaryIO,
+    source: ArchiveSource,
     device: str = "cpu",
     *,
     mmap: bool | None = None,
@@ -29,14 +28,14 @@ def load(
     `precision` trades accuracy for speed: "int8" on the CPU, "float16" on a GPU.
     """
     toolchain = Toolchain(available(device, precision))
-    archive = frontend.read_archive(source, mmap, call=_run_initialiser)
+    archive = read_archive(source, mmap, call=_run_initialiser)
     return Module(Program(archive.root, toolchain), None, archive.extra_files, archive.version)
 
 
 def compile_source(text: str, device: str = "cpu") -> Module:
     """Compile TorchScript source. Each `def` becomes a method."""
     toolchain = Toolchain(available(device))
-    program = Program(frontend.compile_source_text(text, call=_run_initialiser), toolchain)
+    program = Program(compile_source_text(text, call=_run_initialiser), toolchain)
     for error in program.compile_errors.values():
         raise error
     return Module(program)

@@ -1,0 +1,258 @@
+import numpy as np
+import pytest
+
+from jitserve.engine import (
+    ExecutionError,
+    ExecutorExecutionMode,
+    FusionWarning,
+    GraphExecutor,
+    JitError,
+    compile_source,
+    parse_ir,
+)
+from jitserve.engine.runtime.executor import Toolchain
+from tests.oracle import assert_same
+
+from .fake_backend import FakeBackend
+
+
+def floats(*shape):
+    return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+
+
+class Subject:
+    """A method under the fake backend, checked on every call against a SIMPLE plan."""
+
+    def __init__(self, source, *refused, backend=None):
+        graph = compile_source(source).forward.graph
+        toolchain = Toolchain([backend or FakeBackend(*refused)])
+        self.executor = GraphExecutor(graph, "forward", toolchain=toolchain)
+        self.reference = GraphExecutor(graph, "forward", ExecutorExecutionMode.SIMPLE)
+
+    def __call__(self, *args, runs=3):
+        for _ in range(runs):
+            result = self.executor.call(None, *args)
+            assert_same(result, self.reference.call(None, *args))
+        return result
+
+    @property
+    def report(self):
+        return self.executor.report()
+
+    @property
+    def groups(self):
+        """The tensor operators of each group."""
+        scalar = {"size", "eq", "ne", "__not__"}
+        names = (
+            [kind[6:] for kind in g.operators if kind.startswith("aten::")]
+            for g in self.report.fusion_groups
+        )
+        return [" ".join(name for name in group if name not in scalar) for group in names]
+
+
+def test_shape_checks_and_flags_do_not_split_a_region():
+    subject = Subject("""
+def forward(x: Tensor, rate: int, flip: bool, axes: List[int], bias: Optional[Tensor]):
+    h = x.exp()
+    if h.dim() != 2 or h.size(1) != 3:
+        raise ValueError("bad shape")
+    if rate == 8000:
+        h = h.sin()
+    h = -h if flip else h.cos()
+    if bias is not None:
+        h = h + bias
+    return h.sum(axes)
+""")
+    subject(floats(2, 3), 8000, True, [1], None)
+    assert subject.groups == ["exp sin neg sum"]
+    subject(floats(4, 3), 16000, False, [0], floats(3))
+    subject(floats(5, 3), 16000, False, [0], floats(3))
+    assert subject.groups == ["exp sin neg sum", "exp cos add sum"]
+    with pytest.raises(ExecutionError, match="bad shape"):
+        subject(floats(5, 4), 16000, False, [0], floats(3))
+    subject(floats(5, 3), 8000, False, [0], floats(3))
+
+
+def test_a_dynamic_region_computes_its_sizes_inside():
+    subject = Subject("""
+def forward(x: Tensor):
+    h = x.exp()
+    return h.reshape(h.size(0) * 2, -1).cos() + torch.arange(h.size(1) // 2)
+""")
+    for shape in [(2, 4), (3, 6), (1, 2), (6, 6), (7, 8)]:
+        subject(floats(*shape))
+    assert len(subject.groups) == 2
+    assert subject.report.guards[1].misses == 0
+
+
+def test_a_squeeze_that_stops_applying_falls_back():
+    subject = Subject("def forward(x: Tensor):\n    return x.exp().squeeze(0).sum(0)")
+    for shape in [(1, 2), (1, 3), (4, 3), (1, 5)]:
+        subject(floats(*shape))
+    assert len(subject.groups) == 3
+
+
+def test_a_refused_operator_runs_between_groups_under_one_guard():
+    subject = Subject(
+        "def forward(x: Tensor):\n    return x.exp().sin().cos() + x.neg()", "aten::sin"
+    )
+    subject(floats(3))
+    assert subject.groups == ["exp neg", "cos add"]
+    assert len(subject.report.guards) == 1
+    assert [(u.operator, u.reason) for u in subject.report.unfused] == [
+        ("aten::sin", "it is on the test's list")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("middle", "reason"),
+    [
+        ("h = h[h > 1]", "depends on data"),
+        ("y.add_(h)", "writes in place"),
+        ("h = h + torch.rand_like(h) * 0", "random"),
+        ("if bool(h.sum() > 0):\n        h = h.neg()", "depends on tensor data"),
+    ],
+)
+def test_what_ends_a_region_is_reported(middle, reason):
+    source = (
+        f"def forward(x: Tensor, y: Tensor):\n    h = x.exp()\n    {middle}\n    return h.cos()"
+    )
+    subject = Subject(source)
+    subject(floats(4), floats(4))
+    assert subject.groups[0].startswith("exp") and subject.groups[-1].endswith("cos")
+    assert any(reason in unfused.reason for unfused in subject.report.unfused)
+
+
+def test_a_refused_composite_is_decomposed():
+    source = """
+def forward(x: Tensor, h: Tensor, w: Tensor):
+    return torch.lstm_cell(x, [h, h], w, w)
+"""
+    subject = Subject(source, "aten::lstm_cell")
+    for batch in (2, 3, 4):
+        subject(floats(batch, 3), floats(batch, 3), floats(12, 3))
+    assert len(subject.groups) == 2 and all("sigmoid" in group for group in subject.groups)
+    assert subject.report.unfused == []
+
+
+def test_results_still_share_the_memory_that_they_did():
+    subject = Subject("""
+def forward(x: Tensor):
+    h = x.exp()
+    left, right = h.chunk(2)
+    return x.t()[0], h, right, left.cos()
+""")
+    x = floats(4, 2)
+    column, h, right, _ = subject(x)
+    assert subject.report.guard_hits == 2
+    assert np.shares_memory(column, x) and np.shares_memory(h, right)
+
+
+def test_constant_results_are_new_on_every_call():
+    subject = Subject("def forward(x: Tensor):\n    return x.exp(), torch.ones(x.size()), x.size()")
+    _, ones, sizes = subject(floats(2))
+    ones += 1
+    sizes.append(0)
+    subject(floats(2))
+
+
+def test_view_still_refuses_strides_that_it_cannot_take():
+    subject = Subject("def forward(x: Tensor):\n    return x.view([-1]).exp()")
+    subject(floats(3, 3))
+    with pytest.raises(JitError, match="view"):
+        subject.executor.call(None, floats(3, 3).T)
+
+
+RECURRENCE = """
+def forward(steps: Tensor, h: Tensor):
+    states = []
+    for t in range(steps.size(0)):
+        h = (h * steps[t]).tanh()
+        states.append(h)
+    return torch.stack(states, 1), h
+"""
+
+
+def test_a_counted_loop_goes_into_one_group():
+    subject = Subject(RECURRENCE)
+    for length in (20, 21, 1):
+        subject(floats(length, 3), floats(3))
+    assert [group.operators["prim::Loop"] for group in subject.report.fusion_groups] == [1, 1]
+    with pytest.raises(ExecutionError, match="stack"):
+        subject.executor.call(None, floats(0, 3), floats(3))
+
+
+def test_a_refused_loop_keeps_its_guard_outside():
+    subject = Subject(RECURRENCE, "prim::Loop", "prim::Collect", "prim::StackCollected")
+    subject(floats(20, 3), floats(3))
+    assert subject.groups == ["select mul tanh"]
+    assert subject.report.guard_hits == 2
+
+
+def test_a_branch_that_first_runs_later_gets_fused_then():
+    subject = Subject("""
+def forward(x: Tensor):
+    if bool(x.sum() > 0):
+        return x.exp().sin()
+    return x.neg().cos()
+""")
+    subject(np.ones(2))
+    assert "neg cos" not in subject.groups
+    subject(-np.ones(2))
+    assert "neg cos" in subject.groups
+
+
+LOOKUP = """
+def lookup(table: Tensor, ids: Tensor):
+    return torch.embedding(table.exp(), ids)
+
+def forward(table: Tensor, ids: Tensor):
+    return lookup(table, ids).cos()
+"""
+
+
+def test_an_error_in_a_fused_plan_has_the_same_traceback():
+    subject = Subject(LOOKUP)
+    subject(floats(3, 2), np.array([0]))
+    errors = []
+    for executor in (subject.executor, subject.reference):
+        with pytest.raises(ExecutionError) as caught:
+            executor.call(None, floats(3, 2), np.array([-1]))
+        errors.append(str(caught.value))
+    assert errors[0] == errors[1]
+    assert "line 6, in forward" in errors[0] and "line 3, in lookup" in errors[0]
+    assert "return torch.embedding(table.exp(), ids)" in errors[0]
+
+
+def test_numpy_answers_when_a_group_declines():
+    subject = Subject(LOOKUP, backend=FakeBackend(declines=lambda table, ids: ids[0] == 1))
+    subject(floats(3, 2), np.array([0]))
+    subject(floats(3, 2), np.array([1]))
+    assert (subject.report.guard_misses, subject.report.plans) == (0, 1)
+
+
+def test_a_group_that_fails_to_compile_stays_unfused():
+    backend = FakeBackend()
+    backend.compile = lambda group: 1 / 0
+    subject = Subject(LOOKUP, backend=backend)
+    with pytest.warns(FusionWarning, match="could not compile"):
+        subject(floats(3, 2), np.array([0]))
+    assert subject.groups == [] and "could not compile" in subject.report.unfused[0].reason
+
+
+def test_the_cheapest_backend_wins():
+    slow, fast = FakeBackend(), FakeBackend()
+    fast.name, fast.estimate = "fast", lambda group: -2.0
+    graph = compile_source(LOOKUP).forward.graph
+    executor = GraphExecutor(graph, toolchain=Toolchain([slow, fast]))
+    for _ in range(2):
+        executor.call(None, floats(3, 2), np.array([0]))
+    assert [group.backend for group in executor.report().fusion_groups] == ["fast"]
+
+
+def test_a_final_plan_prints_as_text_that_reads_back():
+    subject = Subject("def forward(x: Tensor, n: int):\n    return x.exp().sum(n)")
+    subject(floats(2, 3), 1)
+    text = str(subject.executor.current_graph())
+    assert "prim::ValueGuard" in text and "with prim::FusionGroup_0" in text
+    assert str(parse_ir(text)) == text
