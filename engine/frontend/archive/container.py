@@ -121,6 +121,8 @@ def open_container(source: ArchiveSource, use_mmap: bool | None) -> Iterator[Con
     """Only a path can be mapped, and by default only a read-only one: see `_map`."""
     try:
         if isinstance(source, str | os.PathLike):
+            if "\0" in os.fsdecode(source):
+                raise ArchiveError("cannot read the archive: its path holds a null byte")
             with open(source, "rb") as file:
                 yield Container(file, _map(file, use_mmap))
         else:

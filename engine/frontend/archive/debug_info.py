@@ -47,7 +47,7 @@ class ArchiveFile(SourceFile):
         assert self._debug_entry is not None
         try:
             check_limit("pickle_bytes", self._debug_entry.size)
-            table = unpickle(self._debug_entry.unpack(), Vocabulary(), self._debug_entry.name)
+            table = unpickle(self._debug_entry.unpack(), _IntLists(), self._debug_entry.name)
         except JitError:
             return (), ()
         match table:
@@ -68,6 +68,14 @@ class ArchiveFile(SourceFile):
             return _traced_range(text)
         source = Source(text, _file_name(str(path or "<string>")), int(first_line) or 1)
         return _scripted_range(source, start, end)
+
+
+class _IntLists(Vocabulary):
+    def find_global(self, module: str, name: str) -> Any:
+        return name if name == "build_intlist" else super().find_global(module, name)
+
+    def reduce(self, maker: Any, arguments: tuple[Any, ...]) -> Any:
+        return arguments[0]
 
 
 class _LazyRange(SourceRange):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import ArchiveError, ExecutionError, IRError, UnsupportedOperatorError
-from ...ir.objects import Device, EnumValue, ScriptObject, is_instance
+from ...ir.objects import Device, EnumValue, ScriptObject, is_instance, type_of
 from ...ir.type_parser import find_native_class
-from ...ir.types import ClassType, EnumType, TupleType, Type
+from ...ir.types import ANY, ClassType, EnumType, TupleType, Type
 from ...ops.quantized.packed import restore_native_object
 from .code import ArchiveProgram
 from .tensors import STORAGE_DTYPES, Storages, rebuild_quantized, rebuild_tensor
@@ -139,3 +139,12 @@ def _check_attributes(instance: ScriptObject) -> None:
 def _check_type(value: Any, declared: Type, what: str) -> None:
     if not is_instance(value, declared):
         raise ArchiveError(f"the archive is damaged: {what} is no {declared.annotation}")
+    if _has_any(declared):
+        try:
+            type_of(value)
+        except IRError as error:
+            raise ArchiveError(f"the archive is damaged: in {what}, {error}") from error
+
+
+def _has_any(type_: Type) -> bool:
+    return type_ is ANY or any(map(_has_any, type_.contained))

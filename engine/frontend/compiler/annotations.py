@@ -36,7 +36,12 @@ _SIMPLE: dict[str, Type] = {
     **dict.fromkeys(["number", "Number", "numbers.Number", "torch.types.Number"], NUMBER),
     **dict.fromkeys(["Device", "torch.device"], DEVICE),
     **dict.fromkeys(["Generator", "torch.Generator"], GENERATOR),
-    **{"float": FLOAT, "bool": BOOL, "complex": COMPLEX, "str": STR, "Any": ANY, "NoneType": NONE},
+    "float": FLOAT,
+    "bool": BOOL,
+    "complex": COMPLEX,
+    "str": STR,
+    "Any": ANY,
+    "NoneType": NONE,
     "torch.nn.Parameter": TENSOR,
     "torch.Size": ListType(INT),
 }

@@ -18,7 +18,10 @@ _PROPERTIES: dict[Type, dict[str, str]] = {
         **{name: f"prim::{name}" for name in ("requires_grad", "itemsize", "nbytes")},
         **{f"is_{flag}": f"prim::is_{flag}" for flag in _TENSOR_FLAGS},
         **{name: f"aten::{name}" for name in ("real", "imag", "mT", "mH", "is_leaf")},
-        **{"shape": "aten::size", "ndim": "aten::dim", "T": "aten::numpy_T", "H": "aten::matrix_H"},
+        "shape": "aten::size",
+        "ndim": "aten::dim",
+        "T": "aten::numpy_T",
+        "H": "aten::matrix_H",
     },
     DEVICE: {"type": "prim::type", "index": "prim::index"},
 }

@@ -21,6 +21,7 @@ _OPERATORS = {
     **{name: f"aten::{name}" for name in (*_SAME_NAME, "sorted")},
     "print": "prim::Print",
     "id": "prim::id",
+    "math.remainder": "aten::mathremainder",
     "complex": "aten::Complex",
     "warnings.warn": "aten::warn",
     "torch.jit._unwrap_optional": "aten::_unwrap_optional",
@@ -112,7 +113,8 @@ def is_tensor(emitter: Emitter, arguments: Arguments) -> Value:
 
 @builtin("torch.Size")
 def size(emitter: Emitter, arguments: Arguments) -> Value:
-    return coerce(emitter.builder, *_exactly(1, emitter, arguments), ListType(INT), "a size")
+    (sizes,) = _exactly(1, emitter, arguments)
+    return coerce(emitter.builder, sizes, ListType(INT), "a size")
 
 
 @builtin("torch.device")

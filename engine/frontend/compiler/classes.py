@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from typing import Any
 
 from ...ir.objects import type_of
 from ...ir.types import FLOAT, INT, STR, ClassType, EnumType, InterfaceType, TupleType, Type
@@ -89,7 +90,7 @@ class _ClassReader:
         self._program.field_defaults[self._name] = defaults
 
     def _define_enum(self) -> None:
-        members = {}
+        members: dict[str, Any] = {}
         for name, _, value in self._fields():
             if isinstance(value, ast.Call) and self._annotations.builtin_name(value.func) == "auto":
                 members[name] = len(members) + 1

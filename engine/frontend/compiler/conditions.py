@@ -1,7 +1,7 @@
 """Truth values, and what a test reveals about the types of variables."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -92,7 +92,7 @@ def _negated(emitter: Emitter, test: Condition) -> Condition:
     return Condition(value, test.if_false, test.if_true)
 
 
-def _chain(emitter: Emitter, tests: list[Callable[[], Condition]], stops_at: bool) -> Condition:
+def _chain(emitter: Emitter, tests: Sequence[Callable[[], Condition]], stops_at: bool) -> Condition:
     """`a and b and ...` stops at False, and `a or b or ...` at True."""
     result = tests[0]()
     for test in tests[1:]:

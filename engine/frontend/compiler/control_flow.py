@@ -2,7 +2,7 @@
 
 import ast
 
-from ...ir import Value
+from ...ir import Value, constant_of
 from ...ir.types import NONE, STR, unify
 from .assignments import assign
 from .conditions import condition_of
@@ -107,6 +107,8 @@ def _message(emitter: Emitter, details: list[ast.expr]) -> Value:
 
 
 def _raise(emitter: Emitter, class_name: str, message: Value) -> None:
+    if emitter.is_library and emitter.frame.parent is None:  # a call that can never work
+        emitter.fail(str(constant_of(message)))
     apply(emitter.builder, "prim::RaiseException", message, emitter.builder.constant(class_name))
     emitter.frame.flow = Flow.RAISES
 

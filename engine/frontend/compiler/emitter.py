@@ -109,7 +109,7 @@ class Emitter:
                 self.fail(f"{path} is undefined, or is not a value")
             case Member(Value(type=owner), name):
                 self.fail(f"{owner.annotation} has no attribute {name!r}, unless it is a method")
-        self.fail("a function or a class cannot be used as a value")
+        return self.fail("a function or a class cannot be used as a value")
 
     def body(self, statements: Iterable[ast.stmt]) -> None:
         self.drain(deque(statements))

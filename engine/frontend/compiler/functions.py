@@ -39,13 +39,13 @@ def define_function(
         emitter.declared_result = declared_result
         if isinstance(owner, ClassType) and definition.name == "__init__":
             emitter.initializing = owner
-        with compiling(function), bounded_recursion():
+        with compiling(defined), bounded_recursion():
             result_type = _emit_function(emitter, definition, schema)
-        function.schema = replace(schema, returns=(Argument("", result_type),))
+        defined.schema = replace(schema, returns=(Argument("", result_type),))
         return emitter.builder.graph
 
-    function = Function(qualified_name, schema, compile_graph)
-    return function
+    defined = Function(qualified_name, schema, compile_graph)
+    return defined
 
 
 def _new_emitter(program: Program, file: SourceFile, place: ast.AST) -> Emitter:

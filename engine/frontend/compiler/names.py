@@ -22,13 +22,22 @@ _DTYPE_NICKNAMES = {"short": 2, "int": 3, "long": 4, "half": 5, "float": 6, "dou
 DTYPE_CODES = {
     **{entry.dtype.name: entry.code for entry in dtypes.SCALAR_TYPES},
     **_DTYPE_NICKNAMES,
-    **{"cfloat": 9, "cdouble": 10, "qint8": 12, "quint8": 13, "qint32": 14},
+    "cfloat": 9,
+    "cdouble": 10,
+    "qint8": 12,
+    "quint8": 13,
+    "qint32": 14,
 }
 _TORCH_CODES = {
     **DTYPE_CODES,
-    **{"strided": 0, "sparse_coo": 1},
-    **{"contiguous_format": 0, "preserve_format": 1, "channels_last": 2, "channels_last_3d": 3},
-    **{"per_tensor_affine": 0, "per_channel_affine": 1},
+    "strided": 0,
+    "sparse_coo": 1,
+    "contiguous_format": 0,
+    "preserve_format": 1,
+    "channels_last": 2,
+    "channels_last_3d": 3,
+    "per_tensor_affine": 0,
+    "per_channel_affine": 1,
 }
 _NUMBERS = {"pi": math.pi, "e": math.e, "tau": math.tau, "inf": math.inf, "nan": math.nan}
 _CONSTANTS: dict[str, Any] = {
@@ -41,7 +50,9 @@ _CONSTANTS: dict[str, Any] = {
 
 _OPERATOR_PREFIXES = {
     **dict.fromkeys(["torch", "math", "cmath", "torch.Tensor", "torch.nn.functional"], "aten::"),
-    **dict.fromkeys(["torch._C._nn", "torch._VF", "torch.functional"], "aten::"),
+    **dict.fromkeys(
+        ["torch._C._nn", "torch._VF", "torch.functional", "torch.nn.utils.rnn"], "aten::"
+    ),
     **{f"torch.{family}": f"aten::{family}_" for family in ("linalg", "fft", "special")},
     "torchvision.ops": "torchvision::",
 }

@@ -45,7 +45,10 @@ _COMPARISONS: dict[type[ast.AST], str] = {
 }
 _MIRRORED = {
     **{name: name for name in ("add", "mul", "eq", "ne", "__and__", "__or__", "__xor__")},
-    **{"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"},
+    "lt": "gt",
+    "le": "ge",
+    "gt": "lt",
+    "ge": "le",
 }
 
 
@@ -59,8 +62,7 @@ def arithmetic(builder: Builder, op: ast.operator, left: Value, right: Value) ->
         if has_method(owner, method):
             return call_method(builder, owner, method, Arguments([other]))
     if left.type is STR and isinstance(op, ast.Mod):
-        items = builder.unpack(right) if isinstance(right.type, TupleType) else [right]
-        return apply(builder, "aten::percentFormat", left, *items)
+        name = "percentFormat"
     if isinstance(left.type, TupleType) and isinstance(right.type, TupleType) and name == "add":
         return builder.tuple([*builder.unpack(left), *builder.unpack(right)])
     if right.type is COMPLEX and is_constant(left) and is_constant(right) and is_number(left):
@@ -112,6 +114,8 @@ def call_aten(builder: Builder, name: str, arguments: Arguments) -> Value:
             and (result := _reflected(builder, name, left, right))
         ):
             return result
+        if name == "percentFormat" and isinstance(right.type, TupleType):
+            arguments = Arguments([left, *builder.unpack(right)])
         if name == "floordiv" and left.type == TENSOR:
             name = "floor_divide"
     return call_operator(builder, f"aten::{name}", arguments)

@@ -96,7 +96,7 @@ def to_list(emitter: Emitter, node: ast.Call, hint: Type | None) -> Value:
 
 @special_form("tuple")
 def to_tuple(emitter: Emitter, node: ast.Call, hint: Type | None) -> Value:
-    value = emitter.value(*_operands(emitter, node, 1))
+    value = emitter.value(_operands(emitter, node, 1)[0])
     if not isinstance(value.type, TupleType):
         emitter.fail("tuple() cannot tell the length of a list; write the items out")
     return value

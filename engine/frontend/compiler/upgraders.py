@@ -22,5 +22,6 @@ def call_upgraded(emitter: Emitter, name: str, arguments: Arguments) -> Value | 
     inner = [node for block in result.node.blocks for node in block.walk()]
     for node in (result.node, *inner):
         if node.kind == f"aten::{name}":
-            node.historic_schema_name = f"{node.kind}.{node.schema.overload_name}".rstrip(".")
+            overload = node.schema.overload_name.replace("_mode", "")  # which is newer
+            node.historic_schema_name = f"{node.kind}.{overload}".rstrip(".")
     return result

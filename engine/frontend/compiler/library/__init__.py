@@ -11,7 +11,12 @@ from typing import Any, NoReturn
 
 from ..symbols import Macro, Program
 
-_FILES = {"torch": "torch", "torch.nn.functional": "functional", "upgraders": "upgraders"}
+_FILES = {
+    "torch": "torch",
+    "torch.Tensor": "tensor",
+    "torch.nn.functional": "functional",
+    "upgraders": "upgraders",
+}
 
 
 class _Library(Program):
