@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...ir.dtypes import FLOAT64, Tensor, is_floating
-from ..checks import check_allocation, check_min_rank, check_rank, check_same_dtype, require
+from ..checks import check_allocation, check_min_rank, check_same_dtype, require
 from ..registry import op
 
 _ALWAYS_BY_PRODUCT, _NEVER_BY_PRODUCT = 1, 2
@@ -40,9 +40,3 @@ def cdist(a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tensor:
             differences = a[..., start : start + step, None, :] - b[..., None, :, :]
             result[..., start : start + step, :] = np.linalg.norm(differences, p, axis=-1)
     return result
-
-
-@op("aten::pdist(Tensor self, float p=2.) -> Tensor")
-def pdist(x: Tensor, p: float) -> Tensor:
-    check_rank(2, x)
-    return cdist(x, x, p, _NEVER_BY_PRODUCT)[np.triu_indices(len(x), 1)]

@@ -67,12 +67,12 @@ def _take_diagonals(aten: Aten, term: Term) -> Term:
     return Term(x, labels)
 
 
-def _sum_others(aten: Aten, term: Term, wanted: set[Label]) -> Term:
+def _sum_others(aten: Aten, term: Term, wanted: set[Label], dtype: int | None = None) -> Term:
     x, labels = term
     dims = [dim for dim, label in enumerate(labels) if label not in wanted]
     if not dims:
         return term
-    total = aten.sum(x, dims, dtype=code_of_dtype(x.dtype))
+    total = aten.sum(x, dims, dtype=dtype)
     return Term(total, [label for label in labels if label in wanted])
 
 
@@ -80,12 +80,7 @@ def _stretched(aten: Aten, term: Term, other: Term, labels: Sequence[Label]) -> 
     """Expand the summed dimensions that have size 1 in `term` only."""
     own = dict(zip(term.labels, sizes_of(aten, term.tensor), strict=True))
     theirs = dict(zip(other.labels, sizes_of(aten, other.tensor), strict=True))
-    stretched = {
-        label: theirs[label]
-        for label in labels
-        if isinstance(own[label], int) and isinstance(theirs[label], int)
-        if theirs[label] not in (1, own[label])
-    }
+    stretched = {label: theirs[label] for label in labels if theirs[label] not in (own[label], 1)}
     if not stretched:
         return term
     return Term(aten.expand(term.tensor, list((own | stretched).values())), term.labels)
@@ -93,8 +88,8 @@ def _stretched(aten: Aten, term: Term, other: Term, labels: Sequence[Label]) -> 
 
 def _contract(aten: Aten, left: Term, right: Term, wanted: set[Label]) -> Term:
     """Multiply two terms and sum over the labels that are not wanted."""
-    left = _sum_others(aten, left, wanted.union(right.labels))
-    right = _sum_others(aten, right, wanted.union(left.labels))
+    left = _sum_others(aten, left, wanted.union(right.labels), code_of_dtype(left.tensor.dtype))
+    right = _sum_others(aten, right, wanted.union(left.labels), code_of_dtype(right.tensor.dtype))
     shared = [label for label in left.labels if label in right.labels]
     batch = [label for label in shared if label in wanted]
     summed = [label for label in shared if label not in wanted]
@@ -120,12 +115,22 @@ def _as_matrices(
     return aten.reshape(x, shape), row_sizes, column_sizes
 
 
-def _contract_all(aten: Aten, terms: list[Term], output: list[Label]) -> Any:
-    result, *rest = terms
-    for position, term in enumerate(rest, 1):
-        wanted = set(output).union(*(later.labels for later in rest[position:]))
-        result = _contract(aten, result, term, wanted)
-    return _sum_others(aten, result, set(output)).ordered(aten, output)
+def _contract_all(aten: Aten, terms: list[Term], output: list[Label], path: list[int]) -> Any:
+    """`path` names pairs of terms. The product of each pair goes to the end of the list."""
+    require(len(path) == 2 * (len(terms) - 1), "einsum(): the path does not fit the operands")
+    for first, second in map(sorted, zip(path[::2], path[1::2], strict=True)):
+        require(0 <= first < second < len(terms), "einsum(): the path names a missing operand")
+        right, left = terms.pop(second), terms.pop(first)
+        wanted = set(output).union(*(term.labels for term in terms))
+        terms.append(_contract(aten, left, right, wanted))
+    return _sum_others(aten, terms[0], set(output)).ordered(aten, output)
+
+
+def _left_to_right(count: int) -> list[int]:
+    path = [0, 1] if count > 1 else []
+    for last_product in range(count - 2, 0, -1):
+        path += [0, last_product]
+    return path
 
 
 @composite(
@@ -135,7 +140,7 @@ def _contract_all(aten: Aten, terms: list[Term], output: list[Label]) -> Any:
 def einsum(aten: Aten, equation: str, tensors: list[Tensor], path: list[int] | None) -> Any:
     inputs, output = _parse(equation, tuple(x.ndim for x in tensors))
     terms = [_take_diagonals(aten, term) for term in map(Term, tensors, inputs)]
-    return _contract_all(aten, terms, output)
+    return _contract_all(aten, terms, output, path or _left_to_right(len(terms)))
 
 
 @composite(

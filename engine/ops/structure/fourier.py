@@ -230,10 +230,10 @@ def istft(
 
     transform = np.fft.ifft if return_complex else np.fft.irfft
     frames = transform(spectrum.mT, n_fft, norm="ortho" if normalized else None) * window
-    squared_windows = np.broadcast_to((window * window.conj()).real, frames.shape[-2:])
+    squared_windows = np.broadcast_to(window * window, frames.shape[-2:])
     start = n_fft // 2 if center else 0
     kept = slice(start, -start or None) if length is None else slice(start, start + length)
     signal, envelope = (_overlap_add(part, hop)[..., kept] for part in (frames, squared_windows))
-    require(envelope.min() >= _SMALLEST_WINDOW_OVERLAP, "the windows overlap-add to zero")
+    require(abs(envelope).min() >= _SMALLEST_WINDOW_OVERLAP, "the windows overlap-add to zero")
     padded: Tensor = aten.pad(signal / envelope, [0, (length or envelope.size) - envelope.size])
     return padded

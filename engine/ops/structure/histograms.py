@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ...ir.operators import Effects
 from ..checks import check_allocation, check_min_rank, check_rank, check_same_dtype, require
 from ..dispatch import aten
 from ..registry import op
+from .searching import bisect
 
 _WEIGHTING = "Tensor? weight=None, bool density=False"
 
@@ -62,12 +64,18 @@ def _count(columns: Tensor, edges: list[Tensor], weight: Tensor | None, density:
     check_rank(1, *edges)
     check_same_dtype(columns, weight, *edges)
     _check_binning(columns, min(edge.size for edge in edges) - 1)
-    check_allocation([edge.size + 1 for edge in edges], FLOAT64)
-    weights = None if weight is None else weight.reshape(-1).astype(FLOAT64)
-    wide_edges = [edge.astype(FLOAT64) for edge in edges]
-    points = columns.T.astype(FLOAT64)
-    counts, _ = np.histogramdd(points, wide_edges, density=density, weights=weights)
-    return counts.astype(columns.dtype, order="C")
+    shape = [edge.size - 1 for edge in edges]
+    check_allocation(shape, FLOAT64)
+    places, inside = [], np.ones(columns.shape[1], bool)
+    for column, edge in zip(columns, edges, strict=True):
+        inside &= (column >= edge[0]) & (column <= edge[-1])
+        places.append(bisect(edge, column, right=True) - 1)
+    bins = np.ravel_multi_index(places, shape, mode="clip")[inside]
+    weights = None if weight is None else weight.reshape(-1)[inside].astype(FLOAT64)
+    counts = np.bincount(bins, weights, math.prod(shape)).reshape(shape)
+    if density:
+        counts = counts / counts.sum() / reduce(np.multiply.outer, map(np.diff, edges))
+    return counts.astype(columns.dtype)
 
 
 @op(

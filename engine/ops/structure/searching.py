@@ -91,8 +91,8 @@ def _comparable(*operands: Tensor | Scalar) -> list[Tensor]:
     return [widened(np.asarray(operand).astype(dtype, copy=False)) for operand in operands]
 
 
-def _bisect(rows: Tensor, values: Tensor, right: bool) -> Tensor:
-    """A binary search in every row at once."""
+def bisect(rows: Tensor, values: Tensor, right: bool) -> Tensor:
+    """A binary search in every row at once, which probes the elements that torch's does."""
     length = rows.shape[-1]
     low, high = np.zeros(values.shape, INT64), np.full(values.shape, length)
     for _ in range(length.bit_length()):
@@ -129,12 +129,13 @@ def searchsorted(
         require(sorter.shape == rows.shape, "boundary and sorter must have the same size")
         check_index_range(sorter, rows.ndim - 1, rows.shape[-1])
         rows = np.take_along_axis(rows, sorter, -1)
+    right = right or side == "right"
     if rows.ndim == 1:
-        rows = rows.reshape(*[1] * (values.ndim - 1), rows.size)
+        places = rows.searchsorted(values, "right" if right else "left")
     else:
         require(rows.shape[:-1] == values.shape[:-1], "the leading dimensions must match")
-    places = _bisect(rows, np.atleast_1d(values), right or side == "right")
-    return places.reshape(values.shape).astype(INT32 if out_int32 else INT64, order="C")
+        places = bisect(rows, values, right)
+    return np.asarray(places, INT32 if out_int32 else INT64, order="C")
 
 
 @op(

@@ -89,9 +89,8 @@ def unflatten(aten: Aten, x: Tensor, dim: int, sizes: list[int]) -> Any:
     check_min_rank(1, x)
     require(sizes, "unflatten: sizes must be non-empty")
     dim, shape = wrap_dim(dim, x.ndim), sizes_of(aten, x)
-    is_unknown = [isinstance(size, int) and size == -1 for size in sizes]
-    if sum(is_unknown) == 1:  # `reshape` could not infer it if another dimension were empty
-        at = is_unknown.index(True)
+    if sizes.count(-1) == 1:  # `reshape` could not infer it if another dimension were empty
+        at = sizes.index(-1)
         before, after = sizes[:at], sizes[at + 1 :]
         sizes = [*before, shape[dim] // math.prod(before + after), *after]
     return aten.reshape(x, [*shape[:dim], *sizes, *shape[dim + 1 :]])

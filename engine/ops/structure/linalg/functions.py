@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from ....errors import ExecutionError
+from ....errors import ExecutionError, UnsupportedOperatorError
 from ....ir.dtypes import FLOAT64, INT64, Tensor, dtype_of_code, is_integral
 from ...checks import check_allocation, check_min_rank, check_rank, require, widened, wrap_dims
 from ...dispatch import aten
-from ...promotion import promote_types
+from ...promotion import math_type, promote_types
 from ...registry import op
 from ..products import matmul
 from .lu import inverse, inverse_with_info
@@ -123,7 +123,9 @@ def matrix_power(a: Tensor, n: int) -> Tensor:
 @op("aten::linalg_matrix_exp(Tensor self) -> Tensor", "aten::matrix_exp(Tensor self) -> Tensor")
 def matrix_exp(a: Tensor) -> Tensor:
     """A Taylor series of the matrix halved until it is small, then squared as often."""
-    check_square(widened(a))
+    if math_type(a.dtype) != a.dtype:
+        raise UnsupportedOperatorError(f"aten::matrix_exp is not supported for {a.dtype}")
+    check_square(a)
     wide = a.astype(promote_types(a.dtype, FLOAT64))
     halvings = np.maximum(np.frexp(_norm_of_last_dims(wide, 1))[1], 0)[..., None, None]
     small = wide * 0.5**halvings

@@ -44,7 +44,8 @@ def test_transforms(case):
     call("istft", SPECTROGRAM, 16, 5, 12, WINDOW),
     call("istft", SPECTROGRAM[0], 16, 5, 12, WINDOW, normalized=True, length=41),
     call("istft", SPECTROGRAM, 16, center=False, length=70),
-    call("istft", COMPLEX, 4, 2, return_complex=True),
+    call("istft", COMPLEX, 4, 2, 4, rand(4, dtype=torch.complex64), return_complex=True),
+    call("fft_fftn", rand()),
 )
 def test_short_time_transforms(case):
     assert_agrees(case)

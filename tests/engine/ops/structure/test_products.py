@@ -53,12 +53,15 @@ def test_products(case):
     call("einsum", "bA,Ac", [A, B]),
     call("einsum", "ij->ji", [A]),
     call("einsum", "ii", [rand(3, 3)]),
+    call("einsum", "ij->j", [rand(3, 3, dtype=torch.uint8)]),
     call("einsum", "iji->ji", [rand(3, 2, 3)]),
     call("einsum", "i,j->ji", [U, V]),
     call("einsum", "ij,ij->", [A, A[:1]]),
     call("einsum", "...i,...i->...", [AS, A[:1]]),
     call("einsum", "...i->i", [AS]),
     call("einsum", "i,ij,bjk->kb", [U, A, BS]),
+    call("einsum", "i,ij,jk,k", [U, A, B, B[0]]),
+    call("einsum", "ij,jk,k", [A, B, B[0]], path=[2, 1, 0, 1]),
     call("einsum", ",i", [rand(), U]),
     call("einsum", "ij,jk", [rand(2, 0), rand(0, 3)]),
     call("tensordot", AS, BS, [0, -1], [0, 1]),
@@ -72,7 +75,6 @@ def test_contractions(case):
     *(call("cdist", AS, rand(5, 4), p) for p in (0.0, 0.5, 1.0, 2.0, float("inf"))),
     call("cdist", rand(30, 4), A),
     call("cdist", rand(2, 0), rand(3, 0)),
-    call("pdist", B, 3.0),
 )
 def test_distances(case):
     assert_agrees(case)

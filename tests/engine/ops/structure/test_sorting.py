@@ -75,6 +75,7 @@ def test_searching(case):
     call("histc", torch.ones(3), 4),
     call("histogram", MATRIX, 4, weight=MATRIX.abs(), density=True),
     call("histogram", TIES.float(), T([0.0, 1.0, 3.0])),
+    call("histogram", MATRIX, T([-1.0, 1.0, 0.0, 2.0])),
     call("histogramdd", rand(20, 2), [2, 3], [-1.0, 1.0, -2.0, 2.0]),
 )
 def test_histograms(case):
