@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import JitError
 from ...ir import Graph
-from ...ir.types import INT
+from ...ir.types import INT, TensorType, Type
 from ...limits import get_limits
 from ...threads import get_num_threads
 from ..protocol import CompiledGroup
@@ -73,8 +73,8 @@ class _Variants:
 
     def _adapt(self, inputs: Sequence[Any]) -> _Accepted | None:
         """Copy the inputs that are laid out unusually and, if that is not enough, compile."""
-        largest = get_limits().allocation_bytes
-        if not all(0 < x.nbytes <= largest for x in inputs if isinstance(x, np.ndarray)):
+        types = [value.type for value in self._graph.inputs]
+        if len(inputs) != len(types) or not all(map(_is_acceptable, inputs, types)):
             return None
         inputs = [_plain(x) if isinstance(x, np.ndarray) else x for x in inputs]
         return self._offer(inputs) or self._compile_for(inputs)
@@ -94,6 +94,16 @@ class _Variants:
         finally:
             self._compiling.release()
         return accepted or self._offer(inputs)
+
+
+def _is_acceptable(argument: Any, type_: Type) -> bool:
+    if not isinstance(type_, TensorType):
+        return type(argument) is (int if type_ is INT else float)
+    if not isinstance(argument, np.ndarray) or argument.ndim != type_.rank:
+        return False
+    sizes = zip(argument.shape, type_.sizes or (), strict=True)
+    fits = argument.dtype == type_.dtype and all(known in (None, size) for size, known in sizes)
+    return fits and 0 < argument.nbytes <= get_limits().allocation_bytes
 
 
 def _plain(array: Any) -> Any:

@@ -133,8 +133,6 @@ def _symbolic_input(value: Value, example: Any) -> Input:
         raise NotLowerableError(f"an input is a {type_} that is not a constant")
     _check_tensor_type(type_)
     assert type_.dtype is not None and type_.sizes is not None
-    if len(example) != type_.rank:
-        raise MismatchError("an input has another rank than its type")
     # A size of 1 is taken to stay so, since it may be broadcast.
     shape = [
         size if known is not None or size == 1 else size_of(Variable(size))

@@ -1,0 +1,27 @@
+"""The float32 polynomials, against float64 over the whole range of arguments."""
+
+import math
+
+import numpy as np
+import pytest
+
+from .groups import Script
+
+EVERY_MAGNITUDE = np.arange(0, 2**32, 40_009).astype(np.uint32).view(np.float32)
+ARGUMENTS = np.concatenate([EVERY_MAGNITUDE, np.linspace(-105, 105, 100_001, dtype=np.float32)])
+EXACT = {
+    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")},
+    "erf": np.vectorize(math.erf),
+    # Like torch's, ours is 0 once the exponential overflows.
+    "sigmoid": lambda x: np.where(np.exp(-x).astype(np.float32) == np.inf, 0, 1 / (1 + np.exp(-x))),
+}
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_within_four_units_in_the_last_place(name):
+    (ours,) = Script(f"x.{name}()", x=ARGUMENTS).compile()(ARGUMENTS)
+    with np.errstate(all="ignore"):
+        exact = EXACT[name](ARGUMENTS.astype(np.float64)).astype(np.float32)
+    is_finite = np.isfinite(exact)
+    np.testing.assert_array_equal(ours[~is_finite], exact[~is_finite])
+    np.testing.assert_array_max_ulp(ours[is_finite], exact[is_finite], maxulp=4)

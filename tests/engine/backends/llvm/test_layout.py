@@ -1,0 +1,53 @@
+"""Views, joins and padding, in dynamic groups so that their size arithmetic is tested too."""
+
+import pytest
+
+from .groups import Script, floats
+
+OTHER_SHAPES = [(3, 9, 8)], [(5, 7, 20)]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x.reshape(-1, x.size(2)), x.transpose(0, 1).reshape(x.size(1), -1), x.flatten(1)",
+        "x.permute(2, 0, 1).unsqueeze(1).squeeze(1), x[0].t(), x.flip([0, 2])",
+        "x[:, 1:-1, ::3], x[-1, :, -3:], x[:, -50:50], x.narrow(2, -4, 3)",
+        "x[:, :1].expand(2, -1, 4, -1), x.unfold(2, 3, 2), x.repeat(2, 1, 1, 3)",
+        "torch.cat([x, x[:, :2] * 2, x], 1), torch.stack([x, -x], 3)",
+        "torch.constant_pad_nd(x, [2, -1, 0, 3], 1.5), torch.constant_pad_nd(x, [-1, -2])",
+        "torch.reflection_pad1d(x, [3, 2]), torch.replication_pad2d(x, [0, 4, 2, -1])",
+    ],
+)
+def test_agrees_with_the_kernels(expression):
+    script = Script(expression, x=floats(2, 6, 10))
+    script.check()
+    script.check(*OTHER_SHAPES)
+
+
+def test_pieces():
+    body = """
+        a, b, c = (x + 1).chunk(3, 2)
+        d, e = x.split([1, x.size(1) - 1], 1)
+        f, g = x[:2].unbind(0)
+        return a * 2, b, c, d + e, f - g
+    """
+    Script(body, x=floats(2, 6, 10)).check(*OTHER_SHAPES, [(2, 6, 2)], [(1, 6, 10)])
+
+
+def test_cat_promotes():
+    Script("torch.cat([x, x > 0, x.double()])", x=floats(3, 2)).check()
+
+
+def test_an_index_that_is_an_input():
+    script = Script("x[i] * 2", x=floats(5, 9), i=1)
+    compiled = script.compile()
+    for index in (1, 0, 4, 5, -1, -5, -6, 2**62, -(2**63)):
+        script.assert_answers(compiled, floats(5, 9), index)
+
+
+def test_sizes_that_the_kernels_refuse():
+    body = "x.reshape(4, -1), torch.reflection_pad1d(x, [2, 0]), torch.cat([x, y])"
+    Script(body, x=floats(2, 6), y=floats(1, 6)).check(
+        [(4, 3), (2, 3)], [(3, 3), (1, 3)], [(2, 2), (1, 2)], [(2, 6), (1, 5)]
+    )
