@@ -40,7 +40,7 @@ def to_text(value: Any) -> str:
 
 def _float_text(value: float) -> str:
     if math.isfinite(value) and value.is_integer() and abs(value) < 2**63:
-        return f"{value:.0f}."
+        return f"{int(value)}."
     return f"{value:.17g}"
 
 
@@ -84,4 +84,4 @@ def _percent_field(specifier: str, value: Any) -> str:
         raise ExecutionError(
             f"The specifier %{specifier} is not supported in TorchScript format strings"
         )
-    return f"%{specifier}" % value
+    return f"%{specifier}" % (value,)

@@ -117,7 +117,7 @@ def divide_toward_zero(a: int, b: int) -> int:
     "aten::divmod.int_float(int x, float y) -> (float, float)",
     "aten::divmod.float_int(float x, int y) -> (float, float)",
 )
-def divmod_(x: Any, y: Any) -> tuple[Any, Any]:
+def divmod_(x: Any, y: Any) -> Any:
     return divmod(x, _divisor(y))
 
 

@@ -21,8 +21,9 @@ class _Format(NamedTuple):
         scaled = (values / self.scale).tolist()
         return " ".join(f"{value:{self.width}{self.notation}}" for value in scaled)
 
-    def scale_line(self, indent: str) -> str:
-        return "" if self.scale == 1 else f"{indent}{self.scale:g} *\n"
+    @property
+    def scale_line(self) -> str:
+        return "" if self.scale == 1 else f"{self.scale:.16g} *\n"
 
 
 def format_tensor(tensor: Tensor) -> str:
@@ -37,8 +38,11 @@ def _body(values: Tensor) -> str:
         return ""
     if values.ndim == 0:
         return f"{values.item():g}\n"
-    if values.ndim <= 2:
-        return _matrix(values.reshape(len(values), -1), "")
+    if values.ndim == 1:
+        style = _choose_format(values)
+        return style.scale_line + "".join(f"{style.row(row)}\n" for row in values[:, None])
+    if values.ndim == 2:
+        return _matrix(values, "")
     return "\n".join(
         f"({''.join(f'{i + 1},' for i in index)}.,.) = \n{_matrix(values[index], ' ')}"
         for index in np.ndindex(values.shape[:-2])
@@ -51,9 +55,10 @@ def _matrix(values: Tensor, indent: str) -> str:
     blocks = []
     for first in range(0, columns, step):
         last = min(first + step, columns)
-        title = f"Columns {first + 1} to {last}\n" if columns > step else ""
-        rows = "".join(f"{indent}{style.row(row)}\n" for row in values[:, first:last])
-        blocks.append(title + style.scale_line(indent) + rows)
+        title = f"Columns {first + 1} to {last}{indent}" if columns > step else ""
+        scale = style.scale_line and style.scale_line + indent
+        row_break = "\n" + indent + " " * bool(scale)
+        blocks.append(f"{title}{scale}{row_break.join(map(style.row, values[:, first:last]))}\n")
     return "\n".join(blocks)
 
 

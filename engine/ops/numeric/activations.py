@@ -1,6 +1,7 @@
 """Activation functions."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
 
 
-def _activation(signature: str, domain: Domain = FLOATS) -> Formula:
+def _activation(signature: str, domain: Domain = FLOATS) -> Callable[[Formula], Formula]:
     """Register the decorated formula, with its in-place and `out=` forms."""
 
     def register(formula: Formula) -> Formula:

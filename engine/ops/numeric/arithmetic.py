@@ -7,7 +7,7 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, COMPLEX128, FLOAT64, Scalar, Tensor, is_complex, is_integral
 from ..checks import check_same_dtype, widened
-from ..promotion import result_type
+from ..promotion import floating, result_type
 from ..registry import op
 from .operands import (
     AS_FLOAT,
@@ -19,6 +19,7 @@ from .operands import (
     NUMBERS,
     ORDERED,
     REALS,
+    Formula,
     Operand,
     apply,
     binary,
@@ -68,7 +69,7 @@ def subtract_from(right: Tensor, left: Operand, alpha: Scalar) -> Tensor:
 
 
 def _nonzero_divisor(dividend: Tensor, divisor: Any) -> Any:
-    if dividend.dtype.kind in "iu" and dividend.size and not np.all(divisor):
+    if dividend.dtype.kind in "iu" and dividend.size and not np.asarray(divisor).all():
         raise ExecutionError("ZeroDivisionError: integer division by zero")
     return divisor
 
@@ -132,7 +133,7 @@ def _power(base: Tensor, exponent: Any) -> Any:
 
 _general_power = binary(_power, NUMBERS)
 # NumPy's general power is many times slower than these, which torch uses too.
-_SHORT_POWERS = {
+_SHORT_POWERS: dict[float, Formula] = {
     2: np.square,
     3: lambda x: x * x * x,
     0.5: np.sqrt,
@@ -176,7 +177,8 @@ def float_power(base: Operand, exponent: Operand) -> Tensor:
 
 @op("aten::ldexp.Tensor(Tensor self, Tensor other) -> Tensor", inplace=True, out=True)
 def ldexp(mantissa: Tensor, exponent: Tensor) -> Tensor:
-    return multiply(mantissa, power(2.0, exponent))
+    dtype = floating(result_type(mantissa, exponent))
+    return multiply(mantissa, power(2.0, cast(exponent, dtype)))
 
 
 def _log_add_exp(a: Tensor, b: Tensor) -> Any:
@@ -234,7 +236,7 @@ def add_quotient(base: Tensor, left: Tensor, right: Tensor, value: Scalar) -> Te
 def lerp(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
     check_same_dtype(start, end)
 
-    def from_nearer_end(a: Tensor, b: Tensor) -> Tensor:
+    def from_nearer_end(a: Tensor, b: Tensor) -> Any:
         share = cast(weight, a.dtype)
         return np.where(abs(share) < 0.5, a + share * (b - a), b - (b - a) * (1 - share))
 

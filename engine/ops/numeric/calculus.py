@@ -76,11 +76,11 @@ def cumulative_trapezoid(aten: Aten, heights: Tensor, points: Any, dim: int) -> 
     return aten.div(aten.cumsum(areas, wrap_dim(dim, heights.ndim)), 2.0)
 
 
-def _slope(tensor: Tensor, spacing: Any, axis: int, edge_order: int) -> Tensor:
+def _slope(tensor: Tensor, spacing: Any, axis: int, edge_order: Any) -> Tensor:
     dtype = floating(result_type(tensor, spacing))
     values = widened(cast(tensor, dtype))
-    step = cast(spacing, values.dtype)
-    return cast(np.gradient(values, step, axis=axis, edge_order=edge_order), dtype)  # type: ignore[call-overload]
+    step: Any = cast(spacing, values.dtype)
+    return cast(np.gradient(values, step, axis=axis, edge_order=edge_order), dtype)
 
 
 @op(
@@ -97,7 +97,7 @@ def _slope(tensor: Tensor, spacing: Any, axis: int, edge_order: int) -> Tensor:
     )
 )
 def gradient(tensor: Tensor, spacing: Any, dims: Dims, edge_order: int) -> list[Tensor]:
-    axes = axes_of(tensor, dims)
+    axes = () if dims == [] else axes_of(tensor, dims)
     if tensor.dtype.kind in "ub" or edge_order not in (1, 2):
         raise ExecutionError("gradient needs a signed dtype and an edge_order of 1 or 2")
     if not isinstance(spacing, Sequence):

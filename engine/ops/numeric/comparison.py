@@ -7,7 +7,8 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, FLOAT32, UINT8, Tensor
-from ..checks import check_same_dtype, widened
+from ...ir.operators import Effects
+from ..checks import check_same_dtype, require, widened
 from ..promotion import floating, result_type
 from ..registry import op
 from .operands import (
@@ -27,6 +28,8 @@ from .operands import (
     unary,
     unary_schemas,
 )
+
+_PLAIN_BOUNDS = (float, int, type(None))
 
 for _names, _formula, _domain in (
     (("eq",), np.equal, EVERYTHING),
@@ -73,7 +76,7 @@ op(*tensor_schemas("min.other"), out=True)(binary(np.minimum, ORDERED))
 def clamp(tensor: Tensor, low: Any, high: Any) -> Tensor:
     if low is None and high is None:
         raise ExecutionError("torch.clamp: At least one of 'min' or 'max' must not be None")
-    if tensor.dtype is FLOAT32 and type(low) in (int, float) and type(high) in (int, float):
+    if tensor.dtype is FLOAT32 and type(low) in _PLAIN_BOUNDS and type(high) in _PLAIN_BOUNDS:
         return np.asarray(tensor.clip(low, high))
     dtype = ORDERED.admit(result_type(*(x for x in (tensor, low, high) if x is not None)))
     result = widened(cast(tensor, dtype))
@@ -150,6 +153,15 @@ def all_close(*arguments: Any) -> bool:
 @op("aten::equal(Tensor self, Tensor other) -> bool")
 def equal(left: Tensor, right: Tensor) -> bool:
     return left.shape == right.shape and bool(apply(np.equal, EVERYTHING, left, right).all())
+
+
+@op(
+    "aten::_assert_async(Tensor self) -> ()",
+    "aten::_assert_async.msg(Tensor self, str assert_msg) -> ()",
+    effects=Effects(opaque=True),
+)
+def assert_nonzero(tensor: Tensor, message: str = "Expected a single nonzero value") -> None:
+    require(tensor.size == 1 and tensor.item(), message)
 
 
 # Schemas cannot say "any enum", so these come last and take what no other overload has taken.

@@ -5,7 +5,9 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Tensor, is_complex
 from ...ir.operators import Effects
+from ..checks import check_same_dtype
 from ..registry import op
+from .operands import FLOATS
 
 _COMPLEX_OF = {FLOAT32: COMPLEX64, FLOAT64: COMPLEX128}
 
@@ -23,6 +25,8 @@ def from_parts(real: Tensor, imaginary: Tensor) -> Tensor:
 
 @op("aten::polar(Tensor abs, Tensor angle) -> Tensor", out=True)
 def from_polar(magnitude: Tensor, angle: Tensor) -> Tensor:
+    check_same_dtype(magnitude, angle)
+    FLOATS.admit(angle.dtype)
     return from_parts(magnitude * np.cos(angle), magnitude * np.sin(angle))
 
 

@@ -114,21 +114,29 @@ for _scalar_type in SCALAR_TYPES[:8]:
 
 
 @op(
-    "aten::alias(Tensor(a) self) -> Tensor(a)",
     "aten::cpu(Tensor(a) self) -> Tensor(a)",
     "aten::cuda(Tensor(a) self) -> Tensor(a)",
-    "aten::detach(Tensor(a) self) -> Tensor(a)",
     "aten::detach_(Tensor(a) self) -> Tensor(a)",
     "aten::lift_fresh(Tensor(a) self) -> Tensor(a)",
     "aten::pin_memory(Tensor(a) self, Device? device=None) -> Tensor(a)",
     "aten::requires_grad_(Tensor(a) self, bool requires_grad=True) -> Tensor(a)",
     "aten::resolve_conj(Tensor(a) self) -> Tensor(a)",
     "aten::resolve_neg(Tensor(a) self) -> Tensor(a)",
-    "prim::data(Tensor(a) a) -> Tensor(a)",
     expression="{0}",
 )
 def unchanged(tensor: Tensor, *ignored: Any) -> Tensor:
     return tensor
+
+
+@op(
+    "aten::alias(Tensor(a) self) -> Tensor(a)",
+    "aten::detach(Tensor(a) self) -> Tensor(a)",
+    "prim::data(Tensor(a) a) -> Tensor(a)",
+    expression="{0}.view()",
+)
+def alias(tensor: Tensor) -> Tensor:
+    """A view of its own, so that reshaping it in place leaves the original as it is."""
+    return tensor.view()
 
 
 @op(f"aten::clone(Tensor self, *, {_FORMAT}) -> Tensor")

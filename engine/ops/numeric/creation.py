@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...errors import ExecutionError
-from ...ir.dtypes import FLOAT32, INT64, DType, Scalar, Tensor, is_integral
+from ...ir.dtypes import FLOAT32, INT64, DType, Scalar, Tensor, is_complex, is_integral
 from ...ir.node import Node
-from ...ir.types import BOOL, COMPLEX, FLOAT, INT, ListType
-from ..checks import check_allocation
+from ...ir.types import BOOL, COMPLEX, FLOAT, INT, ListType, Type
+from ..checks import check_allocation, require
 from ..promotion import result_type
 from ..registry import op
 from .conversion import convert, dtype_or
@@ -21,7 +21,7 @@ OPTIONS = "*, int? dtype=None, int? layout=None, Device? device=None, bool? pin_
 LIKE_OPTIONS = f"{OPTIONS}, int? memory_format=None"
 LONG_OPTIONS = OPTIONS.replace("dtype=None", "dtype=4")
 _LITERAL_OPTIONS = "*, int? dtype=None, Device? device=None"
-_EXAMPLES = {BOOL: False, INT: 0, FLOAT: 0.0, COMPLEX: 0j}
+_EXAMPLES: dict[Type, Scalar] = {BOOL: False, INT: 0, FLOAT: 0.0, COMPLEX: 0j}
 
 # What follows the `*` of a factory's schema: dtype, layout, device, pin_memory, memory_format.
 Options = tuple[Any, ...]
@@ -125,26 +125,29 @@ def arange_between(start: float, end: float, *options: Any) -> Tensor:
 def arange(start: float, end: float, step: float, *options: Any) -> Tensor:
     is_whole = all(isinstance(bound, int) for bound in (start, end, step))
     dtype = REALS.admit(chosen_dtype(options, INT64 if is_whole else FLOAT32))
+    if dtype == INT64:
+        start, end, step, is_whole = int(start), int(end), int(step), True
     if step == 0 or (end - start) * step < 0 or not math.isfinite(end - start):
         raise ExecutionError(f"cannot count from {start} to {end} in steps of {step}")
     count = int(-((start - end) // step)) if is_whole else math.ceil((end - start) / step)
     if is_integral(dtype):
         start, step = int(start), int(step)
-    check_allocation([count], dtype)
+    check_allocation([count], INT64)
     return cast(np.arange(count) * step + start, dtype)
 
 
-def _evenly_spaced(start: Operand, end: Operand, steps: int, options: Options) -> tuple[Any, DType]:
-    if np.ndim(start) or np.ndim(end):
-        raise ExecutionError("start and end must be numbers or 0-dimensional tensors")
+def _end_points(start: Operand, end: Operand, options: Options) -> tuple[Any, Any, DType]:
+    require(np.ndim(start) == np.ndim(end) == 0, "start and end must be numbers or 0-d tensors")
     first, last = np.asarray(start).item(), np.asarray(end).item()
     dtype = NUMBERS.admit(chosen_dtype(options, result_type(first, last, 0.0)))
-    check_allocation([steps], dtype)
-    return (first, last), dtype
+    if is_integral(dtype):
+        first, last = cast_exactly(first, dtype).item(), cast_exactly(last, dtype).item()
+    return first, last, dtype
 
 
 def _line(first: Any, last: Any, steps: int) -> Any:
     """Each half is measured from its own end, so that both ends are exact."""
+    check_allocation([steps], INT64)
     index, step = np.arange(steps), (last - first) / max(steps - 1, 1)
     is_early = index < max(steps // 2, 1)
     return np.where(is_early, first + step * index, last - step * (steps - 1 - index))
@@ -155,9 +158,7 @@ _BOUNDS = [f"{a} start, {b} end" for a in ("Scalar", "Tensor") for b in ("Scalar
 
 @op(*(f"aten::linspace({bounds}, int steps, {OPTIONS}) -> Tensor" for bounds in _BOUNDS))
 def linspace(start: Operand, end: Operand, steps: int, *options: Any) -> Tensor:
-    (first, last), dtype = _evenly_spaced(start, end, steps, options)
-    if is_integral(dtype):
-        first, last = (cast_exactly(bound, dtype).item() for bound in (first, last))
+    first, last, dtype = _end_points(start, end, options)
     return cast(_line(first, last, steps), dtype)
 
 
@@ -165,10 +166,10 @@ def linspace(start: Operand, end: Operand, steps: int, *options: Any) -> Tensor:
     *(f"aten::logspace({ends}, int steps, float base=10., {OPTIONS}) -> Tensor" for ends in _BOUNDS)
 )
 def logspace(start: Operand, end: Operand, steps: int, base: float, *options: Any) -> Tensor:
-    (first, last), dtype = _evenly_spaced(start, end, steps, options)
-    if is_integral(dtype):
-        first, last = (cast_exactly(bound, dtype).item() for bound in (first, last))
-    return cast(base ** _line(first, last, steps), dtype)
+    first, last, dtype = _end_points(start, end, options)
+    return cast(
+        np.power(base + 0j if is_complex(dtype) else base, _line(first, last, steps)), dtype
+    )
 
 
 def _literal_schemas(parameter: str) -> list[str]:
@@ -199,9 +200,9 @@ def tensor_of_list(node: Node) -> Callable[..., Tensor]:
     def kernel(data: list[Any], dtype: int | None, *placement: Any) -> Tensor:
         if element not in _EXAMPLES:
             raise ExecutionError(f"Input must be of ints, floats, or bools, got {element}")
-        natural = result_type(_EXAMPLES[element])  # type: ignore[index]
+        natural = result_type(_EXAMPLES[element])
         check_allocation(_nested_shape(data), natural)
-        return cast(np.array(data, type(_EXAMPLES[element])), dtype_or(dtype, natural))
+        return cast(np.array(data, natural), dtype_or(dtype, natural))
 
     return kernel
 
@@ -226,7 +227,9 @@ _triangle_indices("triu_indices", np.triu_indices)
 @op(f"aten::range.step(Scalar start, Scalar end, Scalar step=1, {OPTIONS}) -> Tensor")
 def closed_range(start: float, end: float, step: float, *options: Any) -> Tensor:
     """As `arange`, but the end is included."""
-    dtype = chosen_dtype(options)
+    dtype = REALS.admit(chosen_dtype(options))
+    if is_integral(dtype):
+        start, end, step = int(start), int(end), int(step)
     steps = arange(0, math.floor((end - start) / step) + 1, 1, None, None)
     return cast(steps * step + start, dtype)
 

@@ -18,9 +18,9 @@ from .operands import (
     Domain,
     Formula,
     cast,
-    largest_finite,
     unary,
     unary_schemas,
+    value_range,
 )
 
 
@@ -113,8 +113,8 @@ def round_to_decimals(tensor: Tensor, decimals: int) -> Tensor:
 def nan_to_num(tensor: Tensor, nan: float | None, high: float | None, low: float | None) -> Tensor:
     if is_integral(tensor.dtype):
         return tensor.copy("K")
-    largest = largest_finite(tensor.dtype)
-    high, low = largest if high is None else high, -largest if low is None else low
+    lowest, highest = value_range(tensor.dtype)
+    high, low = highest if high is None else high, lowest if low is None else low
     return cast(np.nan_to_num(widened(tensor), nan=nan or 0, posinf=high, neginf=low), tensor.dtype)
 
 

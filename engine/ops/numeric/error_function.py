@@ -16,7 +16,7 @@ _SQRT_2 = math.sqrt(2)
 # erf(x) = x * P(x²) for |x| < 1: the Taylor series.
 _TAYLOR = [2 / _SQRT_PI * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(19)]
 # erf(x) = tanh(x * P(x²)) to float32's precision: a weighted least-squares fit on [0, 4].
-_TANH_FIT = (
+_TANH_FIT_TERMS = (
     1.12837927,
     0.102769054,
     -0.000191822725,
@@ -25,10 +25,11 @@ _TANH_FIT = (
     -5.66941356e-06,
     1.41918029e-07,
 )
+_TANH_FIT = [np.array(term, FLOAT32) for term in _TANH_FIT_TERMS]  # cheaper operands than floats
 _CENTER = 3.0  # of the map (x - c) / (x + c), which folds [0, inf) onto [-1, 1)
 
 
-def horner(x: Any, coefficients: Sequence[float]) -> Any:
+def horner(x: Any, coefficients: Sequence[Any]) -> Any:
     """The polynomial with these coefficients, lowest power first."""
     result = x * coefficients[-1]
     for coefficient in coefficients[-2:0:-1]:

@@ -26,7 +26,7 @@ def _define(name: str, combine: np.ufunc, locate: Callable[..., Any]) -> Callabl
     @op(f"aten::{name}(Tensor self) -> Tensor")
     def value(tensor: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
         axes = _occupied_axes(tensor, dims)
-        return cast(combine.reduce(widened(tensor), axes, None, None, keepdim), tensor.dtype)
+        return cast(combine.reduce(widened(tensor), axes, keepdims=keepdim), tensor.dtype)
 
     def position(tensor: Tensor, dim: int | None, keepdim: bool) -> Tensor:
         axes = _occupied_axes(tensor, dim)

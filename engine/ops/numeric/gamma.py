@@ -129,8 +129,9 @@ def _incomplete_gamma(a: Tensor, x: Tensor) -> Any:
     is_full, is_empty = (a == 0) | np.isinf(x), (x == 0) | np.isinf(a)
     is_undefined = ~((a >= 0) & (x >= 0)) | (is_full & is_empty)
     cases = [is_undefined, is_full, is_empty, is_large]
-    choices = [np.nan, [[1.0], [0.0]], [[0.0], [1.0]], np.array(_uniform_expansion(a, x))]
-    return np.select(cases, choices, parts)  # type: ignore[arg-type]
+    full, empty = np.array([[1.0], [0.0]]), np.array([[0.0], [1.0]])
+    choices: list[Any] = [np.nan, full, empty, np.array(_uniform_expansion(a, x))]
+    return np.select(cases, choices, parts)
 
 
 def operand_schemas(name: str, first: str, second: str) -> list[str]:

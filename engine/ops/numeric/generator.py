@@ -20,11 +20,10 @@ class Generator:
         self._lock = threading.Lock()
 
     def uniform(self, count: int, dtype: DType = FLOAT64) -> Tensor:
-        """In [0, 1), as float64 or else as float32 with no more bits than `dtype` holds."""
+        """In [0, 1), as float64 if that is the dtype, and otherwise as float32."""
         if dtype == FLOAT64:
             return np.asarray((self._long_words(count) % (1 << 53)) * 2.0**-53)
-        bits = {"float16": 11, "bfloat16": 8}.get(dtype.name, 24)
-        return np.asarray((self._words(count) % (1 << bits)).astype(FLOAT32) * 2.0**-bits)
+        return np.asarray((self._words(count) % (1 << 24)).astype(FLOAT32) * 2.0**-24)
 
     def integers(self, count: int, low: int, high: int) -> Tensor:
         span = high - low

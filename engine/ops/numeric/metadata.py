@@ -137,3 +137,8 @@ def promote_types(left: int, right: int) -> int:
 @op("aten::can_cast(int from_, int to) -> bool")
 def can_cast(source: int, target: int) -> bool:
     return promotion.can_cast(dtype_of_code(source), dtype_of_code(target))
+
+
+@op("aten::is_pinned(Tensor self, Device? device=None) -> bool")
+def is_pinned(tensor: Tensor, device: Any) -> bool:
+    return False

@@ -41,8 +41,8 @@ def norm(
     keepdim: bool = False,
     dtype: int | None = None,
 ) -> Tensor:
-    tensor = as_requested(tensor, dtype)
     INEXACT.admit(tensor.dtype)
+    tensor = as_requested(tensor, dtype)
     result = _norm(
         abs(widened(tensor)), 2 if order is None else order, axes_of(tensor, dims), keepdim
     )
@@ -62,7 +62,6 @@ def norm_as(tensor: Tensor, order: float | None, dtype: int) -> Tensor:
 def vector_norm(
     tensor: Tensor, order: float, dims: Dims, keepdim: bool, dtype: int | None
 ) -> Tensor:
-    INEXACT.admit(tensor.dtype)
     if (order < 0 or order == np.inf) and count_along(tensor, axes_of(tensor, dims)) == 0:
         raise ExecutionError(f"the {order} norm of an empty dimension has no value")
     return norm(tensor, order, dims, keepdim, dtype)

@@ -1,19 +1,24 @@
 """Turns a NumPy function into a pointwise kernel with torch's promotion, rounding and refusals."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import asarray, ndarray
 
 from ...errors import ExecutionError
-from ...ir.dtypes import BFLOAT16, BY_DTYPE, FLOAT32, FLOAT64, INT64, DType, Scalar, Tensor
+from ...ir.dtypes import BFLOAT16, BOOL, BY_DTYPE, FLOAT32, FLOAT64, INT64, DType, Scalar, Tensor
 from ..checks import widened
 from ..promotion import floating, math_type, result_type
 
 Operand = Tensor | Scalar
 Formula = Callable[..., Any]  # on arrays of one dtype; may give a NumPy scalar for 0-d ones
 TensorKernel = Callable[..., Tensor]
+
+# The numbers that leave a tensor's dtype as it is, in NumPy as in torch.
+_ABSORBED_NUMBERS = {"b": (), "i": (int,), "f": (float, int)}
+_TRACED = {FLOAT64, INT64}  # the dtypes of the 0-d tensors that a trace makes of numbers
 
 
 class Domain(NamedTuple):
@@ -43,7 +48,7 @@ AS_FLOAT = Domain("biuf", to_float=True)
 
 def cast(value: Any, dtype: DType) -> Tensor:
     """`value` as a tensor of `dtype`, without a copy if it is one. Integers wrap, as in C."""
-    tensor = np.asanyarray(value)
+    tensor: Tensor = np.asanyarray(value)
     if tensor.dtype == dtype:
         return tensor
     if tensor.dtype.kind == "c" and dtype.kind not in "cb":
@@ -67,14 +72,19 @@ def _overflows(value: Scalar, dtype: DType) -> bool:
     if value.imag:
         return True
     if dtype.kind in "iu":
-        limits = np.iinfo(dtype)
-        lowest = -limits.max if dtype.kind == "u" and isinstance(value, int) else limits.min
-        return not lowest <= value.real <= limits.max
-    return largest_finite(dtype) < abs(value.real) < np.inf
+        lowest, highest = value_range(dtype)
+        if dtype.kind == "u" and isinstance(value, int):
+            lowest = -highest  # torch lets a negative int wrap around
+        return not lowest <= value.real <= highest
+    return value_range(dtype)[1] < abs(value.real) < np.inf
 
 
-def largest_finite(dtype: DType) -> float:
-    return float.fromhex("0x1.fep127") if dtype == BFLOAT16 else float(np.finfo(dtype).max)
+@cache
+def value_range(dtype: DType) -> tuple[float, float]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    largest = np.nextafter(np.array(np.inf, dtype), np.array(0, dtype)).item()
+    return -largest, largest
 
 
 def narrow(result: Any, dtype: DType) -> Tensor:
@@ -107,18 +117,18 @@ def binary(formula: Formula, domain: Domain, *, keeps_number_wide: bool = False)
 
     `keeps_number_wide`: a lone second operand is not first rounded to half precision.
     """
-    natives = {dtype for dtype in (FLOAT32, FLOAT64) if "f" in domain.kinds}
-    if "i" in domain.kinds and not domain.to_float:
-        natives.add(INT64)
+    natives = {d for d in (BOOL, INT64, FLOAT32, FLOAT64) if d.kind in domain.kinds}
+    natives = {dtype for dtype in natives if domain.admit(dtype) == dtype}
 
     def kernel(left: Any, right: Any) -> Tensor:
         if type(left) is ndarray and (dtype := left.dtype) in natives:
-            kind = type(right)
-            if kind is ndarray:
-                if right.dtype is dtype:
+            if type(right) is not ndarray:
+                if type(right) in _ABSORBED_NUMBERS[dtype.kind]:
                     return asarray(formula(left, right))
-            elif kind is int or (kind is float and dtype.kind == "f"):
+            elif right.dtype is dtype:
                 return asarray(formula(left, right))
+            elif right.ndim == 0 < left.ndim and dtype.kind == "f" and right.dtype in _TRACED:
+                return asarray(formula(left, right.astype(dtype)))
         dtype = domain.admit(result_type(left, right))
         if not (keeps_number_wide and np.size(right) == 1):
             right = cast(right, dtype)

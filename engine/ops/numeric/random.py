@@ -14,7 +14,7 @@ from ..promotion import result_type
 from ..registry import op
 from .creation import LIKE_OPTIONS, LONG_OPTIONS, OPTIONS, chosen_dtype
 from .generator import Generator
-from .operands import FLOATS, INEXACT, Operand, cast
+from .operands import FLOATS, INEXACT, ORDERED, Operand, cast, cast_exactly
 
 _RANDOM = Effects(random=True)
 _GENERATOR = "Generator? generator=None"
@@ -89,7 +89,12 @@ def _real_draws(model: Tensor, draw: Callable[[int, DType], Any]) -> Tensor:
 @_sampler("uniform(Tensor self, float from=0., float to=1.")
 def uniform(generator: Generator, model: Tensor, low: float = 0, high: float = 1) -> Tensor:
     require(low <= high, f"uniform_ expects from <= to, but found {low} > {high}")
-    return _real_draws(model, lambda *what: generator.uniform(*what) * (high - low) + low)
+
+    def draw(count: int, dtype: DType) -> Tensor:
+        values = cast(generator.uniform(count, dtype) * (high - low) + low, dtype)
+        return np.where(values == cast(high, dtype), cast(low, dtype), values)  # rounded up
+
+    return _real_draws(model, draw)
 
 
 @_sampler("normal_functional(Tensor self, float mean=0., float std=1.", inplace="aten::normal_")
@@ -107,7 +112,7 @@ def normal_like(generator: Generator, model: Tensor, mean: float = 0, std: float
 )
 def normal(generator: Generator, mean: Operand, std: Operand) -> Tensor:
     require(np.greater_equal(std, 0).all(), "normal expects all elements of std >= 0.0")
-    model = _placeholder(np.broadcast(mean, std).shape, result_type(mean, std))
+    model = _placeholder(np.broadcast(mean, std).shape, INEXACT.admit(result_type(mean, std)))
     return cast(widened(normal_like(generator, model)) * std + mean, model.dtype)
 
 
@@ -141,9 +146,12 @@ _standard_factories("rand", uniform)
 _standard_factories("randn", normal_like)
 
 
-@_sampler("random.from(Tensor self, int from, int to")
+@_sampler("random.from(Tensor self, int from, int? to")
 def integers_like(generator: Generator, model: Tensor, low: int, high: int) -> Tensor:
+    require(high is not None, "random_ without an upper bound is not supported")
     require(low < high, f"random_ expects 'from' to be less than 'to', but got {low} >= {high}")
+    for bound in (low, high - 1):
+        cast_exactly(bound, ORDERED.admit(model.dtype))
     return _shaped_as(model, generator.integers(model.size, low, high))
 
 
@@ -159,7 +167,7 @@ def randint_below(generator: Generator, *args: Any) -> Tensor:
 
 @_factory(f"aten::randint.low(int low, int high, int[] size, {LONG_OPTIONS}) -> Tensor")
 def randint(generator: Generator, low: int, high: int, size: list[int], *options: Any) -> Tensor:
-    return integers_like(generator, _placeholder(size, chosen_dtype(options, INT64)), low, high)
+    return integers_like(generator, _placeholder(size, chosen_dtype(options)), low, high)
 
 
 @_factory(f"aten::randint_like(Tensor self, int high, {LIKE_OPTIONS}) -> Tensor")
@@ -208,6 +216,7 @@ def cauchy(generator: Generator, model: Tensor, median: float, sigma: float) -> 
 
 @_sampler("log_normal(Tensor self, float mean=1., float std=2.")
 def log_normal(generator: Generator, model: Tensor, mean: float, std: float) -> Tensor:
+    require(std > 0, f"log_normal_ expects std > 0.0, but found std={std}")
     return cast(np.exp(widened(normal_like(generator, model, mean, std))), model.dtype)
 
 

@@ -42,7 +42,7 @@ def _running_extreme(name: str, combine: np.ufunc) -> None:
         ORDERED.admit(tensor.dtype)
         best, axis = _scan(combine, tensor, dim), wrap_dim(dim, tensor.ndim)
         takes_lead = np.atleast_1d((tensor == best) | np.isnan(tensor))
-        positions = np.indices(takes_lead.shape, INT64, sparse=True)[axis]
+        positions: Tensor = np.indices(takes_lead.shape, INT64, sparse=True)[axis]
         return best, _scan(np.maximum, takes_lead * positions, dim).reshape(tensor.shape)
 
 

@@ -15,7 +15,7 @@ from .sums import accurate_sum
 
 
 def _peak(values: Tensor, axes: Axes) -> Any:
-    return np.maximum.reduce(values, axes, None, None, True, -np.inf)
+    return np.maximum.reduce(values, axes, keepdims=True, initial=-np.inf)
 
 
 def _shifted(tensor: Tensor, axes: Axes) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import INT64, Tensor, is_floating
 from ..checks import widened, wrap_dim
-from ..promotion import floating
+from ..promotion import result_type
 from ..registry import op
 from .operands import FLOATS, NUMBERS, cast
 
@@ -48,7 +48,9 @@ def covariance(
     centered = rows - (rows * weights).sum(1, keepdims=True) / total
     freedom = total - correction * (weights @ importance) / total if weights.size else -correction
     result = centered @ (centered * weights).conj().T / max(freedom, 0)
-    return cast(result, floating(NUMBERS.admit(tensor.dtype))).squeeze()
+    NUMBERS.admit(tensor.dtype)
+    dtype = result_type(np.atleast_1d(tensor), 0.0 if importances is None else importances)
+    return cast(result, dtype).squeeze()
 
 
 @op("aten::corrcoef(Tensor self) -> Tensor")

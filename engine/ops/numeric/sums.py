@@ -22,10 +22,11 @@ from ...ir.operators import Effects
 from ..checks import widened
 from ..registry import op
 from .axes import Axes, Dims, as_requested, axes_of, count_along
-from .operands import INEXACT, cast
+from .operands import INEXACT, Formula, cast
 
 _SHORT_SUM = 128  # terms that float32 can add one after another without visible drift
 _DOUBLED = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128}
+_add_along: Formula = np.add.reduce  # quicker to call than `sum`
 _OVER_DIMS = "bool keepdim=False, *, int? dtype=None) -> Tensor"
 
 
@@ -37,8 +38,8 @@ def accurate_sum(values: Tensor, axes: Axes, keepdim: bool = False) -> Any:
     """NumPy adds pairwise only along the innermost axis, so other long sums go through float64."""
     count, dtype = count_along(values, axes), values.dtype
     if count <= _SHORT_SUM or (values.flags.c_contiguous and min(axes) + len(axes) == values.ndim):
-        return np.add.reduce(values, axes, dtype, None, keepdim)
-    return np.add.reduce(values, axes, doubled(dtype), None, keepdim).astype(dtype)
+        return _add_along(values, axes, dtype, keepdims=keepdim)
+    return _add_along(values, axes, doubled(dtype), keepdims=keepdim).astype(dtype)
 
 
 def as_accumulated(tensor: Tensor, dtype_code: int | None) -> Tensor:
