@@ -42,7 +42,7 @@ _TYPE_QUERIES = _kinds(
 )
 _SIZE_QUERIES = _kinds("size len numel", "shape")
 # These only rearrange a list's items, so their kernels run as well on the IR's values.
-_LIST_OPERATORS = _kinds("__getitem__ len slice add list copy")
+_LIST_OPERATORS = _kinds("__getitem__ len slice add list copy", "WithItem")
 _IDENTITIES = _kinds(
     "to type_as cpu detach alias contiguous dropout feature_dropout alpha_dropout resolve_conj",
     "data",
@@ -135,11 +135,12 @@ class OperatorSpecializer:
 
     def _rearrange(self, node: Node) -> Value:
         builder = self._builder
+        operands = node.inputs[:2] if node.kind == "prim::WithItem" else node.inputs  # not its item
         arguments = [
             [*builder.items(v)] if isinstance(v.type, ListType) else constant_of(builder.pin(v))
-            for v in node.inputs
+            for v in operands
         ]
-        (result,) = evaluate(node, arguments)
+        (result,) = evaluate(node, [*arguments, *node.inputs[len(operands) :]])
         if isinstance(result, list):
             return builder.make_list(result, node.output().type)
         return result if isinstance(result, Value) else builder.constant(result)

@@ -1,7 +1,7 @@
 """The one alias analysis that every pass and the fuser share."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import cached_property
 
 from ..ir import Graph, Node, Value, constant_of
@@ -23,8 +23,8 @@ class AliasAnalysis:
     is_pure = staticmethod(effects.is_pure)
     writes = staticmethod(effects.writes)
 
-    def __init__(self, graph: Graph) -> None:
-        self._flow = flow = ValueFlow(graph)
+    def __init__(self, graph: Graph, ignored_writers: Container[Node] = ()) -> None:
+        self._flow = flow = ValueFlow(graph, ignored_writers)
         self._sources: dict[Place, list[Place]] = defaultdict(list)
         self._targets: dict[Place, list[Place]] = defaultdict(list)
         for source, target in flow.edges:
@@ -44,6 +44,10 @@ class AliasAnalysis:
     def is_written(self, value: Value) -> bool:
         """Whether anything may change it in place, under any name and at any time."""
         return self._is_among(self._written, value)
+
+    def may_be_reshaped(self, value: Value) -> bool:
+        """Whether a write may change its sizes, and not just its elements."""
+        return self._flow.may_reshape and self.is_written(value)
 
     def escapes(self, value: Value) -> bool:
         """Whether the caller may get hold of it or of a view: it is passed, returned or stored."""

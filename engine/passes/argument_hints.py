@@ -74,9 +74,8 @@ def _is_float_weight(value: Value) -> bool:
 
 def _same_dtype_values(user: Node, offset: int) -> Iterator[Value]:
     kind = user.kind if user.kind.endswith("__") else user.kind.removesuffix("_")
-    if (kind in _KEEP_DTYPE and offset == 0) or (
-        kind in _MIX and not any(map(_promotes_to_float, user.inputs))
-    ):
+    mixes_integers = kind in _MIX and not any(map(_promotes_to_float, user.inputs))
+    if mixes_integers or (kind in _KEEP_DTYPE and offset == 0):
         yield from user.outputs
     elif kind == "prim::fork":
         yield user.g("Subgraph").inputs[offset]

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
-from ..ir import Graph, Node, constant_of
+from ..ir import Graph, Node, Value, constant_of
 from ..ir.objects import Device, EnumValue
 from .editing import replace_node
 
@@ -13,9 +13,7 @@ def pool_constants(graph: Graph) -> bool:
     pool: dict[Hashable, Node] = {}
     last, changed = graph.param_node, False
     for node in graph.find_all("prim::Constant"):
-        held = constant_of(node.output())
-        key = id(held) if isinstance(held, list | tuple) else value_key(held)
-        first = pool.setdefault((node.output().type, key), node)
+        first = pool.setdefault(constant_key(node.output()), node)
         if first is not node:
             replace_node(node, first.outputs)
             changed = True
@@ -25,6 +23,11 @@ def pool_constants(graph: Graph) -> bool:
             changed = True
         last = node
     return changed
+
+
+def constant_key(constant: Value) -> Hashable:
+    held = constant_of(constant)
+    return constant.type, id(held) if isinstance(held, list | tuple) else value_key(held)
 
 
 def value_key(held: Any) -> Hashable:

@@ -8,6 +8,8 @@ from .alias import AliasAnalysis
 from .constant_pooling import value_key
 from .editing import replace_node
 
+_READ_ONLY_SIZES = ("aten::size", "aten::dim", "aten::numel")
+
 
 def eliminate_common_subexpressions(graph: Graph) -> bool:
     """Replace a pure node with an equal one that has already run. Pool constants first."""
@@ -36,7 +38,8 @@ def _eliminate(block: Block, available: dict[Hashable, Node], alias: AliasAnalys
 def _is_repeatable(node: Node, alias: AliasAnalysis) -> bool:
     if node.blocks or not alias.is_pure(node):
         return False
-    return not any(map(alias.is_written, (*node.inputs, *node.outputs)))
+    changes = alias.may_be_reshaped if node.kind in _READ_ONLY_SIZES else alias.is_written
+    return not any(map(changes, node.inputs)) and not any(map(alias.is_written, node.outputs))
 
 
 def _key_of(node: Node) -> Hashable:

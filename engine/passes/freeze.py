@@ -1,5 +1,6 @@
 """Freezing: finds the attributes of a module that are state, so that the rest can be constants."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +14,7 @@ from .attribute_folding import Attribute, fold_attributes
 from .constant_propagation import propagate_constants
 from .dead_code import eliminate_dead_code
 from .editing import graphs_in
-from .fixed_point import run_to_fixed_point
+from .fixed_point import Pass, run_to_fixed_point
 from .footprint import Footprint, parts_of
 from .inline import inline_calls
 from .local_objects import dissolve_local_objects
@@ -23,13 +24,11 @@ from .peephole import simplify_locally
 from .value_flow import is_mutable
 
 _METHOD_OF = {"prim::Enter": "__enter__", "prim::Exit": "__exit__"}
-_PRUNING = (
-    propagate_constants,
-    eliminate_dead_code,
-    simplify_locally,
-    lower_tuples,
-    unroll_loops,
-    dissolve_local_objects,
+_BRANCH_PRUNING = (propagate_constants, eliminate_dead_code)
+_PRUNING_EFFORTS: tuple[tuple[Pass, ...], ...] = (
+    (),
+    _BRANCH_PRUNING,
+    (*_BRANCH_PRUNING, simplify_locally, lower_tuples, unroll_loops, dissolve_local_objects),
 )
 
 # A method, and the instance that it runs on if that is known.
@@ -45,6 +44,13 @@ class _Usage:
     returned: set[Attribute] = field(default_factory=set)
     changed_values: list[Any] = field(default_factory=list)
     returned_values: list[Any] = field(default_factory=list)
+
+    def include(self, other: "_Usage") -> None:
+        self.accessed |= other.accessed
+        self.changed |= other.changed
+        self.returned |= other.returned
+        self.changed_values += other.changed_values
+        self.returned_values += other.returned_values
 
 
 class FrozenModule:
@@ -79,14 +85,18 @@ class FrozenModule:
         return fold_attributes(graph, self.root, self.mutable | self.exposed)
 
     def _find_state(self, functions: list[Function]) -> dict[Function, _Usage]:
-        while True:
-            usages = {function: self._usage_of(function) for function in functions}
-            named = self.mutable.union(*(usage.changed for usage in usages.values()))
-            values = [held for usage in usages.values() for held in usage.changed_values]
-            state = self._with_sharers(named, values)
-            if state == self.mutable:
-                return usages
-            self.mutable = state
+        """A small method such as `reset` goes first: it finds most of the state at little cost."""
+        usages: dict[Function, _Usage] = {}
+        functions.sort(key=lambda function: len(function.graph.find_all("prim::CallMethod")))
+        pending = deque(functions)
+        while pending:
+            function = pending.popleft()
+            usages[function] = usage = self._usage_of(function)
+            state = self._with_sharers(self.mutable | usage.changed, usage.changed_values)
+            if state != self.mutable:
+                self.mutable = state
+                pending += [done for done in usages if done not in pending]
+        return usages
 
     def _find_exposed(self) -> set[Attribute]:
         usages = self._usages.values()
@@ -103,25 +113,35 @@ class FrozenModule:
         return found | {key for key, held in self._values.items() if footprint.overlaps(held)}
 
     def _usage_of(self, function: Function) -> _Usage:
-        usage = _Usage()
+        total = _Usage()
         entry: _Call = function, self.root
         pending, seen = [entry], {entry}
         while pending:
             call = pending.pop()
-            graph = self._simplified(*call)
-            nodes = [node for inner in graphs_in(graph) for node in inner.walk()]
-            _record(nodes, AliasAnalysis(graph), usage, is_entry=call is entry)
-            callees = {callee for node in nodes for callee in self._possible_calls(node)} - seen
+            usage, callees = self._examine(*call, is_entry=call is entry)
+            total.include(usage)
+            pending += callees - seen
             seen |= callees
-            pending += callees
-        return usage
+        return total
 
-    def _simplified(self, function: Function, instance: ScriptObject | None) -> Graph:
-        """The method's graph, without the code that cannot run."""
+    def _examine(
+        self, function: Function, instance: ScriptObject | None, is_entry: bool
+    ) -> tuple[_Usage, set[_Call]]:
+        """Removes code that cannot run, but only while the method seems to change something new."""
         graph = function.graph.copy()
         fold = [partial(fold_attributes, root=instance, unfrozen=self.mutable)] if instance else []
-        run_to_fixed_point(graph, [inline_calls, *fold, _prune])
-        return graph
+        for pruning in _PRUNING_EFFORTS:
+            run_to_fixed_point(graph, [inline_calls, *fold, *map(_in_forks_too, pruning)])
+            nodes = [node for inner in graphs_in(graph) for node in inner.walk()]
+            usage = _usage_in(nodes, AliasAnalysis(graph), is_entry)
+            callees = {callee for node in nodes for callee in self._possible_calls(node)}
+            if not callees and not self._is_news(usage):
+                break
+        return usage, callees
+
+    def _is_news(self, usage: _Usage) -> bool:
+        named = (usage.changed | usage.returned) & self._values.keys()
+        return bool(named - self.mutable or usage.changed_values or usage.returned_values)
 
     def _possible_calls(self, node: Node) -> Iterator[_Call]:
         """The methods that a call which could not be inlined may reach."""
@@ -137,13 +157,13 @@ class FrozenModule:
                     yield instance.type.methods[name], instance
 
 
-def _prune(graph: Graph) -> bool:
-    changes = [run_pass(inner) for inner in graphs_in(graph) for run_pass in _PRUNING]
-    return any(changes)
+def _in_forks_too(run_pass: Pass) -> Pass:
+    return lambda graph: any(list(map(run_pass, graphs_in(graph))))
 
 
-def _record(nodes: list[Node], alias: AliasAnalysis, usage: _Usage, is_entry: bool) -> None:
+def _usage_in(nodes: list[Node], alias: AliasAnalysis, is_entry: bool) -> _Usage:
     """Whatever a method other than the entry returns, its caller may go on to write."""
+    usage = _Usage()
     for node in nodes:
         attribute = _attribute_of(node)
         if attribute is not None:
@@ -166,6 +186,7 @@ def _record(nodes: list[Node], alias: AliasAnalysis, usage: _Usage, is_entry: bo
             named.add(attribute)
         else:
             values.append(constant_of(value))
+    return usage
 
 
 def _attribute_of(node: Node) -> Attribute | None:

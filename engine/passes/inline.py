@@ -1,11 +1,12 @@
 """Inlining: replaces each call whose target is known with the target's body."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
-from ..ir import Block, Function, Graph, Node, constant_of
+from ..ir import Block, Function, Graph, Node, Value, constant_of
 from ..ir.source import CallStack
 from ..ir.types import ClassType
 from ..limits import check_limit
+from .constant_pooling import constant_key
 from .editing import replace_node
 
 
@@ -51,6 +52,7 @@ def _inlined_size(graph: Graph, sizes: dict[Function, int], depth: int) -> int:
 class _Inliner:
     def __init__(self, graph: Graph) -> None:
         self._size = len(_all_nodes(graph.block))
+        self._constants: dict[Hashable, Value] = {}
 
     def inline_in(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -64,11 +66,12 @@ class _Inliner:
         values = dict(zip(body.inputs, arguments, strict=True))
         calls = [*(call.callstack or ()), CallStack(callee.name, call.source_range)]
         check_limit("call_depth", len(calls))
-        copies = [
-            inner
-            for node in body.nodes
-            for inner in _with_contents(graph.create_clone(node, values).insert_before(call))
-        ]
+        copies: list[Node] = []
+        for node in body.nodes:
+            if node.kind == "prim::Constant":
+                values[node.output()] = self._constant_like(node, graph)
+            else:
+                copies += _with_contents(graph.create_clone(node, values).insert_before(call))
         # An argument of a known class can resolve calls that the count could not follow.
         self._size += len(copies)
         check_limit("graph_nodes", self._size)
@@ -77,6 +80,13 @@ class _Inliner:
             node.callstack = _linked(calls, node.callstack) if node.callstack else stack
         replace_node(call, [values[output] for output in body.outputs])
         return copies
+
+    def _constant_like(self, original: Node, graph: Graph) -> Value:
+        """Half of a model's nodes are the same few constants, so they are copied once."""
+        key = graph, constant_key(original.output())
+        if key not in self._constants:
+            self._constants[key] = graph.prepend_node(graph.create_clone(original, {})).output()
+        return self._constants[key]
 
 
 def _linked(calls: list[CallStack], innermost: CallStack | None) -> CallStack | None:

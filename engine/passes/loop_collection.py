@@ -15,7 +15,7 @@ def collect_loop_outputs(graph: Graph) -> bool:
 
 
 def _rewrite(literal: Node) -> bool:
-    users = {use.user.kind: use.user for use in literal.output().uses}
+    users = {user.kind: user for user, offset in literal.output().uses if offset == 0}
     append, join = users.get("aten::append"), users.get("aten::stack") or users.get("aten::cat")
     if append is None or join is None or literal.output().num_uses != 2 or append.has_uses:
         return False

@@ -23,12 +23,11 @@ def remove_mutation(graph: Graph) -> bool:
     if not writers:
         return False
     renamed = _Renamer(writers).rename_in(graph.block)
-    alias, ownership = AliasAnalysis(graph), Ownership(graph)
-    removable = [
-        node
-        for node in writers
-        if ownership.is_owned(node.output()) and not alias.layout_matters(node.output())
-    ]
+    ownership = Ownership(graph)
+    unseen = dict.fromkeys(node for node in writers if ownership.is_owned(node.output()))
+    # A pure operator may lay its result out differently, which the remaining writes could show.
+    alias = AliasAnalysis(graph, ignored_writers=unseen)
+    removable = [node for node in unseen if not alias.layout_matters(node.output())]
     for node in removable:
         result = insert_before(node, writers[node], node.inputs, [TENSOR]).output()
         if writers[node] not in _NEED_NO_CHECK:

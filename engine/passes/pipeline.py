@@ -8,6 +8,7 @@ from .dead_code import eliminate_dead_code
 from .fixed_point import Pass, run_to_fixed_point
 from .freeze import FrozenModule
 from .inline import inline_calls
+from .list_mutation import remove_list_mutation
 from .local_objects import dissolve_local_objects
 from .loop_collection import collect_loop_outputs
 from .loop_invariants import hoist_loop_invariants
@@ -23,6 +24,7 @@ SIMPLIFICATION: tuple[Pass, ...] = (
     pool_constants,
     dissolve_local_objects,
     lower_tuples,
+    remove_list_mutation,
     simplify_locally,
     unroll_loops,
     remove_mutation,

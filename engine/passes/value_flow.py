@@ -49,6 +49,7 @@ class ValueFlow:
         self.written_containers: list[Place] = []
         self.constants: list[Value] = []
         self.layout_readers: list[Node] = []
+        self.may_reshape = False  # whether any write may change a tensor's sizes
         self._ignored_writers = ignored_writers
         self._parent: dict[Place, Place] = {OUTSIDE: OUTSIDE}
         self._declare(graph.inputs)
@@ -90,6 +91,7 @@ class ValueFlow:
             self._flow(source, target)
 
     def _write_outside(self) -> None:
+        self.may_reshape = True
         self.written_tensors.append(OUTSIDE)
         self.written_containers.append(OUTSIDE)
 
@@ -149,15 +151,20 @@ class ValueFlow:
         if operator.effects.layout_sensitive:
             self.layout_readers.append(node)
         written = [value for value in node.written_inputs if self.knows(value)]
-        for value in written if node not in self._ignored_writers else ():
-            is_container = holds_container(value.type)
-            (self.written_containers if is_container else self.written_tensors).append(value)
-        for i in operator.written_inputs:
-            if operator.schema.arguments[i].type == ListType(TENSOR) and node.input(i) in written:
-                self.written_tensors.append(node.input(i))
+        if written and node not in self._ignored_writers:
+            self._note_writes(node, operator)
         for i in operator.aliased_inputs:
             if self.knows(node.input(i)):
                 self._share(node, i, written)
+
+    def _note_writes(self, node: Node, operator: Operator) -> None:
+        for i in operator.written_inputs:
+            value, formal = node.input(i), operator.schema.arguments[i].type
+            if holds_container(formal):
+                self.written_containers.append(value)
+            if not holds_container(formal) or formal == ListType(TENSOR):
+                self.written_tensors.append(value)
+                self.may_reshape |= not _keeps_sizes(node, operator)
 
     def _share(self, node: Node, i: int, written: list[Value]) -> None:
         """Let input `i` flow into the node's results, and into the inputs that it writes."""
@@ -170,6 +177,12 @@ class ValueFlow:
             self._flow(source, target)
             if target in written and not holds_container(target.type):
                 self._flow(target, source)  # as `set_`, which makes two tensors one
+
+
+def _keeps_sizes(node: Node, operator: Operator) -> bool:
+    """Unlike `unsqueeze_`, `resize_` and the forms with `out=`."""
+    is_derived_in_place = operator.pure_form is not None and node.kind.endswith("_")
+    return is_derived_in_place or node.kind in ("aten::copy_", "aten::index_put_")
 
 
 def _gives_only_items(node: Node, i: int) -> bool:

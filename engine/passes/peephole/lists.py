@@ -1,12 +1,10 @@
 """Rules that see through lists whose items are known."""
 
-from functools import cmp_to_key
-
 from ...ir import Node, Value, constant_of
 from ...ir.types import INT, TENSOR, ListType
 from ..rewriting import Replacement, Rewriter, RuleSet
 
-_LONGEST_COPIED = 1024  # items; copying longer literals again and again is quadratic
+_LONGEST_COPIED = 64  # items; copying longer literals again and again is quadratic
 
 RULES = RuleSet()
 
@@ -25,7 +23,7 @@ def _literal_items(value: Value, rewriter: Rewriter) -> tuple[Value, ...] | None
 def _measured_tensor(sizes: Value, rewriter: Rewriter) -> Value | None:
     """The `x` of `x.size()`, unless a write might change its shape in the meantime."""
     size = _producer(sizes, "aten::size", rewriter)
-    return size.input() if size and not rewriter.alias.is_written(size.input()) else None
+    return size.input() if size and not rewriter.alias.may_be_reshaped(size.input()) else None
 
 
 @RULES.rewrites("aten::__getitem__")
@@ -65,41 +63,33 @@ def concatenation_of_literals(node: Node, rewriter: Rewriter) -> Replacement:
     return rewriter.insert("prim::ListConstruct", items, node.output().type)
 
 
-@RULES.rewrites("prim::ListConstruct")
-def appends_to_a_fresh_list(node: Node, rewriter: Rewriter) -> Replacement:
-    """Build the list where the last of its leading appends was, with their items in it."""
-    fresh = node.output()
-    if not any(use.user.kind == "aten::append" for use in fresh.uses):
+@RULES.rewrites("prim::WithItem")
+def literal_with_another_item(node: Node, rewriter: Rewriter) -> Replacement:
+    items, index = list(_literal_items(node.input(0), rewriter) or ()), constant_of(node.input(1))
+    if index is None or not -len(items) <= index < len(items) <= _LONGEST_COPIED:
         return None
-    appends = _leading_appends(fresh)
-    if not appends:
+    items[index] = node.input(2)
+    return rewriter.insert("prim::ListConstruct", items, node.output().type)
+
+
+@RULES.rewrites("aten::add_", "aten::extend")
+def extension_by_a_literal(node: Node, rewriter: Rewriter) -> Replacement:
+    """`outputs += [h]` is an append, which other passes know."""
+    items = _literal_items(node.input(1), rewriter) if len(node.inputs) == 2 else None
+    if items is None or len(items) > _LONGEST_COPIED:
         return None
-    node.move_after(appends[-1])
-    for append in appends:
-        node.add_input(append.input(1))
-        append.output().replace_all_uses_with(fresh)
-        append.destroy()
-    rewriter.changed = True
-    return None
+    target = node.input(0)
+    for item in items:
+        rewriter.insert("aten::append", [target, item], target.type)
+    return [target] * len(node.outputs)
 
 
-def _leading_appends(fresh: Value) -> list[Node]:
-    """The appends in the list's own block that come before every other use."""
-    appends: list[Node] = []
-    others: list[Node] = []
-    for user, offset in fresh.uses:
-        is_append = user.kind == "aten::append" and offset == 0 and not user.has_uses
-        is_local = user.owning_block is fresh.node.owning_block
-        (appends if is_append and is_local else others).append(user)
-    appends.sort(key=cmp_to_key(_compare_order))
-    for other in others:
-        while appends and not appends[-1].is_before(other):
-            appends.pop()
-    return appends
-
-
-def _compare_order(a: Node, b: Node) -> int:
-    return -1 if a.is_before(b) else 1
+@RULES.rewrites("aten::list", "aten::copy")
+def copy_that_nobody_can_tell(node: Node, rewriter: Rewriter) -> Replacement:
+    source, alias = node.input(0), rewriter.alias
+    if not isinstance(source.type, ListType) or alias.is_written(source):
+        return None
+    return None if alias.needs_own_memory(node.output()) else source
 
 
 @RULES.rewrites("aten::__getitem__")
