@@ -14,7 +14,7 @@ _GUARD_KINDS = ("prim::TypeCheck", "prim::DynamicGuard", "prim::ValueGuard")
 class Assumptions:
     """What a specialised region takes for granted of the values around it."""
 
-    types: dict[Value, TensorType] = field(default_factory=dict)  # strides mean "contiguous"
+    types: dict[Value, TensorType] = field(default_factory=dict)
     values: dict[Value, Any] = field(default_factory=dict)
 
     def mapped(self, rename: Callable[[Value], Value]) -> "Assumptions":

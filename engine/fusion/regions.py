@@ -1,7 +1,7 @@
 """Finds the runs of nodes that can be specialised behind one guard."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..ir import Block, Graph, Node, Value, is_constant
@@ -77,9 +77,7 @@ class _RegionTracer(Tracer):
         self._members: dict[Node, None] = {}
         self._captured: dict[Value, Value] = {}
         self._pinned: dict[Value, Any] = {}
-        self._seen: dict[Value, TensorType] = {}
         self._has_assertion = False
-        self._views_memory = False
 
     def can_pass(self, node: Node) -> bool:
         """Whether `node` may run ahead of the region."""
@@ -122,16 +120,7 @@ class _RegionTracer(Tracer):
             keeps_identity = node.kind == "prim::Loop" or not isinstance(value.type, TensorType)
             if keeps_identity and aliases.is_written(value):
                 raise Untraceable("its result is changed in place later")
-        self._views_memory |= node.kind == "aten::view"
         super().trace(node)
-
-    def call_operator(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-        # Layouts change in a specialised graph. The guard keeps `view` failing where it should.
-        if node.kind == "aten::view" and node.has_named_input("size"):
-            return self.operators.call(
-                "aten::reshape", inputs, [node.output().type], self.is_private(node.output())
-            )
-        return super().call_operator(node, inputs)
 
     def is_private(self, value: Value) -> bool:
         aliases = self._survey.aliases
@@ -167,18 +156,17 @@ class _RegionTracer(Tracer):
             raise Untraceable(f"the dtype or rank of {value} varied while profiling")
         is_static = seen.shape is not None and not self._survey.is_dynamic
         sizes = seen.sizes if is_static else (None,) * len(seen.sizes)
-        self._seen[value] = seen
         return TensorType(seen.dtype, sizes, typical_shape=seen.typical_shape)
 
     def finished(self) -> Iterator[Region]:
         if not self._members:
             return
         nodes = list(self._members)
-        outputs = used_outside(nodes)
+        outputs = self._with_items(used_outside(nodes))
         builder = self.builder
         graph = builder.finish([self.values[value] for value in outputs])
         types = {
-            value: self._with_layout(inner.type, self._seen[value])
+            value: inner.type
             for value, inner in self._captured.items()
             if isinstance(inner.type, TensorType)
         }
@@ -186,21 +174,11 @@ class _RegionTracer(Tracer):
         assumptions = Assumptions(types, self._pinned)
         yield Region(nodes, list(self._captured), outputs, assumptions, graph, examples)
 
-    def _with_layout(self, type_: TensorType, seen: TensorType) -> TensorType:
-        """Contiguity is guarded only for `view`, which fails on other strides."""
-        if not (self._views_memory and type_.sizes and _was_contiguous(seen)):
-            return type_
-        strides = seen.strides if type_.shape else (*type_.sizes[1:], 1)
-        return replace(type_, strides=strides)
-
-
-def _was_contiguous(seen: TensorType) -> bool:
-    expected = 1
-    for size, stride in zip(reversed(seen.sizes or ()), reversed(seen.strides or ()), strict=True):
-        if size is None or (size != 1 and stride != expected):
-            return False
-        expected *= size
-    return True
+    def _with_items(self, values: Sequence[Value]) -> list[Value]:
+        """A later region rebuilds a literal from its items, so those must be outputs too."""
+        literals = [value.node for value in values if value.node.kind in CONSTRUCTORS]
+        items = [item for node in literals for item in node.inputs if item.node in self._members]
+        return list(dict.fromkeys([*values, *self._with_items(items)])) if values else []
 
 
 def _depends_on_data(condition: Value) -> bool:

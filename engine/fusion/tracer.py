@@ -38,9 +38,9 @@ class Tracer:
 
     def call_operator(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         types = [value.type for value in node.outputs]
-        return self.operators.call(
-            node.kind, inputs, types, all(map(self.is_private, node.outputs))
-        )
+        is_reshape = node.kind == "aten::view" and node.has_named_input("size")  # one kernel
+        kind = "aten::reshape" if is_reshape else node.kind
+        return self.operators.call(kind, inputs, types, all(map(self.is_private, node.outputs)))
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.builder.mark(), len(self.values))

@@ -12,7 +12,7 @@ from ..fusion.guards import GuardCounter
 from ..ir import Block, Function, Graph, Node, Value
 from ..ir.extract import extract
 from ..ir.profile_node import CallbackNode
-from ..ir.types import holds_tensors
+from ..ir.types import BOOL, INT
 from .liveness import last_uses
 from .run import Callee
 from .source_writer import SourceWriter
@@ -92,7 +92,7 @@ class Emitter(SourceWriter):
         if operator.expression is not None:
             self.assign(node.outputs, operator.expression.format(*arguments))
             return
-        self.calls_numpy |= any(holds_tensors(v.type) for v in (*node.inputs, *node.outputs))
+        self.calls_numpy |= any(value.type not in (INT, BOOL) for value in node.outputs)
         context = ["context"] if operator.takes_context else []
         kernel = self.linker.instrument(node, node.kernel)
         self.assign(node.outputs, self.call(kernel, *context, *arguments))

@@ -234,6 +234,7 @@ def _guarded_branch(out: Emitter, node: Node) -> None:
 
 
 def _has_type(out: Emitter, value: Value, type_: Type) -> str:
+    """Strides are not checked: a region holds no node whose answer depends on them."""
     if not isinstance(type_, TensorType):
         raise IRError(f"a guard checks tensors, not {type_}")
     name = out.name(value)
@@ -246,8 +247,6 @@ def _has_type(out: Emitter, value: Value, type_: Type) -> str:
         tests.append(f"{name}.ndim == {len(type_.sizes)}")
         known = ((axis, size) for axis, size in enumerate(type_.sizes) if size is not None)
         tests += [f"{name}.shape[{axis}] == {out.entry(size)}" for axis, size in known]
-    if type_.strides:
-        tests.append(f"{name}.flags.c_contiguous")
     return " and ".join(tests)
 
 

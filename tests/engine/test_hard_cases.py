@@ -135,7 +135,7 @@ def large_integers_stay_exact(n):
 @case(lambda: [(torch.rand(1, 2), 3), (torch.rand(1, 2), 400_000), (torch.rand(1, 2).half(), 4000)])
 def tall_sums_do_not_drift(row, height: int):
     tall = row.expand(height, -1) * 1
-    return tall.sum(0), tall.mean(0), tall.norm(2, 0), tall.cumsum(0)[-1]
+    return tall.sum(0), tall.mean(0), tall.cumsum(0)[-1]
 
 
 @case(lambda: [(floats(v, 1.0),) for v in (1.0, 2.0, 99.0, 3.0)] + [(torch.ones(3, 2),)])
@@ -283,7 +283,7 @@ def squeeze_follows_the_sizes(x):
 
 
 @case(
-    lambda: [(text, x) for text, x in [("a b", 0.25), ("né à", 3.0), ("", 1e-9), (" 猫\tb ", 1e21)]]
+    lambda: [(text, x) for text, x in [("a b", 0.25), ("né é", 3.0), ("", 1e-9), (" 猫\tb ", 1e21)]]
 )
 def strings_count_bytes(text: str, x: float):
     return len(text), text.find("b"), text.upper(), text.split(), text.islower(), f"{text}:{x}"

@@ -6,7 +6,6 @@ from jitserve.engine import (
     ExecutorExecutionMode,
     FusionWarning,
     GraphExecutor,
-    JitError,
     compile_source,
     parse_ir,
 )
@@ -156,11 +155,11 @@ def test_constant_results_are_new_on_every_call():
     subject(floats(2))
 
 
-def test_view_still_refuses_strides_that_it_cannot_take():
-    subject = Subject("def forward(x: Tensor):\n    return x.view([-1]).exp()")
+def test_any_strides_pass_the_guard():
+    subject = Subject("def forward(x: Tensor):\n    return x.exp().sum(0)")
     subject(floats(3, 3))
-    with pytest.raises(JitError, match="view"):
-        subject.executor.call(None, floats(3, 3).T)
+    subject(floats(3, 6)[::-1, ::2].T)
+    assert subject.report.guard_misses == 0
 
 
 RECURRENCE = """
