@@ -1,0 +1,120 @@
+"""The models that the engine is timed on, as TorchScript modules with typical requests."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import distribution
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+Request = tuple[Tensor | int, ...]
+
+
+@dataclass
+class Model:
+    script: Callable[[], torch.jit.ScriptModule]
+    requests: Callable[[], list[Request]]  # called in rotation
+    is_stateful: bool = False
+
+
+class LayerNormRecurrence(nn.Module):
+    """An LSTM written out step by step, with layer norm on its gates."""
+
+    def __init__(self, features: int, units: int):
+        super().__init__()
+        self.units = units
+        self.read = nn.Linear(features, 4 * units)
+        self.recall = nn.Linear(units, 4 * units)
+        self.normalise = nn.LayerNorm(4 * units)
+
+    def forward(self, sequence: Tensor) -> Tensor:
+        output = sequence.new_zeros(sequence.size(1), self.units)
+        memory = torch.zeros_like(output)
+        for step in range(len(sequence)):
+            gates = self.normalise(self.read(sequence[step]) + self.recall(output))
+            write, keep, candidate, show = gates.chunk(4, dim=1)
+            memory = keep.sigmoid() * memory + write.sigmoid() * candidate.tanh()
+            output = show.sigmoid() * memory.tanh()
+        return output
+
+
+class IntersectionOverUnion(nn.Module):
+    """Of two sets of boxes, given by corner and extent: 16 pointwise operators."""
+
+    def forward(self, ax, ay, aw, ah, bx, by, bw, bh):
+        across = (torch.minimum(ax + aw, bx + bw) - torch.maximum(ax, bx)).clamp(min=0.0)
+        down = (torch.minimum(ay + ah, by + bh) - torch.maximum(ay, by)).clamp(min=0.0)
+        intersection = across * down
+        return intersection / (aw * ah + bw * bh - intersection).clamp(min=1e-5)
+
+
+class Pretrained(nn.Module):
+    def __init__(self, auto_class: str, name: str):
+        import transformers
+
+        super().__init__()
+        self.network = getattr(transformers, auto_class).from_pretrained(name)
+
+
+class Logits(Pretrained):
+    def forward(self, image: Tensor) -> Tensor:
+        return self.network(pixel_values=image)[0]
+
+
+class MeanEmbedding(Pretrained):
+    def forward(self, tokens: Tensor, attended: Tensor) -> Tensor:
+        hidden = self.network(input_ids=tokens, attention_mask=attended)[0]
+        share = attended[..., None].to(hidden.dtype)
+        return nn.functional.normalize((hidden * share).sum(1) / share.sum(1).clamp(min=1e-9))
+
+
+def perceptron(*widths: int) -> torch.jit.ScriptModule:
+    layers = [nn.Linear(widths[0], widths[1])]
+    for inputs, outputs in pairwise(widths[1:]):
+        layers += [nn.ReLU(), nn.Linear(inputs, outputs)]
+    return torch.jit.script(nn.Sequential(*layers).eval())
+
+
+def images() -> list[Request]:
+    return [(torch.randn(1, 3, 224, 224),) for _ in range(2)]
+
+
+def sentences(count: int, length: int) -> Request:
+    attended = (torch.arange(length) < length - 2).long().repeat(count, 1)
+    return torch.randint(1000, 20_000, (count, length)), attended
+
+
+def classifier(name: str) -> torch.jit.ScriptModule:
+    network = Logits("AutoModelForImageClassification", name).eval()
+    return torch.jit.trace(network, images()[0], check_trace=False)
+
+
+def minilm() -> torch.jit.ScriptModule:
+    network = MeanEmbedding("AutoModel", "sentence-transformers/all-MiniLM-L6-v2").eval()
+    return torch.jit.trace(network, sentences(1, 32), check_trace=False)
+
+
+def silero() -> torch.jit.ScriptModule:
+    """The archive in Silero's own package, which `make bench` installs."""
+    return torch.jit.load(distribution("silero-vad").locate_file("silero_vad/data/silero_vad.jit"))
+
+
+MODELS = {
+    "mlp": Model(lambda: perceptron(64, 256, 256, 10), lambda: [(torch.randn(1, 64),)]),
+    "lstm": Model(
+        lambda: torch.jit.script(LayerNormRecurrence(64, 128).eval()),
+        lambda: [(torch.randn(50, 1, 64),)],
+    ),
+    "pointwise": Model(
+        lambda: torch.jit.script(IntersectionOverUnion().eval()),
+        lambda: [torch.rand(8, 1000, 1000).unbind() for _ in range(2)],
+    ),
+    "silero": Model(silero, lambda: [(torch.randn(1, 512) / 10, 16000) for _ in range(2)], True),
+    "minilm": Model(minilm, lambda: [sentences(1, 32)]),
+    "minilm-ragged": Model(
+        minilm, lambda: [sentences(n % 3 + 1, 8 + n * 5 % 41) for n in range(16)]
+    ),
+    "resnet50": Model(lambda: classifier("microsoft/resnet-50"), images),
+    "vit": Model(lambda: classifier("google/vit-base-patch16-224"), images),
+}
