@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import ExecutionError
-from ...ir.dtypes import INT32, INT64, Scalar, Tensor
+from ...ir.dtypes import BOOL, INT32, INT64, Scalar, Tensor
 from ...ir.operators import Effects
 from ..checks import check_allocation, check_min_rank, require, wrap_dim, wrap_dims
 from ..dispatch import Aten
@@ -126,6 +126,7 @@ def rot90(x: Tensor, k: int, dims: list[int]) -> Tensor:
 def _on_or_below(x: Tensor, offset: int) -> Tensor:
     check_min_rank(2, x)
     rows, columns = x.shape[-2:]
+    check_allocation((rows, columns), BOOL)
     return np.tri(rows, columns, min(max(offset, -rows), columns), dtype=bool)
 
 

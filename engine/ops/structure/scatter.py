@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, INT64, DType, Scalar, Tensor, is_integral
-from ..checks import check_same_dtype, require, wrap_dim
+from ..checks import check_allocation, check_same_dtype, require, wrap_dim
 from ..registry import check_writable, op
 from .indexing import (
     Indices,
@@ -221,6 +221,7 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     check_mask(mask)
     check_same_dtype(x, source)
     x, mask = np.broadcast_arrays(x, mask)
+    check_allocation(x.shape, x.dtype)
     result, count = x.copy(), np.count_nonzero(mask)
     require(count <= source.size, "Number of elements of source < number of ones in mask")
     result[mask] = source.reshape(-1)[:count]

@@ -12,6 +12,7 @@ Triple = tuple[Tensor, Tensor, Tensor]
 
 def check_matrices(a: Tensor) -> None:
     check_min_rank(2, a)
+    check_allocation(a.shape[-2:], a.dtype)  # an empty batch can claim matrices of any size
     if a.dtype not in (FLOAT32, FLOAT64, COMPLEX64, COMPLEX128):
         raise ExecutionError(f"expected a float32, float64 or complex tensor, but got {a.dtype}")
 
