@@ -17,6 +17,7 @@ from jitserve.api.client import AsyncClient
 
 COMMAND = [sys.executable, "-m", "jitserve.api.cli"]
 PATIENCE_SECONDS = 120  # Nothing takes this long, even on a loaded machine.
+_CACHE_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}  # The tests start many servers.
 
 
 class Server:
@@ -44,7 +45,7 @@ class Server:
                 [*self.prefix, *COMMAND, "serve", *flags],
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=os.environ | self.env,
+                env=os.environ | _CACHE_BYTECODE | self.env,
                 cwd=self.cwd,
                 text=True,
             )

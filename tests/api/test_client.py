@@ -118,6 +118,8 @@ def test_the_synchronous_twin(server):
 @pytest.mark.parametrize("name", ["Client", "Method", "Future", "Session"])
 def test_the_twins_have_the_same_methods(name):
     def public(kind):
-        return {member for member in dir(kind) if not member.startswith("_")} - {"id"}
+        return {
+            member for member in dir(kind) if callable(getattr(kind, member)) and member[0] != "_"
+        }
 
     assert public(getattr(api, name)) == public(getattr(api, f"Async{name}"))

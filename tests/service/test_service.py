@@ -36,6 +36,7 @@ async def test_metadata_and_side_files_are_kept_with_a_version(tmp_path):
         version = service.version("m")
         assert version.record.metadata == {"a": [1]}
         assert version.side_file("../labels").read_bytes() == b"cat"
+        assert await call(service, "m", "forward", 0) == 1
         await service.delete("m")
     assert not list(tmp_path.glob("files/*"))
 
