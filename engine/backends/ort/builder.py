@@ -32,7 +32,12 @@ ELEMENT_TYPES = {FLOAT32: 1, UINT8: 2, INT32: 6, INT64: 7, BOOL: 9, FLOAT64: 11}
 # Operands that no ONNX node computes: a group's input, a weight, and numbers of the size program.
 INPUT, CONSTANT, NUMBERS = "input", "constant", "numbers"
 
-_COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
+# What rewrites may move: each element of the result comes from the same place in the inputs.
+POINTWISE = {"Add", "Sub", "Mul", "Div", "Max", "Min", "Neg", "Abs", "Exp", "Sqrt", "Tanh", "Erf"}
+POINTWISE |= {"Relu", "LeakyRelu", "Clip", "HardSigmoid"}
+POINTWISE |= {"com.microsoft:Gelu", "com.microsoft:FastGelu"}
+
+_COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN"}
 
 
 def _binary(op: str) -> Callable[[Operand, Any], Operand]:
@@ -233,11 +238,14 @@ class OnnxBuilder:
         self.alarms.append(self._magnitude(x) * 0)
 
     def decline_unless(self, condition: Operand) -> None:
-        """The same for a 0-d condition."""
-        self.alarms.append(0 / condition.to(FLOAT32))
+        """The same for a call in which any element of the condition is false."""
+        self.decline_if_nan(0 / condition.to(FLOAT32))
 
     def _magnitude(self, x: Operand) -> Operand:
-        return self.emit("ReduceL1", x.unexpanded.to(FLOAT32), shape=(), keepdims=0)
+        while x.op in ("Expand", "Reshape", "Transpose"):
+            x = x.source
+        x = x.to(FLOAT32)
+        return self.emit("ReduceL1", x, shape=(), keepdims=0) if x.rank else x
 
 
 def array_of(values: Sequence[Any], dtype: DType) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import JitError
 from ...ir import Graph, Node, Value, constant_of, is_constant
-from ...ir.types import BOOL, FLOAT, INT, TensorType
+from ...ir.types import BOOL, FLOAT, INT, NONE, TensorType
 from .builder import INPUT, OnnxBuilder, Operand
 from .rules import NUMBER_OPERATORS, RULES
 from .sizes import RefusalError, Symbol, compute, require
@@ -116,7 +116,7 @@ def _is_on_numbers(node: Node) -> bool:
 
 def _rule_for(node: Node) -> Rule:
     require(node.kind in RULES, "there is no lowering")
-    require(not node.written_inputs, "it writes to an argument")
+    require(all(value.type is NONE for value in node.written_inputs), "it writes to an argument")
     require(_takes(RULES[node.kind], len(node.inputs)), "this overload has no lowering")
     return RULES[node.kind]
 

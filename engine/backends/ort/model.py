@@ -1,16 +1,12 @@
 """Writes operands out as an ONNX model. Weights stay outside it, so it has no size limit."""
 
 from collections.abc import Sequence
-from ctypes import c_void_p
 from typing import Any
 
-import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
-from ...ir.dtypes import Tensor
 from .builder import ELEMENT_TYPES, INPUT, NUMBERS, Operand, in_order
-from .native import NativeError, c_array
-from .session import Session, borrow
+from .session import Session
 from .sizes import Symbol
 from .weights import SMALL_BYTES, Weight, shared_weight
 
@@ -18,8 +14,7 @@ _OPSETS = {"": 21, "com.microsoft": 1, "com.microsoft.nchwc": 1}
 _IR_VERSION = 10
 
 
-def build_session(results: Sequence[Operand]) -> tuple[Session, list[Operand]]:
-    """A session that computes `results`, and the operands that it must be fed."""
+def build_session(results: Sequence[Operand]) -> Session:
     operands = in_order(results)
     names = {operand: f"v{number}" for number, operand in enumerate(operands)}
     model = ModelProto(ir_version=_IR_VERSION)
@@ -27,33 +22,22 @@ def build_session(results: Sequence[Operand]) -> tuple[Session, list[Operand]]:
     graph = model.graph
     graph.name = "group"
 
-    feeds, weights, outputs = [], {}, set(results)
+    feeds, weights, outputs = {}, {}, set(results)
     nodes: dict[tuple[Any, ...], Any] = {}
     for operand, name in names.items():
         if operand.recipe is not None:
             if weight := _add_initializer(graph, name, shared_weight(operand.recipe)):
                 weights[name] = weight
         elif operand.op in (INPUT, NUMBERS):
-            feeds.append(operand)
+            feeds[name] = operand
             graph.input.append(_value_info(name, operand))
         else:
             _add_node(graph, operand, names, nodes)
             if operand not in outputs:
                 graph.value_info.append(_value_info(name, operand))
     graph.output.extend(_value_info(names[result], result) for result in results)
-
-    input_names, output_names = ([names[x] for x in listed] for listed in (feeds, results))
-    return Session(model.SerializeToString(), weights, input_names, output_names), feeds
-
-
-def evaluate(result: Operand) -> Tensor:
-    """The value of an operand that depends on constants alone."""
-    session, _ = build_session([result])
-    array = np.empty([int(size) for size in result.shape], result.dtype)
-    value = borrow(array)
-    if not session.run(c_array(c_void_p, []), c_array(c_void_p, [value.handle])):
-        raise NativeError(f"{result.op} failed")
-    return array
+    fetches = {names[result]: result for result in results}
+    return Session(model.SerializeToString(), weights, feeds, fetches)
 
 
 def _add_initializer(graph: GraphProto, name: str, weight: Weight) -> Weight | None:

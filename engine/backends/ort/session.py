@@ -4,14 +4,13 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Sequence
 from ctypes import c_char_p, c_int64, c_size_t, c_void_p
 from functools import cache
 from typing import Any
 
 from ...ir.dtypes import Tensor
 from ...threads import get_num_threads
-from .builder import ELEMENT_TYPES
+from .builder import ELEMENT_TYPES, Operand
 from .native import c_array, load_api
 from .weights import Weight
 
@@ -56,28 +55,30 @@ class _Owned:
         weakref.finalize(self, lambda _: release(handle), needs).atexit = False
 
 
-def borrow(array: Tensor) -> _Owned:
+class Borrowed(_Owned):
     """An ONNX Runtime value over the memory of a contiguous array."""
-    environment = _environment()
-    shape = c_array(c_int64, list(array.shape))
-    layout = array.ctypes.data, array.nbytes, shape, array.ndim, ELEMENT_TYPES[array.dtype]
-    handle = environment.api.create("CreateTensorWithDataAsOrtValue", environment.memory, *layout)
-    return _Owned("Value", handle, array)
+
+    def __init__(self, array: Tensor) -> None:
+        api, memory = load_api(), _environment().memory
+        shape = c_array(c_int64, list(array.shape))
+        layout = array.ctypes.data, array.nbytes, shape, array.ndim, ELEMENT_TYPES[array.dtype]
+        super().__init__("Value", api.create("CreateTensorWithDataAsOrtValue", memory, *layout))
+        self.array = array
 
 
 class Session:
-    """A compiled model. `weights` are its external initializers, by name."""
+    """A compiled model, with its external initializers, inputs and outputs by name."""
 
     def __init__(
         self,
         model: bytes,
         weights: dict[str, Weight],
-        inputs: Sequence[str],
-        outputs: Sequence[str],
+        feeds: dict[str, Operand],
+        results: dict[str, Operand],
     ) -> None:
+        self.feeds, self.results = list(feeds.values()), list(results.values())
         environment = _environment()
-        api = self.api = environment.api
-        self.memory = environment.memory
+        api = self._api = environment.api
         options = _options(environment)
         values = _add_weights(options, weights)
         packed = _packed_store(list(weights.values()))
@@ -86,19 +87,17 @@ class Session:
             *(environment.handle, model, len(model), options.handle, packed.handle),
         )
         self._owned = _Owned("Session", handle, weights, values, packed)
-        self._inputs = c_array(c_char_p, [name.encode() for name in inputs])
-        self._outputs = c_array(c_char_p, [name.encode() for name in outputs])
+        self._inputs = c_array(c_char_p, [name.encode() for name in feeds])
+        self._outputs = c_array(c_char_p, [name.encode() for name in results])
 
     def run(self, inputs: Any, outputs: Any) -> bool:
         """Fill the outputs, and tell whether that worked. Both are C arrays of values."""
-        status = self.api.Run(
+        status = self._api.Run(
             *(self._owned.handle, None, self._inputs, inputs, len(inputs)),
             *(self._outputs, len(outputs), outputs),
         )
         if status is not None:
-            if os.environ.get("ORTDEBUG"):
-                self.api.check(status)
-            self.api.ReleaseStatus(status)
+            self._api.ReleaseStatus(status)
         return status is None
 
 
@@ -107,6 +106,10 @@ def _options(environment: _Environment) -> _Owned:
     options = _Owned("SessionOptions", api.create("CreateSessionOptions"))
     api.call("SetSessionLogSeverityLevel", options.handle, _FATAL_ONLY)
     api.call("SetSessionGraphOptimizationLevel", options.handle, _NO_REWRITES)
+    if os.environ.get("NOARENA"):
+        api.call("DisableCpuMemArena", options.handle)
+    if os.environ.get("NOPAT"):
+        api.call("DisableMemPattern", options.handle)
     switches = [b"session.use_external_initializer_file_buffers_directly"]
     if (get_num_threads(), os.getpid()) == (environment.threads, environment.process):
         api.call("DisablePerSessionThreads", options.handle)
@@ -118,7 +121,7 @@ def _options(environment: _Environment) -> _Owned:
     return options
 
 
-def _add_weights(options: _Owned, weights: dict[str, Weight]) -> list[_Owned]:
+def _add_weights(options: _Owned, weights: dict[str, Weight]) -> list[Borrowed]:
     """Offer each weight as a file in memory, which avoids a copy, and as a shared initializer,
     which lets sessions share its packed form."""
     api = load_api()
@@ -133,7 +136,7 @@ def _add_weights(options: _Owned, weights: dict[str, Weight]) -> list[_Owned]:
         c_array(c_size_t, [array.nbytes for array in arrays]),
         len(arrays),
     )
-    values = [borrow(array) for array in arrays]
+    values = [Borrowed(array) for array in arrays]
     for name, value in zip(weights, values, strict=True):
         api.call("AddInitializer", options.handle, name.encode(), value.handle)
     return values

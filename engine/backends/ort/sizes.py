@@ -128,6 +128,16 @@ def same(left: Size, right: Size) -> Size:
     return right if isinstance(right, int) else left
 
 
+def assume_same_shape(left: Shape, right: Shape) -> bool:
+    """Whether two shapes are equal. Symbols that typically are will be required to be."""
+    pairs = [pair for pair in zip(left, right, strict=False) if pair[0] != pair[1]]
+    if len(left) != len(right) or not all(typical_of(a) == typical_of(b) > 1 for a, b in pairs):
+        return False
+    for pair in pairs:
+        same(*pair)
+    return True
+
+
 def product(sizes: Iterable[Size]) -> Size:
     """Equal products come out as the same symbol, whatever the order and grouping."""
     return _from_factors(*_factors(sizes))

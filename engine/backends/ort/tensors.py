@@ -116,6 +116,8 @@ def count_up(onnx: OnnxBuilder, length: Size) -> Operand:
 
 def pad(x: Operand, before: Sequence[Size], after: Sequence[Size], **options: Any) -> Operand:
     """Pad every axis. The options are `mode`, or a constant `value`."""
+    if {*before, *after} <= {0}:
+        return x
     for amount in (*before, *after):
         require(amount >= 0, "padding is negative")
     shape = [

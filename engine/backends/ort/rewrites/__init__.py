@@ -3,7 +3,8 @@
 from ..builder import OnnxBuilder, Operand
 from .blocking import block_channels
 from .driver import rewrite
-from .folding import fold_into_convolution, fuse_into_convolution
+from .folding import fold_into_convolution, fold_padding, fuse_into_convolution
+from .pruning import prune_rows
 from .quantize import quantize_product
 
 
@@ -11,8 +12,8 @@ def optimize(
     onnx: OnnxBuilder, results: list[Operand], int8: bool
 ) -> tuple[list[Operand], Operand | None]:
     """Faster forms of the results, and one scalar that is NaN if any alarm is."""
-    rules = [fold_into_convolution, block_channels, fuse_into_convolution]
-    watched = list(results)
+    rules = [fold_padding, fold_into_convolution, block_channels, fuse_into_convolution]
+    watched = prune_rows(results + _take_alarms(onnx))
     for rule in [quantize_product, *rules] if int8 else rules:
         watched = rewrite(watched + _take_alarms(onnx), rule)
     alarms = dict.fromkeys(watched[len(results) :] + _take_alarms(onnx))

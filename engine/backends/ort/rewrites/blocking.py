@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from ....ir.dtypes import FLOAT32, INT64, Tensor
-from ..builder import OnnxBuilder, Operand
-from ..model import evaluate
+from ..builder import POINTWISE, OnnxBuilder, Operand
+from ..frame import Frame
+from ..model import build_session
 from ..native import NativeError
-from ..sizes import product
+from ..sizes import assume_same_shape, product
 from ..tensors import reshape, resized, take, with_rank
 from .driver import Uses, altered
 
@@ -32,9 +33,11 @@ def block_size() -> int:
     image = onnx.constant(np.zeros((1, _LEAST_BLOCK, 1, 1), FLOAT32))
     padded = onnx.emit(_BLOCK, image, shape=(1, onnx.sizes.add_input(1), 1, 1))
     try:
-        return int(evaluate(onnx.emit("Size", padded, shape=(), dtype=INT64)))
+        session = build_session([onnx.emit("Size", padded, shape=(), dtype=INT64)])
     except NativeError:
         return 0
+    results = Frame(session, int).run([])
+    return int(results[0]) if results else 0
 
 
 def block_channels(x: Operand, uses: Uses) -> Operand | None:
@@ -56,6 +59,10 @@ def _is_blocked(x: Operand | None) -> bool:
     if x is None or x.op != _UNBLOCK:
         return False
     return x.source.shape == x.shape and not x.attributes["channels_last"]
+
+
+def _is_blocked_like(x: Operand, like: Operand) -> bool:
+    return _is_blocked(x) and assume_same_shape(x.shape, like.shape)
 
 
 def _rounded_up(channels: int) -> int:
@@ -117,11 +124,11 @@ def _convolution(x: Operand) -> Operand | None:
 
 def _pointwise(x: Operand) -> Operand | None:
     inputs = [x.input(position) for position in range(len(x.inputs))]
-    if all(product(y.shape) == 1 or (_is_blocked(y) and y.shape == x.shape) for y in inputs):
+    if all(product(y.shape) == 1 or _is_blocked_like(y, x) for y in inputs):
         return _unblocked(altered(x, [y.source if _is_blocked(y) else y for y in inputs]), x)
     if x.op in ("Mul", "Add"):
         for image, factor in (inputs, inputs[::-1]):
-            if _is_blocked(image) and image.shape == x.shape:
+            if _is_blocked_like(image, x):
                 return _per_channel(x, image.source, with_rank(factor, 4))
     return None
 
@@ -188,10 +195,8 @@ def _alarm(x: Operand) -> Operand | None:
     return altered(x, [x.source.source]) if len(x.inputs) == 1 else None
 
 
-_POINTWISE = """Add Sub Mul Div Max Min Neg Abs Exp Sqrt Tanh Erf Relu LeakyRelu Clip HardSigmoid
-    com.microsoft:Gelu com.microsoft:FastGelu"""
 _RULES: dict[str, Callable[[Operand], Operand | None]] = {
-    **dict.fromkeys(_POINTWISE.split(), _pointwise),
+    **dict.fromkeys(POINTWISE, _pointwise),
     **dict.fromkeys(["MaxPool", "AveragePool", "GlobalAveragePool"], _pool),
     "Concat": _concat,
     "Slice": _slice,

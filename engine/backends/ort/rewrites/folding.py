@@ -1,4 +1,4 @@
-"""Moves the work that follows a convolution into it."""
+"""Moves the work around a convolution into it."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from ....ir.dtypes import Tensor
 from ..builder import Operand
+from ..sizes import assume_same_shape
 from ..tensors import reshape
 from .blocking import BLOCKED_CONV, is_per_channel
 from .driver import Uses, altered
@@ -17,8 +18,22 @@ def _pairs(x: Operand, op: str, uses: Uses) -> Iterator[tuple[Operand, Operand]]
     """Each input of a binary operator that is an `op` with no other use, with the other input."""
     left, right = x.input(0), x.input(1)
     for one, other in ((left, right), (right, left)):
-        if one.op == op and uses[one] == 1 and one.shape == x.shape:
+        if one.op == op and uses[one] == 1 and assume_same_shape(one.shape, x.shape):
             yield one, other
+
+
+def fold_padding(x: Operand, uses: Uses) -> Operand | None:
+    """Let a convolution add its own zeros, as models ported from TensorFlow do not."""
+    if x.op != "Conv" or x.source.op != "Pad" or "mode" in x.source.attributes:
+        return None
+    amounts, fill = x.source.input(1), x.source.input(2)
+    if not (amounts.is_constant and fill.is_constant) or fill.value() != 0:
+        return None
+    ends = amounts.value().reshape(2, -1)
+    if ends[:, :2].any():
+        return None
+    pads = (ends[:, 2:].ravel() + x.attributes["pads"]).tolist()
+    return altered(x, (x.source.source, *x.inputs[1:]), pads=pads)
 
 
 def fold_into_convolution(x: Operand, uses: Uses) -> Operand | None:
@@ -49,8 +64,8 @@ def fuse_into_convolution(x: Operand, uses: Uses) -> Operand | None:
     if x.op == "Add":
         for conv, residual in _pairs(x, BLOCKED_CONV, uses):
             is_plain = len(conv.inputs) == 3 and "activation" not in conv.attributes
-            if is_plain and residual.shape == x.shape:
-                return altered(conv, (*conv.inputs, residual))
+            if is_plain and assume_same_shape(residual.shape, x.shape):
+                return altered(conv, (*conv.inputs, residual), shape=x.shape)
     elif x.op in _ACTIVATIONS or x.op == "Clip":
         conv = x.source
         if conv.op == BLOCKED_CONV and uses[conv] == 1 and "activation" not in conv.attributes:

@@ -100,11 +100,14 @@ def remainder(onnx: OnnxBuilder, x: Operand, y: TensorLike) -> Operand:
 
 
 def _integer_division(onnx: OnnxBuilder, x: Operand, y: TensorLike) -> tuple[Operand, Operand]:
-    """Only by a divisor known to be positive: 0 and -1 can kill the process."""
+    """Only a positive divisor may reach ONNX Runtime: 0 and -1 can kill the process."""
     require(onnx.dtype.kind == "i", "rounded division of floats may differ")
     divisor = promoted(onnx, y)
-    is_positive = bool((divisor.value() > 0).all()) if isinstance(y, Operand) else y > 0
-    require(is_positive, "an integer divisor must be positive")
+    if not isinstance(y, Operand):
+        require(y > 0, "an integer divisor must be positive")
+    elif not (divisor.is_constant and (divisor.value() > 0).all()):
+        onnx.decline_unless(divisor > 0)
+        divisor = maximum(onnx, divisor, 1)
     return promoted(onnx, x), divisor
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ....ir.dtypes import BOOL, FLOAT32, Tensor
 from ..builder import OnnxBuilder, Operand
-from ..sizes import compute, quotient, require
+from ..sizes import compute, quotient, require, typical_of
 from ..table import lowers
 from ..tensors import (
     count_up,
@@ -20,6 +20,8 @@ from ..tensors import (
 )
 from .linear import batched_product
 from .shapes import repeat_each
+
+_LONG_SEQUENCE = 128  # from about here on, the fused kernel is faster than separate products
 
 
 @lowers("aten::scaled_dot_product_attention")
@@ -38,19 +40,16 @@ def attention(
     require(dropout == 0, "dropout is random")
     if enable_gqa:
         key, value = _for_each_head(key, query), _for_each_head(value, query)
-    scores = _scores(query, key, scale)
+    factor = compute(pow, query.shape[-1], -0.5) if scale is None else scale
+    if not isinstance(factor, float) or factor == 0:
+        query, factor = query * factor, 1.0
 
-    has_keys = None
-    if is_causal:
-        rows, columns = (count_up(onnx, size) for size in scores.shape[-2:])
-        scores += where(columns <= reshape(rows, (*rows.shape, 1)), 0, -math.inf, FLOAT32)
-    if mask is not None:
-        require(not is_causal, "there are two masks")
-        require_broadcastable(mask.shape, scores.shape)
-        bias, has_keys = _bias_of(with_rank(mask.unexpanded, scores.rank))
-        scores = onnx.emit("Add", scores, bias, shape=scores.shape)
-
-    result = batched_product(onnx.emit("Softmax", scores, shape=scores.shape, axis=-1), value)
+    if mask is None and not is_causal and _suits_fused_kernel(query, key, value):
+        result, has_keys = _fused(query, key, value, factor), None
+    else:
+        scores = batched_product(query, swap_axes(key, -1, -2), factor)
+        scores, has_keys = _masked(scores, mask, is_causal)
+        result = batched_product(onnx.emit("Softmax", scores, shape=scores.shape, axis=-1), value)
     # Scores that are all -inf on their own give NaN here and zeros in torch.
     onnx.decline_if_nan(result)
     return result if has_keys is None else onnx.emit("Mul", result, has_keys, shape=result.shape)
@@ -60,11 +59,39 @@ def _for_each_head(x: Operand, query: Operand) -> Operand:
     return repeat_each(x, x.rank - 3, quotient([query.shape[-3]], [x.shape[-3]]))
 
 
-def _scores(query: Operand, key: Operand, scale: float | None) -> Operand:
-    factor = compute(pow, query.shape[-1], -0.5) if scale is None else scale
-    if isinstance(factor, float) and factor != 0:
-        return batched_product(query, swap_axes(key, -1, -2), factor)
-    return batched_product(query * factor, swap_axes(key, -1, -2))
+def _suits_fused_kernel(query: Operand, key: Operand, value: Operand) -> bool:
+    if query.rank != 4 or key.shape != value.shape or typical_of(key.shape[-2]) < _LONG_SEQUENCE:
+        return False
+    batch, heads, _, width = query.shape
+    is_known = isinstance(heads, int) and isinstance(width, int)
+    return is_known and key.shape == (batch, heads, key.shape[-2], width)
+
+
+def _fused(query: Operand, key: Operand, value: Operand, scale: float) -> Operand:
+    """It works in tiles that stay in cache, and takes heads side by side, as models make them."""
+    batch, heads, length, width = query.shape
+    joined = [
+        reshape(swap_axes(x, 1, 2), (batch, x.shape[2], heads * width)) for x in (query, key, value)
+    ]
+    op = "com.microsoft:MultiHeadAttention"
+    result = query.builder.emit(op, *joined, shape=joined[0].shape, num_heads=heads, scale=scale)
+    return swap_axes(reshape(result, (batch, length, heads, width)), 1, 2)
+
+
+def _masked(
+    scores: Operand, mask: Operand | None, is_causal: bool
+) -> tuple[Operand, Operand | None]:
+    onnx, has_keys = scores.builder, None
+    if is_causal:
+        require(mask is None, "there are two masks")
+        rows, columns = (count_up(onnx, size) for size in scores.shape[-2:])
+        bias = where(columns <= reshape(rows, (*rows.shape, 1)), 0, -math.inf, FLOAT32)
+    elif mask is not None:
+        require_broadcastable(mask.shape, scores.shape)
+        bias, has_keys = _bias_of(with_rank(mask.unexpanded, scores.rank))
+    else:
+        return scores, None
+    return onnx.emit("Add", scores, bias, shape=scores.shape), has_keys
 
 
 def _bias_of(mask: Operand) -> tuple[Operand, Operand | None]:

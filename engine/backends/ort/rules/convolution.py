@@ -16,8 +16,10 @@ def per_axis(option: int | Sequence[int], count: int) -> list[int]:
     return values * count if len(values) == 1 else values
 
 
-def window_count(size: int, kernel: int, stride: int, padding: int, dilation: int) -> int:
-    return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+def window_count(size: Size, kernel: Size, stride: int, padding: int, dilation: int) -> Size:
+    """Written so that branches which keep or halve a size alike end with the same symbol."""
+    slack = 2 * padding - dilation * (kernel - 1) - 1 + stride
+    return size if (slack, stride) == (0, 1) else (size + slack) // stride
 
 
 def _transposed_size(
@@ -44,7 +46,7 @@ def convolution(
     stride, padding, dilation = (per_axis(option, count) for option in (stride, padding, dilation))
     options: dict[str, Any] = {"strides": stride, "pads": padding * 2, "dilations": dilation}
     *batch, channels = x.shape[:-count]
-    axes: list[Sequence[Size]] = [x.shape[-count:], weight.shape[2:], stride, padding, dilation]
+    axes: list[Sequence[Any]] = [x.shape[-count:], weight.shape[2:], stride, padding, dilation]
     if transposed:
         extra = options["output_padding"] = per_axis(output_padding, count)
         require(all(e < s for e, s in zip(extra, stride, strict=True)), "output padding is wide")
@@ -52,7 +54,7 @@ def convolution(
         sizes = [compute(_transposed_size, *axis) for axis in zip(*axes, extra, strict=True)]
     else:
         inputs, outputs = product([weight.shape[1], groups]), weight.shape[0]
-        sizes = [compute(window_count, *axis) for axis in zip(*axes, strict=True)]
+        sizes = [window_count(*axis) for axis in zip(*axes, strict=True)]
     if bias is not None:
         same(bias.shape[0], outputs)
 

@@ -52,8 +52,10 @@ def batch_norm(
     if all(given is None or given.is_constant for given in (weight, bias, mean, variance)):
         scale = onnx.derive(_scale_of, variance, eps, weight)
         return _affine(x, scale, onnx.derive(_shift_of, mean, scale, bias))
-    deviation = (_per_channel(x, variance) + eps).apply("Sqrt")
-    return _affine((x - _per_channel(x, mean)) / deviation, weight, bias)
+    for given in filter(None, (weight, bias, mean, variance)):
+        same(product(given.shape), x.shape[1])
+    scale = (weight or 1) / (variance + eps).apply("Sqrt")
+    return _affine(x, scale, (bias or 0) - mean * scale)
 
 
 def _standardized(

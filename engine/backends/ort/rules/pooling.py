@@ -21,7 +21,7 @@ Option = int | list[int]
 def _pooled_size(
     size: int, kernel: int, stride: int, padding: int, dilation: int, ceil_mode: bool
 ) -> int:
-    count = window_count(size + (stride - 1) * ceil_mode, kernel, stride, padding, dilation)
+    count = int(window_count(size + (stride - 1) * ceil_mode, kernel, stride, padding, dilation))
     return count - ((count - 1) * stride >= size + padding)
 
 

@@ -105,7 +105,7 @@ def _comparable(onnx: OnnxBuilder, x: Operand) -> Operand:
         onnx.decline_if_nan(x)
         return x
     wide = x.to(FLOAT64)
-    onnx.decline_unless(reduce("ReduceMax", wide.apply("Abs"), range(x.rank), False) < 2.0**53)
+    onnx.decline_unless(wide.apply("Abs") < 2.0**53)
     return wide
 
 

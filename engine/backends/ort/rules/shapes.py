@@ -244,7 +244,6 @@ def _pad_amounts(x: Operand, amounts: list[Size]) -> tuple[list[Size], list[Size
 
 @lowers("aten::constant_pad_nd")
 def pad_constant(onnx: OnnxBuilder, x: Operand, amounts: list[Size], value: Number) -> Operand:
-    require(x.rank > 0, "a tensor must have an axis")
     return pad(x, *_pad_amounts(x, amounts), value=value)
 
 

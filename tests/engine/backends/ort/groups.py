@@ -103,7 +103,7 @@ def refusals(group):
 
 def compiled(function, inputs, dynamic=False, backend=BACKEND):
     group = group_of(function, inputs, dynamic)
-    assert refusals(group) == []
+    assert not refusals(group), refusals(group)
     return backend.compile(group)
 
 

@@ -83,15 +83,15 @@ def test_large_integers_stay_exact(name, options):
     assert_each_value_agrees(lambda aten, x: getattr(aten, name)(x, *options), LONGS)
 
 
-def test_an_integer_divisor_must_be_known_to_be_positive():
+def test_an_integer_divisor_that_is_not_positive_declines():
     def divide(aten, x, divisor):
         return aten.div(x, divisor, rounding_mode="trunc")
 
-    run = compiled(divide, [LONGS, 3])
-    assert_answers(run, divide, [LONGS, 4])
-    assert run(LONGS, -1) is None
-    assert run(LONGS, 0) is None
-    assert refusals(group_of(divide, [LONGS, LONGS | 1]))
+    for form in (int, np.array, lambda number: np.full_like(LONGS, number)):
+        run = compiled(divide, [LONGS, form(3)])
+        assert_answers(run, divide, [LONGS, form(4)])
+        assert run(LONGS, form(-1)) is None
+        assert run(LONGS, form(0)) is None
 
 
 @pytest.mark.parametrize("source", [VALUES[3:-2], LONGS, LONGS > 0, LONGS.astype(np.uint8)])
