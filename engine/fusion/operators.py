@@ -106,8 +106,8 @@ class OperatorSpecializer:
 
     def _answer_query(self, node: Node) -> Sequence[Value] | None:
         builder, kind, inputs = self._builder, node.kind, node.inputs
-        if kind in ("aten::__is__", "aten::__isnot__") and NONE in (v.type for v in inputs):
-            return [builder.constant(kind == "aten::__isnot__")]  # both None would have folded
+        if kind in ("aten::__is__", "aten::__isnot__"):
+            return [builder.constant(self._are_one(*inputs) == (kind == "aten::__is__"))]
         if not inputs:
             return None
         if kind in _LIST_OPERATORS and isinstance(inputs[0].type, ListType):
@@ -120,6 +120,19 @@ class OperatorSpecializer:
                 builder.constant(*evaluate(node, [np.empty([0] * example.ndim, example.dtype)]))
             ]
         return [self._size_query(node)] if kind in _SIZE_QUERIES else None
+
+    def _are_one(self, left: Value, right: Value) -> bool:
+        """Operators that return their argument were dropped, so other results are new objects."""
+        if left is right or NONE in (left.type, right.type):
+            return left.type == right.type
+        if not (isinstance(left.type, TensorType) and isinstance(right.type, TensorType)):
+            raise Untraceable("it compares the identity of values that are not tensors")
+        if {left.node.kind, right.node.kind} & {"prim::Loop", "aten::contiguous", "aten::to"}:
+            raise Untraceable("it compares tensors that may or may not be one")
+        if left.node.kind == right.node.kind == "prim::Param":
+            distinct = self._builder.insert("aten::__isnot__", [left, right], [BOOL])
+            self._builder.insert("prim::Expect", distinct.outputs, [])
+        return False
 
     def _size_query(self, node: Node) -> Value:
         builder, (tensor, *axis) = self._builder, node.inputs
@@ -203,7 +216,7 @@ def _is_static(value: Value) -> bool:
 def _is_repeatable(node: Node) -> bool:
     """Dropout in eval mode is: it takes the run's random state, but draws nothing."""
     operator = node.operator
-    reads_context = operator.takes_context and operator.effects.only_if is None
+    reads_context = operator.takes_context and not operator.effects.only_if
     return not (reads_context or operator.effects.opaque or node.is_nondeterministic)
 
 

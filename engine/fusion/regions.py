@@ -6,7 +6,7 @@ from typing import Any
 
 from ..ir import Block, Graph, Node, Value, is_constant
 from ..ir.extract import used_outside
-from ..ir.types import FLOAT, INT, TensorType
+from ..ir.types import BOOL, FLOAT, INT, TensorType
 from ..passes.alias import AliasAnalysis
 from .builder import CONSTRUCTORS
 from .guards import Assumptions
@@ -110,9 +110,7 @@ class _RegionTracer(Tracer):
 
     def trace(self, node: Node) -> None:
         aliases = self._survey.aliases
-        if node.kind == "prim::If" and _depends_on_data(node.input()):
-            raise Untraceable("its condition depends on tensor data")
-        if not node.blocks and not aliases.is_pure(node):
+        if not (node.blocks or aliases.is_pure(node) or node.kind == "aten::is_grad_enabled"):
             raise Untraceable("it has side effects, or draws random numbers")
         for value in node.outputs:
             if aliases.layout_matters(value):
@@ -139,6 +137,8 @@ class _RegionTracer(Tracer):
         profile = survey.profiles.get((value, user.owning_block or user.owning_graph.block))
         if profile is None:
             raise Untraceable(f"there is no profile of {value}")
+        if value.type is BOOL and _depends_on_data(value):
+            raise Untraceable("its condition depends on tensor data")
         is_number = value.type in (INT, FLOAT)
         if profile.tensor is not None:
             captured = builder.add_tensor_input(self._guarded_type(value, profile.tensor))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..ir import Block, Node, Value, constant_of, is_constant
 from ..ir.objects import is_instance
-from ..ir.types import ANY, INT, NONE, TensorType
+from ..ir.types import ANY, BOOL, INT, NONE, TensorType
 from .builder import Builder
 from .operators import OperatorSpecializer
 from .samples import Sampler, Untraceable, materialized
@@ -94,6 +94,10 @@ class Tracer:
                 return builder.insert(node.kind, inputs, [ANY]).outputs
             case "prim::StackCollected":
                 return builder.insert(node.kind, inputs, [self._stacked_type(*inputs)]).outputs
+            case "aten::is_grad_enabled":  # torch's attention layers all ask
+                answer = builder.insert(node.kind, [], [BOOL]).output()
+                builder.note_scalar(answer, False, varies=False)
+                return [builder.pin(answer)]
             case "prim::Expect":
                 builder.pin(inputs[0])
                 return []

@@ -110,6 +110,10 @@ class Node(Attributes):
         return tuple(self._inputs)
 
     @property
+    def num_inputs(self) -> int:
+        return len(self._inputs)
+
+    @property
     def outputs(self) -> tuple[Value, ...]:
         return tuple(self._outputs)
 
@@ -136,7 +140,7 @@ class Node(Attributes):
     def insert_input(self, i: int, value: Value) -> Value:
         self._index(i, len(self._inputs) + 1, "input")
         self._begin_edit(value)
-        self._set_inputs([*self._inputs[:i], value, *self._inputs[i:]])
+        self._set_inputs([value, *self._inputs[i:]], start=i)
         return value
 
     def replace_input(self, i: int, value: Value) -> Value:
@@ -155,7 +159,7 @@ class Node(Attributes):
 
     def remove_input(self, i: int) -> None:
         self.input(i)
-        self._set_inputs(self._inputs[:i] + self._inputs[i + 1 :])
+        self._set_inputs(self._inputs[i + 1 :], start=i)
 
     def remove_all_inputs(self) -> None:
         self._set_inputs([])
@@ -171,12 +175,12 @@ class Node(Attributes):
     def insert_output(self, i: int) -> Value:
         self._index(i, len(self._outputs) + 1, "output")
         value = Value(self, i)
-        self._set_outputs([*self._outputs[:i], value, *self._outputs[i:]])
+        self._set_outputs([value, *self._outputs[i:]], start=i)
         return value
 
     def erase_output(self, i: int) -> None:
         _require_unused([self.output(i)])
-        self._set_outputs(self._outputs[:i] + self._outputs[i + 1 :])
+        self._set_outputs(self._outputs[i + 1 :], start=i)
 
     def remove_all_outputs(self) -> None:
         _require_unused(self._outputs)
@@ -244,19 +248,19 @@ class Node(Attributes):
                 raise IRError(f"{value} belongs to another graph")
         self._operator = None
 
-    def _set_inputs(self, values: list[Value]) -> None:
+    def _set_inputs(self, values: list[Value], start: int = 0) -> None:
         self._begin_edit()
-        for i, old in enumerate(self._inputs):
+        for i, old in enumerate(self._inputs[start:], start):
             del old._uses[Use(self, i)]
-        for i, new in enumerate(values):
+        for i, new in enumerate(values, start):
             new._uses[Use(self, i)] = None
-        self._inputs = values
+        self._inputs[start:] = values
 
-    def _set_outputs(self, values: list[Value]) -> None:
+    def _set_outputs(self, values: list[Value], start: int = 0) -> None:
         self._begin_edit()
-        for i, value in enumerate(values):
+        for i, value in enumerate(values, start):
             value.offset = i
-        self._outputs = values
+        self._outputs[start:] = values
 
     # Place in the graph
 
@@ -453,11 +457,12 @@ class Node(Attributes):
         operator = self.maybe_operator
         if operator is None or not operator.written_inputs or not self._effects_apply(operator):
             return []
-        return [self._inputs[i] for i in operator.written_inputs]
+        written = (self._inputs[i] for i in operator.written_inputs)
+        return [value for value in written if value.type is not NONE]
 
     def _effects_apply(self, operator: Operator) -> bool:
-        switch = operator.effects.only_if
-        return switch is None or not self.is_constant(switch) or bool(self.get(switch))
+        switches = operator.effects.only_if
+        return all(not self.is_constant(name) or self.get(name) for name in switches)
 
     @property
     def has_side_effects(self) -> bool:

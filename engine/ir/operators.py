@@ -26,7 +26,7 @@ class Effects:
     aliases: tuple[str, ...] = ()  # a result may be this argument, view it or contain its items
     writes: tuple[str, ...] = ()
     random: bool = False
-    only_if: str | None = None  # a bool argument without which nothing is written or drawn
+    only_if: tuple[str, ...] = ()  # nothing is written or drawn if one of these is false or zero
     opaque: bool = False  # prints, raises or the like: never removed, merged or moved
     data_dependent_shape: bool = False  # as `nonzero`: sizes or dtype depend on tensor contents
     size_dependent_rank: bool = False  # as `squeeze`

@@ -146,5 +146,5 @@ def _out_form(build: Callable[[], Operator], names: tuple[str, ...]) -> Operator
             return _store_resizing(result, args[-1])
         return tuple(map(_store_resizing, result, args[-count:]))
 
-    effects = replace(pure.effects, only_if=None)
+    effects = replace(pure.effects, only_if=())
     return Operator(schema, run, effects, pure_form=pure, takes_context=pure.takes_context)

@@ -73,7 +73,7 @@ def _decompose_attention(
     "aten::scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, "
     "Tensor? attn_mask=None, float dropout_p=0., bool is_causal=False, *, float? scale=None, "
     "bool enable_gqa=False) -> Tensor",
-    effects=Effects(random=True, only_if="dropout_p"),
+    effects=Effects(random=True, only_if=("dropout_p",)),
     decomposition=_decompose_attention,
 )
 def scaled_dot_product_attention(

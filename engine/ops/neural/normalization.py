@@ -20,7 +20,7 @@ _AFFINE = "Tensor input, Tensor? weight, Tensor? bias"
 _RUNNING = "Tensor? running_mean, Tensor? running_var"
 _RATES = "float momentum, float eps"
 _TRIPLE = "(Tensor, Tensor, Tensor)"
-_UPDATES_STATISTICS = Effects(writes=("running_mean", "running_var"), only_if="training")
+_UPDATES_STATISTICS = Effects(writes=("running_mean", "running_var"), only_if=("training",))
 
 
 def _standardize(rows: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -166,8 +166,8 @@ def _decompose_batch_norm(
     effects=_UPDATES_STATISTICS,
     decomposition=_decompose_batch_norm,
 )
-def batch_norm(*arguments: Any) -> Tensor:
-    return native_batch_norm(*arguments[:-1])[0]
+def batch_norm(x: Tensor, *arguments: Any) -> Tensor:
+    return native_batch_norm(x, *arguments[:-1])[0] if x.size else x.copy()
 
 
 @op(f"aten::_native_batch_norm_legit.no_stats({_AFFINE}, bool training, {_RATES}) -> {_TRIPLE}")
@@ -189,7 +189,7 @@ def batch_norm_with_update(*arguments: Any) -> tuple[Tensor, ...]:
 @op(
     f"aten::instance_norm({_AFFINE}, {_RUNNING}, bool use_input_stats, {_RATES}, "
     "bool cudnn_enabled) -> Tensor",
-    effects=Effects(writes=("running_mean", "running_var"), only_if="use_input_stats"),
+    effects=Effects(writes=("running_mean", "running_var"), only_if=("use_input_stats",)),
 )
 def instance_norm(
     x: Tensor,
@@ -319,7 +319,9 @@ def norm_except_dim(aten: Aten, v: Any, power: int, dim: int) -> Any:
     if dim == -1:  # torch's way to say "no axis"
         return aten.linalg_vector_norm(v, power)
     others = [axis for axis in range(v.ndim) if axis != dim % v.ndim]
-    return aten.linalg_vector_norm(v, power, others, True) if others else aten.abs(v)
+    if not others:
+        return aten.linalg_vector_norm(aten.unsqueeze(v, 1), power, [1])
+    return aten.linalg_vector_norm(v, power, others, True)
 
 
 @composite("aten::_weight_norm(Tensor v, Tensor g, int dim=0) -> Tensor")

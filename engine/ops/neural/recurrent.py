@@ -14,7 +14,7 @@ from .arrays import check_rank_among
 from .cells import CELLS, STEP_KERNELS, Cell, State, Weights, check_state, in_full_precision
 
 MAX_UNROLLED_STEPS = 16  # over all layers and directions: compiling more costs more than it saves
-RANDOM_IN_TRAINING = Effects(random=True, only_if="train")
+RANDOM_IN_TRAINING = Effects(random=True, only_if=("train", "dropout"))
 OPTIONS = "bool has_biases, int num_layers, float dropout, bool train, bool bidirectional"
 
 

@@ -23,7 +23,7 @@ def _keep_mask(context: KernelContext, shape: tuple[int, ...], p: float) -> Any:
 def _dropout(name: str, *, whole_channels: bool, keeps_variance: bool) -> None:
     @op(
         f"aten::{name}(Tensor input, float p, bool train) -> Tensor",
-        effects=Effects(aliases=("input",), random=True, only_if="train"),
+        effects=Effects(aliases=("input",), random=True, only_if=("train",)),
         takes_context=True,
         inplace=True,
     )
@@ -68,7 +68,7 @@ def dropout_with_mask(
 @op(
     "aten::rrelu(Tensor self, Scalar lower=0.125, Scalar upper=0.3333333333333333,"
     " bool training=False, Generator? generator=None) -> Tensor",
-    effects=Effects(random=True, only_if="training"),
+    effects=Effects(random=True, only_if=("training",)),
     takes_context=True,
     inplace=True,
 )

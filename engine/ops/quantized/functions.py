@@ -149,7 +149,7 @@ _register_with_relu(
 
 @op(
     "quantized::relu6(Tensor qx, bool inplace=False) -> Tensor",
-    effects=Effects(writes=("qx",), aliases=("qx",), only_if="inplace"),
+    effects=Effects(writes=("qx",), aliases=("qx",), only_if=("inplace",)),
 )
 def relu6(x: Tensor, inplace: bool) -> Any:
     return aten.hardtanh_(x, 0.0, 6.0) if inplace else aten.hardtanh(x, 0.0, 6.0)

@@ -84,6 +84,23 @@ def forward(x: Tensor):
     assert subject.report.guards[1].misses == 0
 
 
+def test_a_test_of_identity_does_not_split_a_region():
+    subject = Subject(
+        """
+def forward(query: Tensor, key: Tensor):
+    h = query.exp()
+    if h.dim() == 1:
+        h = h.sin() if query is key else h.cos()
+    return h.neg() if h is not key else h
+""",
+        "aten::__isnot__",
+    )
+    same = floats(3)
+    subject(floats(3), floats(3))
+    assert subject.groups == ["exp cos neg"]
+    subject(same, same)
+
+
 def test_a_squeeze_that_stops_applying_falls_back():
     subject = Subject("def forward(x: Tensor):\n    return x.exp().squeeze(0).sum(0)")
     for shape in [(1, 2), (1, 3), (4, 3), (1, 5)]:

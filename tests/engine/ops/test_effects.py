@@ -85,8 +85,8 @@ def overlap(left, right):
 
 
 def is_switched_off(call):
-    switch = call.operator.effects.only_if
-    return switch is not None and not call.before[call.operator.schema.index_of(switch)]
+    operator = call.operator
+    return not all(call.before[operator.schema.index_of(n)] for n in operator.effects.only_if)
 
 
 def writes_undeclared(call):
