@@ -75,12 +75,14 @@ def grid_sampler(
     check_rank_among("grid_sampler", x, *((4,) if mode == BICUBIC else (4, 5)))
     check_floating("grid_sampler", x)
     check_same_dtype(x, grid)
+    if mode not in (BILINEAR, NEAREST, BICUBIC) or padding_mode not in (ZEROS, BORDER, REFLECTION):
+        raise ExecutionError(f"unknown interpolation mode {mode} or padding mode {padding_mode}")
     rank, sizes = x.ndim - 2, grid.shape[1:-1]
     if (grid.ndim, len(grid), grid.shape[-1]) != (x.ndim, len(x), rank) or 0 in x.shape[2:]:
         raise ExecutionError(
             f"a grid of size {list(grid.shape)} can't sample an input of size {list(x.shape)}"
         )
-    points = widened(grid).reshape(len(x), math.prod(sizes), rank)
+    points = grid.reshape(len(x), math.prod(sizes), rank)
     axes = [
         _taps(points[..., -1 - axis], size, mode, padding_mode, align_corners)
         for axis, size in enumerate(x.shape[2:])

@@ -15,9 +15,9 @@ _RANKED = "Tensor input1, Tensor input2, Tensor target, float margin=0., int red
 
 
 def reduced(aten: Aten, losses: Any, reduction: int) -> Any:
-    if reduction == NONE:
-        return losses
-    return aten.mean(losses) if reduction == MEAN else aten.sum(losses)
+    if reduction == MEAN:
+        return aten.mean(losses)
+    return aten.sum(losses) if reduction == SUM else losses
 
 
 def _weighted(aten: Aten, losses: Any, weight: Any) -> Any:

@@ -160,3 +160,21 @@ def fake_quantize(
 )
 def fake_quantize_per_tensor(x: Tensor, scale: Any, zero_point: Any, low: int, high: int) -> Tensor:
     return fake_quantize(x, scale, zero_point, None, low, high)
+
+
+@op(
+    "aten::fused_moving_avg_obs_fake_quant(Tensor self, Tensor observer_on, Tensor fake_quant_on, "
+    "Tensor(a!) running_min, Tensor(b!) running_max, Tensor(c!) scale, Tensor(d!) zero_point, "
+    f"float averaging_const, {_FAKE_RANGE}, int ch_axis, bool per_row_fake_quant=False, "
+    "bool symmetric_quant=False) -> Tensor"
+)
+def observed_fake_quantize(x: Tensor, observer_on: Tensor, is_on: Tensor, *options: Any) -> Tensor:
+    """What quantization-aware training leaves in a model that was never converted."""
+    _, _, scale, zero_point, _, low, high, axis, is_per_channel, _ = options
+    if observer_on.item():
+        raise UnsupportedOperatorError(
+            "the model still calibrates its quantization: apply `disable_observer` before saving"
+        )
+    if not is_on.item():
+        return x.copy()
+    return fake_quantize(x, scale, zero_point, axis if is_per_channel else None, low, high)

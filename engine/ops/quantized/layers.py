@@ -35,6 +35,7 @@ from .tensor import (
     QuantizedTensor,
     Quantizer,
     centered,
+    dequantize,
     from_steps,
     integers_of,
     quantize,
@@ -156,19 +157,41 @@ def _conv_prepack(class_type: ClassType, rank: int, *arguments: Any) -> ScriptOb
     )
 
 
+def _dynamic_convolution(x: Tensor, packed: ScriptObject, reduce_range: bool) -> Tensor:
+    """Torch quantizes the result too, with the scale that it chose for the input."""
+    quantizer = choose_quantizer(x, reduce_range)
+    integers = quantize(x, quantizer, UINT8)
+    return dequantize(static_layer(False, integers, packed, quantizer.scale, quantizer.zero_point))
+
+
+def _with_repeated_geometry(relu: bool, x: Tensor, packed: ScriptObject, *options: Any) -> Tensor:
+    """Older archives pass the geometry again, before the result's scale and zero point."""
+    return static_layer(relu, x, packed, *options[-2:])
+
+
 def _register_convolution(rank: int, class_type: ClassType) -> None:
     conv, transpose = f"quantized::conv{rank}d", f"quantized::conv_transpose{rank}d"
     packed, overload = class_type.name, ".new" if rank > 1 else ""
     head = "Tensor weight, Tensor? bias, int[] stride, int[] padding"
     tail = f"int[] dilation, int groups) -> {packed}"
     run = f"(Tensor qx, {packed} packed_weight, {_OUTPUT}) -> Tensor"
-    op(f"{conv}{overload}{run}", f"{transpose}{run}")(partial(static_layer, False))
-    op(f"{conv}_relu{overload}{run}")(partial(static_layer, True))
+    old_run = (
+        f"(Tensor qx, {packed} weight, int[] stride, int[] padding, int[] dilation, int groups, "
+        f"{_OUTPUT}) -> Tensor"
+    )
+    for name, relu in ((conv, False), (f"{conv}_relu", True)):
+        op(f"{name}{overload}{run}")(partial(static_layer, relu))
+        if rank > 1:
+            op(f"{name}{old_run}")(partial(_with_repeated_geometry, relu))
+    op(f"{transpose}{run}")(partial(static_layer, False))
     op(f"{conv}_prepack({head}, {tail}")(partial(_conv_prepack, class_type, rank))
     op(f"{transpose}_prepack({head}, int[] output_padding, {tail}")(
         partial(_conv_transpose_prepack, class_type, rank)
     )
     for name in (conv, transpose):
+        op(f"{name}_dynamic(Tensor qx, {packed} packed_weight, bool reduce_range=False) -> Tensor")(
+            _dynamic_convolution
+        )
         op(f"{name}_unpack({packed} packed_weights) -> (Tensor, Tensor?)")(
             partial(_unpack_layer, rank)
         )

@@ -61,7 +61,7 @@ def _run_cell(
     cell: Cell, x: Tensor, hx: Any, w_ih: ScriptObject, w_hh: ScriptObject, *_biases: Tensor
 ) -> Any:
     check_state(cell.state_of(hx), x.shape[:1])
-    return run_cell(cell, _KERNELS, x, hx, *unpack(pack_cell(w_ih, w_hh)))
+    return run_cell(cell, _KERNELS, x, hx, *unpack(pack_cell(w_ih, w_hh, reduce_range=True)))
 
 
 def _register_network(cell: Cell, keywords: str = "") -> None:

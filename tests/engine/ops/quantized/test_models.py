@@ -11,6 +11,7 @@ from torch.ao.quantization import quantize_fx
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from jitserve.engine import load
+from jitserve.engine.errors import UnsupportedOperatorError
 from tests.engine.ops.neural.compare import randn
 from tests.oracle import archive_of, assert_archive_follows_torch, assert_follows
 
@@ -37,8 +38,9 @@ class Blocks(nn.Module):
         )
         self.residual = nn.Sequential(nn.Conv2d(8, 8, 3, 1, 1, groups=8), nn.ReLU6(inplace=True))
         self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(8, 8, 1), nn.Hardsigmoid())
-        self.up = nn.Sequential(nn.ConvTranspose2d(8, 8, 2, 2), nn.Hardswish(), nn.AvgPool2d(2))
-        self.head = nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(256, 5))
+        # Torch scrambles the weight of a transposed layer with as many outputs as inputs.
+        self.up = nn.Sequential(nn.ConvTranspose2d(8, 4, 2, 2), nn.Hardswish(), nn.AvgPool2d(2))
+        self.head = nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(192, 5))
 
     def forward(self, x):
         x = self.stem(x)
@@ -97,3 +99,21 @@ def test_embeddings(table):
     quantized = quantization.quantize_dynamic(nn.Sequential(table(5, 8)).eval(), {table: settings})
     archive = archive_of(torch.jit.trace(quantized, ids))
     assert_follows(load(archive), torch.jit.load(io.BytesIO(archive)), (ids,))
+
+
+def test_dynamic_convolution():
+    layer, x = torch.ao.nn.quantized.dynamic.Conv1d(2, 3, 3), randn(2, 2, 9)
+    weight = torch.quantize_per_tensor(randn(3, 2, 3) / 4, 0.01, 0, torch.qint8)
+    layer.set_weight_bias(weight, randn(3))
+    assert_archive_follows_torch(torch.jit.script(layer), (x,))
+
+
+def test_unconverted_training_needs_its_observers_off():
+    model, x = nn.Sequential(quantization.QuantStub(), nn.Linear(4, 3)), randn(5, 4)
+    model.qconfig = quantization.get_default_qat_qconfig("x86")
+    model = quantization.prepare_qat(model).eval()
+    observing = load(archive_of(torch.jit.trace(model, x, check_trace=False)))
+    with pytest.raises(UnsupportedOperatorError, match="disable_observer"):
+        observing(x.numpy())
+    model.apply(quantization.disable_observer)
+    assert_archive_follows_torch(torch.jit.trace(model, x), (x,))
