@@ -91,7 +91,7 @@ class Block:
 
     def register_output(self, value: Value) -> int:
         self.return_node.add_input(value)
-        return len(self.outputs) - 1
+        return self.return_node.num_inputs - 1
 
     def erase_output(self, i: int) -> None:
         self.return_node.remove_input(i)

@@ -29,14 +29,16 @@ def _measured_tensor(sizes: Value, rewriter: Rewriter) -> Value | None:
 @RULES.rewrites("aten::__getitem__")
 def item_of_literal(node: Node, rewriter: Rewriter) -> Replacement:
     index = constant_of(node.input(1))
-    items = None if index is None else _literal_items(node.input(0), rewriter)
-    return items[index] if items and -len(items) <= index < len(items) else None
+    literal = _producer(node.input(0), "prim::ListConstruct", rewriter)
+    if literal is None or index is None or not -literal.num_inputs <= index < literal.num_inputs:
+        return None
+    return literal.input(index % literal.num_inputs)
 
 
 @RULES.rewrites("aten::len")
 def length_of_literal(node: Node, rewriter: Rewriter) -> Replacement:
-    items = _literal_items(node.input(), rewriter)
-    return None if items is None else rewriter.constant(len(items))
+    literal = _producer(node.input(), "prim::ListConstruct", rewriter)
+    return rewriter.constant(literal.num_inputs) if literal else None
 
 
 @RULES.rewrites("prim::ListUnpack")

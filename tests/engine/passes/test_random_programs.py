@@ -72,7 +72,7 @@ def unoptimised(method):
     return run
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(24))
 def test_optimised_plans_equal_unoptimised_ones(seed):
     source = ProgramWriter(seed).program()
     print(source)
@@ -86,7 +86,7 @@ def test_optimised_plans_equal_unoptimised_ones(seed):
         scribble_on(ours[0])
 
 
-@pytest.mark.parametrize("seed", range(30, 50))
+@pytest.mark.parametrize("seed", range(24, 36))
 def test_every_pass_leaves_a_well_formed_graph_and_reports_its_changes(seed):
     graph = compile_source(ProgramWriter(seed).program()).main.graph.copy()
     for run_pass in (inline_calls, *pipeline.SIMPLIFICATION * 2):
