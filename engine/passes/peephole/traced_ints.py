@@ -10,6 +10,7 @@ from ..rewriting import Replacement, Rewriter, RuleSet
 _INT_FORMS = {
     "aten::add": "aten::add",
     "aten::sub": "aten::sub",
+    "aten::rsub": "aten::sub",
     "aten::mul": "aten::mul",
     "aten::neg": "aten::neg",
     "aten::remainder": "aten::remainder",
@@ -53,6 +54,8 @@ def arithmetic_on_wrapped_ints(node: Node, rewriter: Rewriter) -> Replacement:
     if len(numbers) < len(operands) or not _options_fit_ints(node, numbers):
         return None
     values = [rewriter.constant(n) if isinstance(n, int) else n for n in numbers]
+    if node.kind == "aten::rsub":
+        values.reverse()
     result = rewriter.insert(_INT_FORMS[node.kind], values, INT)
     return rewriter.insert("prim::NumToTensor", [result], TENSOR)
 
