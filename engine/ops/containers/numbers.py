@@ -76,6 +76,11 @@ def _divisor(b: Any) -> Any:
     return b
 
 
+@op("aten::div.complex(complex a, complex b) -> complex")
+def divide_complex(a: complex, b: complex) -> complex:
+    return complex(np.complex128(a) / b)
+
+
 @op(
     "aten::div.int(int a, int b) -> float",
     "aten::div.float(float a, float b) -> float",
@@ -83,11 +88,6 @@ def _divisor(b: Any) -> Any:
 )
 def divide(a: float, b: float) -> float:
     return float(a) / b if b else float(np.float64(a) / b)
-
-
-@op("aten::div.complex(complex a, complex b) -> complex")
-def divide_complex(a: complex, b: complex) -> complex:
-    return complex(np.complex128(a) / b)
 
 
 @op(*int_or_float_schemas("aten::floordiv"))

@@ -4,6 +4,7 @@ A slice may cut a character in two. Its stray bytes are held as surrogate escape
 the character again when they are joined.
 """
 
+import operator
 import re
 from collections.abc import Callable
 from functools import wraps
@@ -50,6 +51,7 @@ def _check_length(length: int) -> None:
 
 
 _on_bytes("aten::len.str(str s) -> int")(len)
+_on_bytes("aten::__contains__.substring(str self, str key) -> bool")(operator.contains)
 _on_bytes("aten::partition(str self, str separator) -> (str, str, str)")(bytes.partition)
 _on_bytes("aten::rpartition(str self, str separator) -> (str, str, str)")(bytes.rpartition)
 _on_bytes('aten::rsplit(str self, str separator=" ", int max=-1) -> str[]')(bytes.rsplit)

@@ -5,7 +5,16 @@ from typing import Any
 import numpy as np
 
 from ...errors import ExecutionError
-from ...ir.dtypes import BOOL, COMPLEX128, FLOAT64, Scalar, Tensor, is_complex, is_integral
+from ...ir.dtypes import (
+    BOOL,
+    COMPLEX128,
+    FLOAT64,
+    Scalar,
+    Tensor,
+    is_complex,
+    is_floating,
+    is_integral,
+)
 from ..checks import check_same_dtype, widened
 from ..promotion import floating, result_type
 from ..registry import op
@@ -21,6 +30,7 @@ from .operands import (
     REALS,
     Formula,
     Operand,
+    TensorKernel,
     apply,
     binary,
     binary_schemas,
@@ -90,10 +100,19 @@ def _remainder(a: Tensor, b: Any) -> Any:
     return np.remainder(a, _nonzero_divisor(a, b))
 
 
-_DIVISIONS = {
+_truncating_divide = binary(_truncated_quotient, REALS, keeps_number_wide=True)
+
+
+def _divide_toward_zero(left: Tensor, right: Operand) -> Tensor:
+    if np.size(right) > 1 and is_floating(result_type(left, right)):
+        return np.asarray(np.trunc(true_divide(left, right)))  # half precision rounds first
+    return _truncating_divide(left, right)
+
+
+_DIVISIONS: dict[str | None, TensorKernel] = {
     None: true_divide,
     "floor": binary(_floor_quotient, REALS, keeps_number_wide=True),
-    "trunc": binary(_truncated_quotient, REALS, keeps_number_wide=True),
+    "trunc": _divide_toward_zero,
 }
 
 op(*binary_schemas("mul", "multiply"), inplace=True, out=True)(multiply)

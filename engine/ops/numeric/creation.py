@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 
 from ...errors import ExecutionError
-from ...ir.dtypes import FLOAT32, INT64, DType, Scalar, Tensor, is_complex, is_integral
+from ...ir.dtypes import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    INT64,
+    DType,
+    Scalar,
+    Tensor,
+    is_complex,
+    is_integral,
+)
 from ...ir.node import Node
 from ...ir.types import BOOL, COMPLEX, FLOAT, INT, ListType, Type
 from ..checks import check_allocation, require
@@ -34,7 +44,8 @@ def chosen_dtype(options: Options, default: DType = FLOAT32) -> DType:
 
 
 def _filled(tensor: Tensor, value: Scalar) -> Tensor:
-    tensor[...] = cast_exactly(value, tensor.dtype)
+    may_overflow = tensor.size == 1 and tensor.dtype in (FLOAT16, BFLOAT16)  # as in torch
+    tensor[...] = (cast if may_overflow else cast_exactly)(value, tensor.dtype)
     return tensor
 
 
@@ -60,7 +71,7 @@ def full(size: list[int], value: Scalar, *options: Any) -> Tensor:
 
 @op(f"aten::scalar_tensor(Scalar s, {OPTIONS}) -> Tensor")
 def scalar_tensor(value: Scalar, *options: Any) -> Tensor:
-    return cast_exactly(value, chosen_dtype(options))
+    return _filled(zeros([], *options), value)
 
 
 @op(
@@ -99,11 +110,7 @@ def new_full(model: Tensor, size: list[int], value: Scalar, *options: Any) -> Te
     return _filled(new_zeros(model, size, *options), value)
 
 
-@op(f"aten::eye(int n, {OPTIONS}) -> Tensor")
-def square_eye(size: int, *options: Any) -> Tensor:
-    return eye(size, size, *options)
-
-
+# Longer forms come first, or a call by position would take the extra number for a dtype.
 @op(f"aten::eye.m(int n, int m, {OPTIONS}) -> Tensor")
 def eye(rows: int, columns: int, *options: Any) -> Tensor:
     matrix = zeros([rows, columns], *options)
@@ -111,14 +118,9 @@ def eye(rows: int, columns: int, *options: Any) -> Tensor:
     return matrix
 
 
-@op(f"aten::arange(Scalar end, {OPTIONS}) -> Tensor")
-def arange_to(end: float, *options: Any) -> Tensor:
-    return arange(0, end, 1, *options)
-
-
-@op(f"aten::arange.start(Scalar start, Scalar end, {OPTIONS}) -> Tensor")
-def arange_between(start: float, end: float, *options: Any) -> Tensor:
-    return arange(start, end, 1, *options)
+@op(f"aten::eye(int n, {OPTIONS}) -> Tensor")
+def square_eye(size: int, *options: Any) -> Tensor:
+    return eye(size, size, *options)
 
 
 @op(f"aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, {OPTIONS}) -> Tensor")
@@ -134,6 +136,16 @@ def arange(start: float, end: float, step: float, *options: Any) -> Tensor:
         start, step = int(start), int(step)
     check_allocation([count], INT64)
     return cast(np.arange(count) * step + start, dtype)
+
+
+@op(f"aten::arange.start(Scalar start, Scalar end, {OPTIONS}) -> Tensor")
+def arange_between(start: float, end: float, *options: Any) -> Tensor:
+    return arange(start, end, 1, *options)
+
+
+@op(f"aten::arange(Scalar end, {OPTIONS}) -> Tensor")
+def arange_to(end: float, *options: Any) -> Tensor:
+    return arange(0, end, 1, *options)
 
 
 def _end_points(start: Operand, end: Operand, options: Options) -> tuple[Any, Any, DType]:

@@ -41,7 +41,7 @@ def _dropout(name: str, *, whole_channels: bool, keeps_variance: bool) -> None:
         if not keeps_variance:
             return cast(widened(tensor) * keep / (1 - p), tensor.dtype)
         scale = ((_SELU_SATURATION**2 * p + 1) * (1 - p)) ** -0.5
-        saturated = np.where(keep, widened(tensor), -_SELU_SATURATION)
+        saturated = widened(tensor) * keep - _SELU_SATURATION * ~keep
         return cast(scale * (saturated + _SELU_SATURATION * p), tensor.dtype)
 
 

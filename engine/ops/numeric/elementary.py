@@ -113,7 +113,7 @@ def round_to_decimals(tensor: Tensor, decimals: int) -> Tensor:
 def nan_to_num(tensor: Tensor, nan: float | None, high: float | None, low: float | None) -> Tensor:
     if is_integral(tensor.dtype):
         return tensor.copy("K")
-    lowest, highest = value_range(tensor.dtype)
+    lowest, highest = value_range(tensor.real.dtype)
     high, low = highest if high is None else high, lowest if low is None else low
     return cast(np.nan_to_num(widened(tensor), nan=nan or 0, posinf=high, neginf=low), tensor.dtype)
 

@@ -11,7 +11,16 @@ from ...ir.dtypes import Tensor
 from ..registry import op
 from .elementary import define_unary
 from .error_function import erfc, horner
-from .operands import AS_FLOAT, FLOATS, Domain, binary, in_double, tensor_schemas, unary
+from .operands import (
+    AS_FLOAT,
+    FLOATS,
+    Domain,
+    binary,
+    in_double,
+    operand_schemas,
+    tensor_schemas,
+    unary,
+)
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4...
 _STIRLING = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
@@ -132,12 +141,6 @@ def _incomplete_gamma(a: Tensor, x: Tensor) -> Any:
     full, empty = np.array([[1.0], [0.0]]), np.array([[0.0], [1.0]])
     choices: list[Any] = [np.nan, full, empty, np.array(_uniform_expansion(a, x))]
     return np.select(cases, choices, parts)
-
-
-def operand_schemas(name: str, first: str, second: str) -> list[str]:
-    """The overloads of a special function, either of whose operands may be a number."""
-    kinds = (("Tensor", "Tensor"), ("Scalar", "Tensor"), ("Tensor", "Scalar"))
-    return [f"aten::{name}({a} {first}, {b} {second}) -> Tensor" for a, b in kinds]
 
 
 def _times_logarithm(x: Tensor, y: Any, logarithm: Any) -> Any:

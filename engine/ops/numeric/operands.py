@@ -167,3 +167,9 @@ def binary_schemas(*names: str, options: str = "") -> list[str]:
 
 def reflected_schemas(*names: str) -> list[str]:
     return [f"aten::{name}.Scalar_Tensor(Scalar self, Tensor other) -> Tensor" for name in names]
+
+
+def operand_schemas(name: str, first: str, second: str) -> list[str]:
+    """The overloads of a special function, either of whose operands may be a number."""
+    kinds = (("Tensor", "Tensor"), ("Scalar", "Tensor"), ("Tensor", "Scalar"))
+    return [f"aten::{name}({a} {first}, {b} {second}) -> Tensor" for a, b in kinds]

@@ -8,8 +8,7 @@ import numpy as np
 from ...errors import UnsupportedOperatorError
 from ...ir.dtypes import Tensor
 from ..registry import op
-from .gamma import operand_schemas
-from .operands import AS_FLOAT, Formula, binary
+from .operands import AS_FLOAT, Formula, binary, operand_schemas
 
 _HIGHEST_DEGREE = 10_000
 

@@ -88,15 +88,15 @@ def nan_mean(tensor: Tensor, dims: Dims, keepdim: bool, dtype: int | None) -> Te
     return cast(total / sum_over(np.asarray(~np.isnan(tensor)), dims, keepdim, None), total.dtype)
 
 
-@op("aten::prod(Tensor self, *, int? dtype=None) -> Tensor")
-def product_all(tensor: Tensor, dtype: int | None) -> Tensor:
-    return product_over(tensor, None, False, dtype)
-
-
 @op(f"aten::prod.dim_int(Tensor self, int dim, {_OVER_DIMS}", out=True)
 def product_over(tensor: Tensor, dim: int | None, keepdim: bool, dtype: int | None) -> Tensor:
     tensor = as_accumulated(tensor, dtype)
     return cast(widened(tensor).prod(axes_of(tensor, dim), keepdims=keepdim), tensor.dtype)
+
+
+@op("aten::prod(Tensor self, *, int? dtype=None) -> Tensor")
+def product_all(tensor: Tensor, dtype: int | None) -> Tensor:
+    return product_over(tensor, None, False, dtype)
 
 
 @op(
