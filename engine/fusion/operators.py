@@ -43,10 +43,9 @@ _TYPE_QUERIES = _kinds(
 _SIZE_QUERIES = _kinds("size len numel", "shape")
 # These only rearrange a list's items, so their kernels run as well on the IR's values.
 _LIST_OPERATORS = _kinds("__getitem__ len slice add list copy", "WithItem")
-_IDENTITIES = _kinds(
-    "to type_as cpu detach alias contiguous dropout feature_dropout alpha_dropout resolve_conj",
-    "data",
-)
+# These do as their names say whenever the result shares memory with the argument.
+_RETURN_THEIR_ARGUMENT = _kinds("to type_as cpu dropout feature_dropout alpha_dropout resolve_conj")
+_KEEP_THEIR_ELEMENTS = _kinds("to contiguous detach alias", "data")
 # Integers that may stay unknown until run time, since no rank or dtype depends on them.
 _SIZE_ARGUMENTS = {"size", "shape", "sizes", "start", "end", "length", "index", "repeats", "pad"}
 _SIZE_ARGUMENTS |= {"output_size", "split_size", "split_sizes", "n", "m", "k", "diagonal"}
@@ -257,6 +256,13 @@ def _has_static_results(node: Node) -> bool:
 
 
 def _changes_nothing(node: Node, results: list[Any], is_static: bool, is_private: bool) -> bool:
+    if node.kind == "prim::AsInPlace":
+        return is_static and results[0].shares_input
+    has_format = node.has_named_input("memory_format") and node.get("memory_format") is not None
+    if node.kind in _RETURN_THEIR_ARGUMENT and not has_format:
+        return bool(results[0].shares_input)
+    if not is_private:  # someone could tell a new view, or a copy, from the argument itself
+        return False
     if node.kind == "aten::slice":
         start, end, step = node.inputs[2:]
         return (
@@ -264,10 +270,4 @@ def _changes_nothing(node: Node, results: list[Any], is_static: bool, is_private
             and (not constant_of(start) and constant_of(step) == 1)
             and (constant_of(end) is None or constant_of(end) >= _END_OF_AXIS)
         )
-    if node.kind == "prim::AsInPlace":
-        return is_static and results[0].shares_input
-    # Given other strides than the sample's, `contiguous` would copy, and someone might notice.
-    may_copy = node.kind == "aten::contiguous" or (
-        node.has_named_input("memory_format") and node.get("memory_format") is not None
-    )
-    return node.kind in _IDENTITIES and results[0].shares_input and (is_private or not may_copy)
+    return node.kind in _KEEP_THEIR_ELEMENTS and results[0].shares_input

@@ -121,8 +121,7 @@ class _RegionTracer(Tracer):
         super().trace(node)
 
     def is_private(self, value: Value) -> bool:
-        aliases = self._survey.aliases
-        return not aliases.is_written(value) and not aliases.escapes(value)
+        return not self._survey.aliases.needs_own_memory(value)
 
     def capture(self, value: Value, user: Node) -> Value:
         builder, survey = self.builder, self._survey

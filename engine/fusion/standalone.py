@@ -7,11 +7,21 @@ import numpy as np
 
 from ..backends.protocol import Backend
 from ..errors import IRError
-from ..ir import Graph
+from ..ir import Graph, Value
 from ..ir.types import TensorType
+from ..passes.alias import AliasAnalysis
 from .decompose import decomposed
 from .samples import Sampler, Untraceable
 from .tracer import Tracer
+
+
+class _WholeGraphTracer(Tracer):
+    def __init__(self, graph: Graph, sampler: Sampler) -> None:
+        super().__init__(sampler, lambda _: True)
+        self._aliases = AliasAnalysis(graph)
+
+    def is_private(self, value: Value) -> bool:
+        return not self._aliases.needs_own_memory(value)
 
 
 def specialize(
@@ -22,7 +32,7 @@ def specialize(
     With a `backend`, the operators that it refuses are decomposed where they can be.
     """
     sampler = Sampler()
-    tracer = Tracer(sampler, lambda _: True)
+    tracer = _WholeGraphTracer(graph, sampler)
     builder = tracer.builder
     for value, example in zip(graph.inputs, examples, strict=True):
         if isinstance(example, np.ndarray):
