@@ -22,7 +22,9 @@ from .compiler import (
     decorators_of,
     define,
     define_function,
+    dotted_name,
     evaluate,
+    resolve_global,
 )
 
 _PREFIX = "__torch__."
@@ -63,6 +65,7 @@ class _TextProgram(Program):
 
     def __init__(self, file: SourceFile, call: Caller) -> None:
         super().__init__(call)
+        self.source_size = len(file.source.text)
         self._file = file
         self._imports: dict[str, str] = {}
         self._globals: dict[str, Global] = {}
@@ -110,6 +113,8 @@ class _TextProgram(Program):
             ):
                 return self._named_tuple(fields, qualified_name)
         assert value is not None
+        if path := dotted_name(value):  # another name for something, perhaps a function or type
+            return resolve_global(self, path)
         declared = None
         if isinstance(node, ast.AnnAssign) and annotations.builtin_name(node.annotation) != "Final":
             declared = annotations.type_of(node.annotation)

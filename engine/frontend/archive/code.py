@@ -6,7 +6,7 @@ from typing import Any
 
 from ...errors import ArchiveError
 from ...ir.type_parser import find_native_class
-from ...ir.types import Type
+from ...ir.types import TENSOR, Type
 from ...limits import check_limit
 from ..compiler import Caller, Known, Program, Symbol, define
 from .container import Container
@@ -27,7 +27,8 @@ class ArchiveProgram(Program):
         self.constants: tuple[Any, ...] = ()
         self._entries = {name: container.entry(name) for name in container.names_under("code/")}
         code = (entry for name, entry in self._entries.items() if name.endswith(".py"))
-        check_limit("source_bytes", sum(entry.size for entry in code))
+        self.source_size = sum(entry.size for entry in code)
+        check_limit("source_bytes", self.source_size)
         self._files: dict[str, tuple[ArchiveFile, Definitions]] = {}
 
     def find(self, path: str) -> Symbol | None:
@@ -35,7 +36,11 @@ class ArchiveProgram(Program):
             return self.defined[path]
         if constant := _CONSTANT.fullmatch(path):
             index = int(constant[1])
-            return Known(self.constants[index]) if index < len(self.constants) else None
+            return (
+                Known(self.constants[index], is_shared=True)
+                if index < len(self.constants)
+                else None
+            )
         if path.startswith(_NATIVE_PREFIX) and path.count(".") == 4:
             return _native_class(path)
         module, _, name = path.rpartition(".")
@@ -60,6 +65,8 @@ class ArchiveProgram(Program):
 
 
 def _native_class(path: str) -> Type:
+    if path == f"{_NATIVE_PREFIX}profiler._RecordFunction":
+        return TENSOR  # an opaque handle, which older versions of torch also make a tensor
     if native := find_native_class(path):
         return native
     raise ArchiveError(

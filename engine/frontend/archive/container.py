@@ -51,7 +51,7 @@ class Entry:
 class Container:
     """Entries go by their names inside the archive's one root folder."""
 
-    def __init__(self, file: Any, mapping: mmap.mmap | None) -> None:
+    def __init__(self, file: io.BufferedIOBase, mapping: mmap.mmap | None) -> None:
         self._file = file
         self._mapping = mapping
         self._length = file.seek(0, os.SEEK_END)
@@ -95,7 +95,7 @@ class Container:
         if self._mapping is not None and size and start % _ALIGNMENT == 0:
             return np.frombuffer(memoryview(self._mapping)[start : start + size], np.uint8)
         data = np.empty(size, np.uint8)
-        if self._file.readinto(data) != size:
+        if self._file.readinto(data.data) != size:
             raise _damaged(name)
         return data
 
@@ -126,13 +126,15 @@ def open_container(source: ArchiveSource, use_mmap: bool | None) -> Iterator[Con
             with open(source, "rb") as file:
                 yield Container(file, _map(file, use_mmap))
         else:
-            yield Container(io.BytesIO(_contents(source)), None)
+            yield Container(_as_seekable(source), None)
     except OSError as error:
         raise ArchiveError(f"cannot read the archive: {error}") from error
 
 
-def _contents(source: Any) -> bytes | bytearray | memoryview:
+def _as_seekable(source: Any) -> io.BufferedIOBase:
     try:
+        if isinstance(source, io.BufferedIOBase) and source.seekable():
+            return source
         data = source.read() if hasattr(source, "read") else source
     except ValueError as error:  # closed, or opened as text
         raise ArchiveError(f"cannot read the archive as a binary file: {error}") from error
@@ -140,7 +142,7 @@ def _contents(source: Any) -> bytes | bytearray | memoryview:
         raise ArchiveError(
             f"an archive is a path, bytes or a binary file, not a {type(source).__name__}"
         )
-    return data
+    return io.BytesIO(data)
 
 
 def _map(file: BinaryIO, use_mmap: bool | None) -> mmap.mmap | None:

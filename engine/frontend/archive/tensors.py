@@ -3,6 +3,7 @@
 import math
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,14 @@ STORAGE_DTYPES: dict[str, DType] = {
 class Storage:
     elements: Tensor
 
+    @cached_property
+    def conjugated(self) -> "Storage":
+        return Storage(np.conjugate(self.elements))
+
+    @cached_property
+    def negated(self) -> "Storage":
+        return Storage(np.negative(self.elements))
+
 
 class Storages:
     """The storages in one folder of an archive. Each is read once, so its views share memory."""
@@ -34,27 +43,32 @@ class Storages:
         self._container = container
         self._folder = folder
         self._is_swapped = byte_order != sys.byteorder
-        self._bytes: dict[str, Tensor] = {}
+        self._loaded: dict[str, Storage] = {}
 
     def load(self, key: str, dtype: DType) -> Storage:
-        if key not in self._bytes:
-            self._bytes[key] = self._container.storage(f"{self._folder}/{key}")
-            if self._is_swapped:
-                width = dtype.itemsize // 2 if dtypes.is_complex(dtype) else dtype.itemsize
-                self._bytes[key].view(f"u{width}").byteswap(inplace=True)
-        data = self._bytes[key]
+        if key not in self._loaded:
+            self._loaded[key] = Storage(self._read(key, dtype))
+        if self._loaded[key].elements.dtype != dtype:
+            raise ValueError("a storage has two dtypes")
+        return self._loaded[key]
+
+    def _read(self, key: str, dtype: DType) -> Tensor:
+        data = self._container.storage(f"{self._folder}/{key}")
+        if self._is_swapped:
+            width = dtype.itemsize // 2 if dtypes.is_complex(dtype) else dtype.itemsize
+            data.view(f"u{width}").byteswap(inplace=True)
         if dtype == dtypes.BOOL and data.max(initial=0) > 1:
             np.minimum(data, 1, out=data)  # native code relies on a bool being 0 or 1
-        return Storage(data.view(dtype))
+        return data.view(dtype)
 
 
 def rebuild_tensor(storage: Any, offset: Any, sizes: Any, strides: Any, *rest: Any) -> Tensor:
     """`rest` is `requires_grad`, hooks and, for a lazily conjugated or negated tensor, flags."""
-    tensor = _view(storage, offset, sizes, strides)
-    flags = rest[2] if len(rest) > 2 and isinstance(rest[2], dict) else {}
-    if flags.get("conj"):
-        tensor = np.asarray(np.conjugate(tensor))
-    return np.asarray(np.negative(tensor)) if flags.get("neg") else tensor
+    match storage, rest:
+        case Storage(), (_, _, dict(flags)):
+            storage = storage.conjugated if "conj" in flags else storage
+            storage = storage.negated if "neg" in flags else storage
+    return _view(storage, offset, sizes, strides)
 
 
 def rebuild_quantized(

@@ -66,7 +66,7 @@ class _Machine:
         self._stack: list[Any] = []
         self._marks: list[int] = []
         self._memo: dict[int, Any] = {}
-        self._shared: set[int] = set()  # by id; these are complete, which rules out cycles
+        self._complete: dict[int, Any] = {}  # by id; these cannot change, so no cycle can form
         self._extents: dict[int, tuple[int, int, Any]] = {}  # by id: depth, size and the value
 
     def run(self) -> Any:
@@ -111,9 +111,13 @@ class _Machine:
         self._extents[id(holder)] = depth, size, holder
         self._stack.append(holder)
 
+    def _push_complete(self, value: Any) -> None:
+        self._complete[id(value)] = value
+        self._stack.append(value)
+
     def _pop_unfinished(self, kind: type) -> Any:
         target = self._stack.pop()
-        if not isinstance(target, kind) or id(target) in self._shared:
+        if not isinstance(target, kind) or id(target) in self._complete:
             raise ValueError("it changes a value that is complete")
         return target
 
@@ -142,9 +146,7 @@ class _Machine:
         self._memo[self._read(_BYTE if opcode == pickle.BINPUT else _WORD)] = self._stack[-1]
 
     def get(self, opcode: bytes) -> None:
-        value = self._memo[self._read(_BYTE if opcode == pickle.BINGET else _WORD)]
-        self._shared.add(id(value))
-        self._stack.append(value)
+        self._push_complete(self._memo[self._read(_BYTE if opcode == pickle.BINGET else _WORD)])
 
     def empty(self, opcode: bytes) -> None:
         self._stack.append([] if opcode == pickle.EMPTY_LIST else {})
@@ -182,7 +184,7 @@ class _Machine:
 
     def reduce(self, opcode: bytes) -> None:
         maker, arguments = self._pop_from(len(self._stack) - 2)
-        self._stack.append(self._vocabulary.reduce(maker, arguments))
+        self._push_complete(self._vocabulary.reduce(maker, arguments))
 
     def new_object(self, opcode: bytes) -> None:
         class_, _ = self._pop_from(len(self._stack) - 2)

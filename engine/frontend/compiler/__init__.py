@@ -5,13 +5,12 @@ from . import builtins, comprehensions, loops, special_forms, unreachable  # noq
 from .annotations import Annotations
 from .classes import decorators_of, define
 from .functions import define_function, evaluate
-from .names import builtin_named
-from .symbols import Builtin, Caller, Known, Program, Symbol
-from .syntax import SourceFile, bounded_recursion
+from .names import builtin_named, resolve_global
+from .symbols import Caller, Known, Program, Symbol
+from .syntax import SourceFile, bounded_recursion, dotted_name
 
 __all__ = [
     "Annotations",
-    "Builtin",
     "Caller",
     "Known",
     "Program",
@@ -22,5 +21,7 @@ __all__ = [
     "decorators_of",
     "define",
     "define_function",
+    "dotted_name",
     "evaluate",
+    "resolve_global",
 ]

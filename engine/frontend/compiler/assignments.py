@@ -7,7 +7,7 @@ from ...ir import Value
 from ...ir.types import ListType, TupleType, Type
 from .attributes import attribute_type, get_attribute, set_attribute
 from .builder import is_temporary
-from .conversions import coerce
+from .conversions import conform
 from .emitter import Emitter, statement
 from .invocation import call_method, has_method
 from .operators import augmented
@@ -52,7 +52,7 @@ def annotated_assignment(emitter: Emitter, node: ast.AnnAssign) -> None:
     if isinstance(node.target, ast.Name):
         emitter.declared[node.target.id] = declared
     if node.value is not None:
-        value = coerce(emitter.builder, emitter.value(node.value, declared), declared, "the value")
+        value = conform(emitter.builder, emitter.value(node.value, declared), declared, "the value")
         assign(emitter, node.target, emitter.builder.cast(value, declared))
 
 

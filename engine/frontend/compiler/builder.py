@@ -10,6 +10,7 @@ from ...ir.objects import Device, is_instance, type_of
 from ...ir.types import NONE, DictType, ListType, OptionalType, TupleType, Type, members_of
 from ...limits import check_limit
 from .annotations import check_type_size
+from .symbols import Program
 from .syntax import SourceFile, describe
 
 _POOLED = (type(None), bool, int, float, str, Device)
@@ -24,11 +25,12 @@ class MissingOperatorError(CompileError):
 
 
 class Builder:
-    def __init__(self, file: SourceFile, place: ast.AST, tolerates_missing: bool) -> None:
+    def __init__(self, program: Program, file: SourceFile, place: ast.AST) -> None:
         self.graph = Graph()
         self.file = file
         self.place = place
-        self.tolerates_missing = tolerates_missing
+        self.tolerates_missing = program.is_archive  # in typed text it may be a misspelling
+        self._program = program
         self._constants: dict[tuple[Type, str], Value] = {}
         self._last_constant = self.graph.param_node
         self._work = 0
@@ -39,7 +41,8 @@ class Builder:
     def count_work(self) -> None:
         """Unrolled loops and nested functions can multiply a short text, so each step counts."""
         self._work += 1
-        check_limit("graph_nodes", self._work)
+        self._program.work += 1
+        check_limit("graph_nodes", max(self._work, self._program.work - self._program.source_size))
 
     def insert(self, kind: str, inputs: Iterable[Value] = (), types: Iterable[Type] = ()) -> Node:
         self.count_work()

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from ...errors import IRError
 from ...ir import Value, constant_of, is_constant
 from ...ir.objects import Device
@@ -134,6 +136,12 @@ def wait(emitter: Emitter, arguments: Arguments) -> Value:
     if not isinstance(future.type, FutureType):
         emitter.fail(f"only a Future can be waited for, not {future.type.annotation}")
     return emitter.builder.emit("aten::wait", [future], future.type.element)
+
+
+@builtin(*(f"torch.ops.profiler._record_function_{end}" for end in ("enter", "enter_new", "exit")))
+def profiler_mark(emitter: Emitter, arguments: Arguments) -> Value:
+    """There is no torch profiler to tell. The result stands for the handle of a range."""
+    return emitter.builder.constant(np.zeros(()))
 
 
 @builtin("torch.nn.Parameter", "torch.nn.Buffer", "torch.nn.ModuleList", "torch.nn.ModuleDict")

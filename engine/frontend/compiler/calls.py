@@ -27,6 +27,7 @@ from .names import DTYPE_CODES, operator_named
 from .operators import call_aten
 from .overloads import Arguments, apply, call_operator, fit_arguments
 from .symbols import Builtin, Macro, Member, Symbol
+from .syntax import dotted_name
 from .upgraders import call_upgraded
 
 # A builtin function gets its arguments as values. A special form gets the syntax, and the hint.
@@ -56,6 +57,8 @@ def call_expression(emitter: Emitter, node: ast.Call, hint: Type | None) -> Symb
             return emitter.builder.emit("prim::CreateObject", (), class_)
         case Member(Value() as tensor, "tolist") if tensor.type == TENSOR:
             return _to_list(emitter, tensor, hint)
+        case Member(Value() as tensor, "view") if tensor.type == TENSOR and len(node.args) == 1:
+            return _view(emitter, tensor, node)
     return call(emitter, callee, arguments_of(emitter, node.args, node.keywords))
 
 
@@ -98,15 +101,21 @@ def _call_builtin(emitter: Emitter, path: str, arguments: Arguments) -> Value:
         return BUILTINS[path](emitter, arguments)
     if macro := _python_function(emitter, path):
         return expand(emitter, macro, arguments)
-    kind = operator_named(path) or emitter.fail(f"{path} is undefined, or is not supported")
+    kind = operator_named(path) or emitter.fail(_explain_unknown(path))
     namespace, _, name = kind.partition("::")
     if namespace == "aten":
         if not overloads_of(kind) and not builder.tolerates_missing:
-            emitter.fail(f"{path} is undefined, or is not supported")
+            emitter.fail(_explain_unknown(path))
         return call_upgraded(emitter, name, arguments) or call_aten(builder, name, arguments)
     if namespace != "prim" and not overloads_of(kind):  # an extension's, so no misspelling
         builder.stop_at_missing(kind, arguments.positional)
     return call_operator(builder, kind, arguments)
+
+
+def _explain_unknown(path: str) -> str:
+    if path.rpartition(".")[0] == "torch.nn":
+        return f"{path} has weights or code that text cannot hold; save the model as an archive"
+    return f"{path} is undefined, or is not supported"
 
 
 def _python_function(emitter: Emitter, path: str) -> Macro | None:
@@ -147,6 +156,17 @@ def _construct_named_tuple(
     )
     schema = FunctionSchema(type_.annotation, fields, ())
     return emitter.builder.tuple(fit_arguments(emitter.builder, schema, arguments), type_)
+
+
+def _view(emitter: Emitter, tensor: Value, node: ast.Call) -> Value:
+    """A dtype is an int too, so only its spelling tells `x.view(torch.int32)` from `x.view(3)`."""
+    arguments = arguments_of(emitter, node.args, node.keywords)
+    module, _, name = (dotted_name(node.args[0]) or "").rpartition(".")
+    is_global = bool(module) and emitter.frame.find(module) is None
+    is_dtype = name == "dtype" or (is_global and name in DTYPE_CODES)
+    if not is_dtype and all(value.type is INT for value in arguments.positional):
+        arguments = Arguments([emitter.builder.list(arguments.positional, INT)], arguments.named)
+    return call_operator(emitter.builder, "aten::view", arguments.after(tensor))
 
 
 def _to_list(emitter: Emitter, tensor: Value, hint: Type | None) -> Value:

@@ -9,7 +9,7 @@ from .annotations import check_type_size
 from .conversions import common_type
 from .emitter import Emitter, Step, expression
 from .expressions import expected
-from .iterables import iterable_of
+from .iterables import Iterable, iterable_of
 from .loops import emit_for
 from .overloads import apply
 from .symbols import Undefined
@@ -20,17 +20,32 @@ from .syntax import assigned_names
 def list_comprehension(
     emitter: Emitter, node: ast.ListComp | ast.GeneratorExp, hint: Type | None
 ) -> Value:
+    result, add = _growing_list(emitter, node.elt, hint)
+    _run(emitter, node.generators, add)
+    return result
+
+
+def collect(emitter: Emitter, items: Iterable, hint: Type | None) -> Value:
+    """`[item for item in items]`."""
+    variable = ast.copy_location(ast.Name("item", ast.Store()), emitter.builder.place)
+    result, add = _growing_list(emitter, variable, hint)
+    _loop(emitter, variable, items, Step.at(variable, add))
+    return result
+
+
+def _growing_list(
+    emitter: Emitter, element: ast.expr, hint: Type | None
+) -> tuple[Value, Callable[[], None]]:
     wanted = expected(hint, ListType)
     result = emitter.builder.list([], wanted.element if wanted else TENSOR)
 
     def add() -> None:
-        item = emitter.value(node.elt, wanted and wanted.element)
+        item = emitter.value(element, wanted and wanted.element)
         if wanted is None:
             _widen(result, [item])
         apply(emitter.builder, "aten::append", result, item)
 
-    _run(emitter, node.generators, add)
-    return result
+    return result, add
 
 
 @expression(ast.DictComp)
@@ -65,7 +80,11 @@ def _run(emitter: Emitter, clauses: list[ast.comprehension], add: Callable[[], N
     body: ast.stmt = Step.at(clause.target, lambda: _run(emitter, rest, add))
     for test in reversed(clause.ifs):
         body = ast.copy_location(ast.If(test, [body], []), test)
+    _loop(emitter, clause.target, items, body)
+
+
+def _loop(emitter: Emitter, target: ast.expr, items: Iterable, body: ast.stmt) -> None:
     with emitter.inside(emitter.child_frame(emitter.frame.block)):
-        for name in assigned_names([clause.target]):  # hide the function's variables
+        for name in assigned_names([target]):  # hide the function's variables
             emitter.frame.bind(name, Undefined(f"{name} is undefined"))
-        emit_for(emitter, clause.target, items, [body])
+        emit_for(emitter, target, items, [body])

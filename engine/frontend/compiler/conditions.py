@@ -17,11 +17,10 @@ from ...ir.types import (
     ListType,
     TupleType,
     Type,
-    UnionType,
     members_of,
     union_of,
 )
-from .conversions import common_type
+from .conversions import joined_type
 from .emitter import Emitter, expression
 from .frames import add_if_output
 from .invocation import call_method, has_method
@@ -210,9 +209,8 @@ def conditional(emitter: Emitter, node: ast.IfExp, hint: Type | None) -> Value:
     for frame, branch in zip(frames, (node.body, node.orelse), strict=True):
         with emitter.inside(frame):
             values.append(emitter.value(branch, hint))
-    types = [value.type for value in values]
-    type_ = common_type(types)
-    is_new_union = isinstance(type_, UnionType) and type_ not in types
-    if is_new_union and not (hint and type_.is_subtype_of(hint)):
-        emitter.fail(f"type mismatch: one side is {types[0].annotation}, one {types[1].annotation}")
+    type_ = joined_type(values, hint)
+    if type_ is None or not all(value.type.is_subtype_of(type_) for value in values):
+        one, other = (value.type.annotation for value in values)
+        emitter.fail(f"type mismatch: one side is {one}, the other {other}")
     return add_if_output(branching, type_, values)

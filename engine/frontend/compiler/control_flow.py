@@ -6,7 +6,7 @@ from ...ir import Value, constant_of
 from ...ir.types import NONE, STR, unify
 from .assignments import assign
 from .conditions import condition_of
-from .conversions import coerce
+from .conversions import conform
 from .emitter import Emitter, Step, statement
 from .frames import HAS_RETURNED, KEEPS_LOOPING, RESULT, Flow
 from .invocation import method_schema
@@ -60,7 +60,7 @@ def return_statement(emitter: Emitter, node: ast.Return) -> None:
         emitter.fail(f"the function must return {declared.annotation} on every path")
     result = emitter.value(node.value, declared) if node.value else builder.constant(None)
     if declared:
-        result = coerce(builder, result, declared, "the return value")
+        result = conform(builder, result, declared, "the return value")
     else:
         earlier = emitter.inferred_result or result.type
         emitter.inferred_result = unify(earlier, result.type) or emitter.fail(

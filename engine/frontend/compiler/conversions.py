@@ -43,14 +43,30 @@ def common_type(types: Iterable[Type]) -> Type:
     return reduce(lambda a, b: unify(a, b) or union_of([a, b]), dict.fromkeys(types))
 
 
-def coerce(builder: Builder, value: Value, wanted: Type, what: str) -> Value:
-    conversion = find_conversion(value.type, value, wanted, implicit=True)
+def joined_type(values: Sequence[Value], allowed: Type | None) -> Type | None:
+    """The type of one value or another. Only the `allowed` type can reconcile unrelated ones."""
+    types = [value.type for value in values]
+    common = common_type(types)
+    if common in types or not isinstance(common, UnionType):
+        return common
+    if allowed is None or not all(find_conversion(v.type, v, allowed, True) for v in values):
+        return None
+    return common if common.is_subtype_of(allowed) else allowed
+
+
+def coerce(builder: Builder, value: Value, wanted: Type, what: str, implicit: bool = True) -> Value:
+    conversion = find_conversion(value.type, value, wanted, implicit)
     if conversion is None:
         builder.fail(f"{what} must be {wanted.annotation}, not {value.type.annotation}")
     return conversion(builder, value)
 
 
-def unchanged(builder: Builder, value: Value) -> Value:
+def conform(builder: Builder, value: Value, declared: Type, what: str) -> Value:
+    """Fit a value to its annotation. Unlike an argument, a tensor does not pass for a number."""
+    return coerce(builder, value, declared, what, implicit=value.type != TENSOR)
+
+
+def _unchanged(builder: Builder, value: Value) -> Value:
     return value
 
 
@@ -59,7 +75,7 @@ def find_conversion(
 ) -> Conversion | None:
     """How to make a `wanted` of an `actual`. Literals convert further, so `value` helps."""
     if actual is wanted or accepts(wanted, actual):
-        return unchanged
+        return _unchanged
     if isinstance(wanted, OptionalType | UnionType):
         options = (find_conversion(actual, value, m, implicit) for m in members_of(wanted))
         return next(filter(None, options), None)

@@ -101,6 +101,8 @@ class Emitter:
         match symbol:
             case Value():
                 return symbol
+            case Known(held, type_, is_shared=True):
+                return self.builder.constant(held, type_)
             case Known(held, type_):
                 return self.builder.literal(held, type_)
             case Undefined(reason):

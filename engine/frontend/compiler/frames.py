@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from ...ir import Block, Node, Value
-from ...ir.types import Type, UnionType
+from ...ir import Block, Node, Value, is_constant
+from ...ir.types import Type
 from .builder import Builder
-from .conversions import common_type
+from .conversions import coerce, common_type, joined_type
 from .symbols import Symbol, Undefined
 
 # What an exit carries besides the variables of its loop. No variable can have these names.
@@ -54,8 +54,7 @@ class Frame:
         return None
 
     def bind(self, name: str, symbol: Symbol) -> None:
-        is_computed = isinstance(symbol, Value) and symbol.node.kind != "prim::Constant"
-        if isinstance(symbol, Value) and is_computed and not symbol.has_debug_name:
+        if isinstance(symbol, Value) and not (is_constant(symbol) or symbol.has_debug_name):
             symbol.debug_name = name
         self.variables[name] = symbol
 
@@ -87,11 +86,12 @@ class Join:
         if len(live) == 1:  # as after `assert x is not None`
             names += live[0].refined
         for name in dict.fromkeys(names):
-            allowed = [declared.get(name), getattr(outer.find(name), "type", None)]
-            outer.bind(name, self._variable(name, live, allowed))
+            before = outer.find(name)
+            earlier_type = before.type if isinstance(before, Value) else None
+            outer.bind(name, self._variable(name, live, declared.get(name, earlier_type)))
         self._join_exits(outer)
 
-    def _variable(self, name: str, live: list[Frame], allowed: list[Type | None]) -> Symbol:
+    def _variable(self, name: str, live: list[Frame], earlier_type: Type | None) -> Symbol:
         symbols = [branch.find(name) for branch in live]
         first = symbols[0]
         if first is None or None in symbols:
@@ -102,15 +102,18 @@ class Join:
         if len(values) < len(symbols):
             undefined = (symbol for symbol in symbols if isinstance(symbol, Undefined))
             return next(undefined, Undefined(f"{name} is not a value in an earlier branch"))
-        type_ = common_type(value.type for value in values)
-        is_new_union = isinstance(type_, UnionType) and all(v.type != type_ for v in values)
-        if is_new_union and not any(wide and type_.is_subtype_of(wide) for wide in allowed):
+        type_ = joined_type(values, earlier_type)
+        if type_ is None:
             one, other = (value.type.annotation for value in values)
             return Undefined(f"type mismatch: {name} is {one} in one branch, {other} in the other")
         given = dict(zip(live, values, strict=True))
-        return self._output(
-            type_, [given.get(b) or b.exit_value(self._builder, "", type_) for b in self._branches]
-        )
+        return self._output(type_, [self._yielded(b, given.get(b), type_) for b in self._branches])
+
+    def _yielded(self, branch: Frame, value: Value | None, type_: Type) -> Value:
+        with self._builder.graph.inserting_at(branch.block):
+            if value is None:
+                return self._builder.uninitialized(type_)
+            return coerce(self._builder, value, type_, "the variable")
 
     def _join_exits(self, outer: Frame) -> None:
         flows = {branch.flow for branch in self._branches} - {Flow.RAISES}

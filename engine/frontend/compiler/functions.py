@@ -16,6 +16,8 @@ from .invocation import compiling
 from .symbols import Known, Program
 from .syntax import SourceFile, bounded_recursion
 
+_LITERAL_KINDS = ("prim::Constant", "prim::ListConstruct", "prim::TupleConstruct")
+
 
 def define_function(
     program: Program,
@@ -49,7 +51,7 @@ def define_function(
 
 
 def _new_emitter(program: Program, file: SourceFile, place: ast.AST) -> Emitter:
-    builder = Builder(file, place, tolerates_missing=program.is_archive)
+    builder = Builder(program, file, place)
     return Emitter(builder, program, Frame(builder.graph.block))
 
 
@@ -92,11 +94,7 @@ def _default(
 ) -> tuple[Type, Any]:
     """A parameter's type and default. The default gives a type to one that declares none."""
     if isinstance(node, ast.Constant) and node.value is None:
-        return (
-            declared
-            if declared and NONE.is_subtype_of(declared)
-            else union_of([declared or TENSOR, NONE])
-        ), None
+        return union_of([declared or TENSOR, NONE]), None
     known = evaluate(program, file, node, declared)
     return declared or known.type or TENSOR, known.held
 
@@ -107,19 +105,16 @@ def evaluate(program: Program, file: SourceFile, node: ast.expr, declared: Type 
     value = emitter.value(node, declared)
     if declared is not None:
         value = coerce(emitter.builder, value, declared, "the value")
-    try:
+    graph = emitter.builder.graph
+    if all(node.kind in _LITERAL_KINDS for node in graph.nodes):
         return Known(_literal(value), declared or value.type)
-    except LookupError:
-        graph = emitter.builder.graph
-        graph.register_output(value)
-        schema = FunctionSchema("constant", (), (Argument("", value.type),))
-        return Known(program.call(Function("constant", schema, graph), []), declared or value.type)
+    graph.register_output(value)
+    schema = FunctionSchema("constant", (), (Argument("", value.type),))
+    return Known(program.call(Function("constant", schema, graph), []), declared or value.type)
 
 
 def _literal(value: Value) -> Any:
     if is_constant(value):
         return constant_of(value)
-    make = {"prim::TupleConstruct": tuple, "prim::ListConstruct": list}[value.node.kind]
-    if value.num_uses > 1 or any(use.user.kind.startswith("aten::") for use in value.uses):
-        raise LookupError("an operator may fill the list")
-    return make(map(_literal, value.node.inputs))
+    items = map(_literal, value.node.inputs)
+    return list(items) if value.node.kind == "prim::ListConstruct" else tuple(items)

@@ -82,9 +82,9 @@ def expand(caller: Emitter, macro: Macro, arguments: Arguments) -> Value:
     emitter = Emitter(builder, macro.library or caller.program, frame)
     emitter.depth = caller.depth
     emitter.is_library = macro.library is not None
-    types, emitter.declared_result = (
-        emitter.annotations.signature_of(definition) if not emitter.is_library else ({}, None)
-    )
+    types: dict[str, Type] = {}
+    if not emitter.is_library:
+        types, emitter.declared_result = emitter.annotations.signature_of(definition)
     for name, value in _bind_parameters(emitter, definition, arguments).items():
         frame.bind(name, coerce(builder, value, types[name], name) if name in types else value)
     result = emitter.function_body(definition)

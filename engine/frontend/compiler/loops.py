@@ -15,6 +15,7 @@ from .conversions import coerce
 from .emitter import Emitter, Loop, Step, statement
 from .frames import HAS_RETURNED, KEEPS_LOOPING, RESULT, Frame
 from .iterables import Iterable, iterable_of
+from .symbols import Undefined
 from .syntax import assigned_names
 
 _NO_TRIP_LIMIT = 2**63 - 1
@@ -65,13 +66,16 @@ def jump(emitter: Emitter, node: ast.Break | ast.Continue) -> None:
         emitter.fail("a loop over a tuple is unrolled, so it cannot break or continue")
     values = {}
     for name, type_ in loop.carried.items():
-        current = emitter.as_value(emitter.frame.find(name) or emitter.builder.constant(None))
         what = f"{name} keeps its type through the loop, so it"
-        values[name] = coerce(emitter.builder, current, type_, what)
+        values[name] = coerce(emitter.builder, _variable(emitter, name), type_, what)
     is_break = isinstance(node, ast.Break)
     loop.has_break |= is_break
     values[KEEPS_LOOPING] = emitter.builder.constant(False) if is_break else loop.keeps_looping()
     emitter.frame.exit_with(values)
+
+
+def _variable(emitter: Emitter, name: str) -> Value:
+    return emitter.as_value(emitter.frame.find(name) or Undefined(f"{name} is undefined"))
 
 
 def _refuse_else(emitter: Emitter, node: ast.For | ast.While) -> None:
@@ -102,7 +106,7 @@ def _emit_loop(
     body: list[ast.stmt],
 ) -> None:
     builder, outer = emitter.builder, emitter.frame
-    initial = [emitter.as_value(outer.find(name) or bounds[0]) for name in loop.carried]
+    initial = [_variable(emitter, name) for name in loop.carried]
     node = builder.insert("prim::Loop", [*bounds, *initial], loop.carried.values())
     frame = emitter.child_frame(node.add_block())
     index = frame.block.add_input("", INT)

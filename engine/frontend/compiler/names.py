@@ -42,7 +42,11 @@ _TORCH_CODES = {
 _NUMBERS = {"pi": math.pi, "e": math.e, "tau": math.tau, "inf": math.inf, "nan": math.nan}
 _CONSTANTS: dict[str, Any] = {
     **{f"torch.{name}": code for name, code in _TORCH_CODES.items()},
-    **{f"{module}.{name}": n for module in ("math", "torch") for name, n in _NUMBERS.items()},
+    **{
+        f"{module}.{name}": n
+        for module in ("math", "numpy", "torch")
+        for name, n in _NUMBERS.items()
+    },
     "torch.newaxis": None,
     "infj": complex(0, math.inf),
     "nanj": complex(0, math.nan),

@@ -7,14 +7,16 @@ from ...ir.types import STR, TENSOR, DictType, FutureType, ListType, TupleType, 
 from .attributes import get_attribute
 from .builder import MissingOperatorError
 from .calls import arguments_of, call, special_form
+from .comprehensions import collect
 from .conditions import instance_test
 from .conversions import coerce
 from .emitter import Emitter
 from .expressions import build_dict, expected
 from .invocation import has_method
-from .iterables import ITERATORS
+from .iterables import ITERATORS, items_of, iterable_of
 from .overloads import Arguments, apply, call_operator
 from .symbols import Builtin, Member, Symbol
+from .syntax import dotted_name
 
 
 def _operands(emitter: Emitter, node: ast.Call, count: int) -> list[ast.expr]:
@@ -79,19 +81,12 @@ def to_list(emitter: Emitter, node: ast.Call, hint: Type | None) -> Value:
     if not node.args:
         return emitter.value(ast.copy_location(ast.List([], ast.Load()), node), hint)
     (source,) = _operands(emitter, node, 1)
-    target, item = ast.Name("item", ast.Store()), ast.Name("item", ast.Load())
-    copy = ast.ListComp(item, [ast.comprehension(target, source, [], 0)])
-    for part in (target, item, copy):
-        ast.copy_location(part, node)
-    if isinstance(source, ast.Call) and ast.unparse(source.func) in ITERATORS:
-        return emitter.value(copy, hint)
+    if isinstance(source, ast.Call) and dotted_name(source.func) in ITERATORS:
+        return collect(emitter, iterable_of(emitter, source), hint)
     value = emitter.value(source, hint)
     if value.type is STR or isinstance(value.type, ListType):
         return apply(emitter.builder, "aten::list", value)
-    copy.generators[0].iter = item
-    with emitter.inside(emitter.child_frame(emitter.frame.block)):
-        emitter.frame.bind("item", value)
-        return emitter.value(copy, hint)
+    return collect(emitter, items_of(emitter.builder, value), hint)
 
 
 @special_form("tuple")

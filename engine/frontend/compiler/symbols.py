@@ -27,6 +27,7 @@ class Known:
 
     held: Any
     type: Type | None = None
+    is_shared: bool = False  # no code changes it, so a container need not be built at each use
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Program(ABC):
     def __init__(self, call: Caller, archive_version: int | None = None) -> None:
         self.call = call
         self.archive_version = archive_version
+        self.source_size = 0
+        self.work = 0  # the steps spent on compiling all its functions
         self.defined: dict[str, Symbol] = {}
         self.field_defaults: dict[str | None, dict[str, Any]] = {}  # of each named tuple
 

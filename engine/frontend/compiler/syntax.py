@@ -9,6 +9,8 @@ from ...errors import CompileError, LimitError
 from ...ir.source import Source, SourceRange
 from ...limits import get_limits
 
+_LONGEST_EXACT_LINE = 1000  # counting characters for every node of a huge line is quadratic
+
 
 class SourceFile:
     """Python's parser only builds the tree: nothing in it is ever compiled or run as Python."""
@@ -37,7 +39,7 @@ class SourceFile:
         text = self.line(node.lineno)
         end = node.end_col_offset if node.end_lineno == node.lineno else len(text)
         start = node.col_offset
-        if not text.isascii():  # the parser counts bytes
+        if not text.isascii() and len(text) <= _LONGEST_EXACT_LINE:  # the parser counts bytes
             encoded = text.encode(errors="replace")
             start, end = (len(encoded[:at].decode(errors="ignore")) for at in (start, end))
         return SourceRange(self.source, node.lineno, start, end)

@@ -263,6 +263,15 @@ def exceptions(n: int):
     return result
 
 
+@called_with((MATRIX, True), (MATRIX, False))
+def a_variable_keeps_its_type_through_a_branch(x: Tensor, flag: bool):
+    total, sizes = 0.0, [1]
+    if flag:
+        total = x.sum()
+        sizes = (2, 3)
+    return total, sizes
+
+
 def _commented(x, n):
     # type: (Tensor, int) -> Tensor
     return x * n

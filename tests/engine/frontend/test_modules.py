@@ -78,6 +78,16 @@ class GreedyDecoder(nn.Module):
         return tokens
 
 
+class Vocabulary(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = {"é": [torch.ones(1)], "e": [torch.zeros(2)]}
+
+    def forward(self, word: str):
+        with torch.autograd.profiler.record_function("look up"):
+            return self.words[word]
+
+
 class Failing(nn.Module):
     def forward(self, x):
         return x.view(7, -1)
@@ -123,9 +133,25 @@ def test_scripted_traced_and_frozen(is_traced, finish):
     assert_archive_follows_torch(finish(compiled), (x,))
 
 
+def test_frozen_containers_and_profiler_marks():
+    model = torch.jit.freeze(torch.jit.script(Vocabulary().eval()))
+    module = assert_archive_follows_torch(model, ("é",), ("e",), ("unknown",))
+    module("é").clear()
+    assert len(module("é")) == 1
+
+
 def test_dynamic_quantization():
     model = torch.ao.quantization.quantize_dynamic(small_convnet(), {nn.Linear})
     assert_archive_follows_torch(torch.jit.script(model), (torch.randn(2, 2, 4, 4),))
+
+
+def test_static_quantization():
+    quantization, x = torch.ao.quantization, torch.randn(2, 2, 4, 4)
+    model = quantization.QuantWrapper(nn.Conv2d(2, 3, 3)).eval()
+    model.qconfig = quantization.get_default_qconfig()
+    observed = quantization.prepare(model)
+    observed(x)
+    assert_archive_follows_torch(torch.jit.script(quantization.convert(observed)), (x,))
 
 
 def error_of(saved):

@@ -59,6 +59,9 @@ DAMAGED = {
     "missing attribute": archive("held : int"),
     "bare storage class": holding("Any", b"ctorch\nFloatStorage\n"),
     "list in itself": holding("Any", b"]q\x00(h\x00e"),
+    "list in itself, through a call": holding(
+        "Any", b"ctorch.jit._pickle\nbuild_intlist\n]\x85q\x00R(h\x00e"
+    ),
     "tuple as key": holding("Any", b"}()Nu"),
     "unknown opcode": holding("int", b"I1\n"),
     "unknown memo": holding("int", b"j\xff\xff\xff\x7f"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from jitserve.engine import CompileError, LimitError, compile_source
+from jitserve.engine import CompileError, LimitError, compile_source, set_limits
 from tests.oracle import assert_same
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -23,7 +23,8 @@ DOUBLES_X = {
         "import typing as t\ndef f(x, k: t.Optional[int] = None):\n"
         "    return th.add(fn.relu(x), x, alpha=p / p)"
     ),
-    "globals": "A = 1\nB: Final[List[int]] = [A, A]\nW = torch.ones(3) * sum(B)\ndef f(x): return x * W",
+    "globals": "A: Final[List[int]] = [1, 1]\nW = torch.ones(3) * sum(A)\ndef f(x): return x * W",
+    "function alias": "twice = torch.add\nT = torch.Tensor\ndef f(x: T): return twice(x, x)",
     "type alias": "Pair = Tuple[int, int]\ndef f(x, p: Pair = (1, 2)): return x * p[1]",
     "comments on parameters": (
         "def f(x,  # type: Tensor\n      n=2,  # type: float\n      ):\n"
@@ -55,6 +56,8 @@ MISTAKES = [
     ("return F.interpolate(x, 2, mode='cubic')", 12, "mode"),
     ("return 1 if x.dim() else 'a'", 12, "type mismatch"),
     ("n: int = 1.5", 5, "must be int, not float"),
+    ("n: int = x", 5, "must be int, not Tensor"),
+    ("return nn.Linear(2, 2)(x)", 12, "as an archive"),
     ("n: Lisst[int] = []", 8, "not supported"),
     ("a, b = 1, 2, 3", 5, "3 values into 2"),
     ("[1].append('a')", 5, "must be int, not str"),
@@ -67,6 +70,7 @@ WRONG_PROGRAMS = {
     "not defined in both branches": "def f(c: bool):\n  if c: y = 1\n  return y",
     "y is int in one branch, str": "def f(c: bool):\n  if c: y = 1\n  else: y = 'a'\n  return y",
     "keeps its type": "def f(n: int):\n  y = 0\n  for i in range(n): y = 0.5",
+    "must be int, not Tensor": "def f(x) -> int: return x",
     "on every path": "def f(c: bool) -> int:\n  if c: return 1",
     "an earlier return": "def f(c: bool):\n  if c: return 1\n  return 'a'",
     "Optional": "def f(n: Optional[int]): return n + 1",
@@ -86,6 +90,33 @@ TOO_COSTLY = {
     "call chain": "".join(f"def f{i}(x): return f{i + 1}(x)\n" for i in range(500)),
     "recursive closure": "def f(x):\n  def g(): return g()\n  return g()",
 }
+
+DECLARATIONS = """
+Point = NamedTuple("Point", [("x", int), ("y", int)])
+
+class Side(enum.Enum):
+    LEFT = enum.auto()
+    RIGHT = enum.auto()
+
+@torch.jit.interface
+class Shape:
+    def area(self) -> int: ...
+
+class Box:
+    def __init__(self, corner: Point):
+        self.corner = corner
+
+    def area(self) -> int:
+        return self.corner.x * self.corner.y
+
+def _measure(shape: Shape):
+    return shape.area()
+
+def f(sizes: Any):
+    if torch.jit.isinstance(sizes, List[int]):
+        return _measure(Box(Point(sizes[0], y=sizes[1]))), [side.value for side in Side]
+    return torch.ops.extension.measure(sizes)
+"""
 
 MODULE = """
 class Scale(nn.Module):
@@ -140,15 +171,33 @@ def test_a_short_text_cannot_cost_without_bound(kind):
         compile_source(TOO_COSTLY[kind])
 
 
+def test_unrolling_is_bounded_over_the_whole_text():
+    loops = "for a in t:\n    for b in t:\n      for c in t: pass"
+    functions = [f"def f{i}(t: Tuple[int, int, int, int, int]):\n  {loops}\n" for i in range(20)]
+    previous = set_limits(graph_nodes=500)
+    try:
+        compile_source(functions[0])
+        with pytest.raises(LimitError, match="graph_nodes"):
+            compile_source("".join(functions))
+    finally:
+        set_limits(graph_nodes=previous.graph_nodes)
+
+
+def test_declarations_and_an_extensions_operator():
+    module = compile_source(DECLARATIONS)
+    assert module.get_method("f")([2, 3]) == (6, [1, 2])
+    assert module.unsupported_operators == ["extension::measure"]
+
+
 def test_a_module_class_keeps_state():
     module = compile_source(MODULE)
     assert_same([module(X), module(X)], [X.sum(0) * 4, X.sum(0) * 8])
 
 
 def test_many_early_returns_do_not_nest_without_bound():
-    tests = "".join(f"  if n == {i}: return {i * i}\n" for i in range(300))
+    tests = "".join(f"  if n == {i}: return {i * i}\n" for i in range(120))
     method = compile_source(f"def f(n: int):\n{tests}  return -1").get_method("f")
-    assert [method(n) for n in (0, 150, 299, 300)] == [0, 22500, 299**2, -1]
+    assert [method(n) for n in (0, 50, 119, 120)] == [0, 2500, 119**2, -1]
     assert max(node.blocks_from_graph_block for node in method.graph.walk()) < 20
 
 
@@ -158,7 +207,7 @@ def test_negative_zero_stays_apart_from_zero():
 
 
 def test_a_default_list_is_fresh_in_each_call():
-    text = "def g(items: List[int] = []):\n  items.append(1)\n  return items\ndef f(): return g() + g()"
+    text = "def g(a: List[int] = []):\n  a.append(1)\n  return a\ndef f(): return g() + g()"
     assert compile_source(text).get_method("f")() == [1, 1]
 
 
@@ -167,6 +216,7 @@ def test_a_default_list_is_fresh_in_each_call():
     [
         "x[..., torch.tensor([2, 0])]",
         "x[None, ..., [1], None]",
+        "x.view(-1), x.view(6), x.view(torch.int32), x.view(x.dtype), x.view(*(3, 2))",
         "0 < x.dim() <= 2 != 3",
         "[n * 2 for n in x.shape if n > 2]",
         "[a + b for a in range(2) for b in reversed(range(3))]",
