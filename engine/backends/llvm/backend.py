@@ -2,19 +2,19 @@
 
 import math
 
-from ...errors import JitError
 from ...ir import Graph, Node
 from ...threads import get_num_threads
 from ..cost import TYPICAL_TRIP_COUNT, numpy_seconds
 from ..protocol import CompiledGroup
-from .group import compile_group
+from .group import compile_group, takes_ints
 from .lowering import has_rule, refusal_of, trace, typical_inputs
-from .program.errors import MismatchError
+from .program.errors import MismatchError, NotLowerableError
 from .schedule.cost import typical_seconds
 from .variant import schedule
 
 _CALL_SECONDS = 4e-7
-_UNTRACED_SHARE_OF_NUMPY = 0.5
+_GUESSES = (TYPICAL_TRIP_COUNT, 1, 0)
+_UNTRACED_SHARE_OF_NUMPY = 0.5  # if no guess fits
 
 
 class LlvmBackend:
@@ -30,15 +30,16 @@ class LlvmBackend:
 
     def estimate(self, group: Graph) -> float:
         """Adds up the kernels that it would compile. Ints that are inputs have to be guessed."""
-        for some_int in (TYPICAL_TRIP_COUNT, 1, 0):
+        for some_int in _GUESSES if takes_ints(group) else _GUESSES[:1]:
             try:
                 tasks = schedule(trace(group, typical_inputs(group, some_int)))
             except MismatchError:
                 continue
-            except JitError:
+            except NotLowerableError:
                 return math.inf
             return _CALL_SECONDS + typical_seconds(tasks, get_num_threads())
-        return _CALL_SECONDS + _UNTRACED_SHARE_OF_NUMPY * sum(map(numpy_seconds, group.nodes))
+        unfused = sum(map(numpy_seconds, group.nodes))
+        return _UNTRACED_SHARE_OF_NUMPY * unfused if takes_ints(group) else math.inf
 
     def compile(self, group: Graph) -> CompiledGroup:
         return compile_group(group)

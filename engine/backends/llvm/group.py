@@ -24,11 +24,14 @@ _REMEMBERED_MISFITS = 64
 _Accepted = tuple[Variant, Any, Sequence[Any]]
 
 
+def takes_ints(graph: Graph) -> bool:
+    return any(value.type is INT for value in graph.inputs)
+
+
 def compile_group(graph: Graph) -> CompiledGroup:
     variants = _Variants(graph.copy())
     # The types do not tell what ints are typical, so a group that takes any waits for its call.
-    takes_ints = any(value.type is INT for value in graph.inputs)
-    first = None if takes_ints else variants.add(typical_inputs(graph, 0))
+    first = None if takes_ints(graph) else variants.add(typical_inputs(graph, 0))
     if graph.find_all("prim::Loop"):
         return variants.run_in_slices
     return variants.run if first is None else first.bind(variants.run)

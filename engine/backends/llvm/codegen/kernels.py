@@ -16,7 +16,7 @@ from .tiles import TILE_PANELS, TILE_ROWS, multiply_tile
 
 _POINTWISE_ITEM = 8192  # elements
 _COLUMN_ITEM = 64  # rows of a reduction that are walked side by side
-_LIGHT_INSTRUCTIONS = 100
+_LIGHT_INSTRUCTIONS = 150
 
 
 class CompiledKernel(NamedTuple):

@@ -1,21 +1,30 @@
-"""Shares a kernel's work items among threads that live for that one launch.
+"""Shares a kernel's work items between its caller and a pool of native helper threads.
 
-Without a pool there is nothing to spin, lock or repair after a fork, and only kernels that take
-far longer than starting a thread come here.
+The caller never waits for a helper that has not begun, so a busy machine slows it but little. The
+pool serves one kernel at a time; other callers meanwhile work alone, which keeps to the budget.
 """
 
+import ctypes
 import os
 from functools import cache
 
+from ..machine.cpython import call_python
 from ..machine.functions import Function, Module, word
 from ..machine.jit import install_routine
-from ..machine.values import I32, I64, POINTER, VOID, Value
+from ..machine.values import I1, I32, I64, I64_AND_FLAG, POINTER, VOID, Value
 
 MAX_THREADS = 64 if os.name == "posix" else 1
 
-_SHARES_PER_THREAD = 8  # a thread that starts late or is interrupted takes fewer
-# The words of a job.
+_SHARES_PER_THREAD = 4  # a thread that starts late or is interrupted takes fewer
+_POLLS_PER_YIELD, _YIELDS_BEFORE_SLEEP = 1000, 200
+
+# The words of a job, of the pool's head, and of each helper's mailbox, which follow the head.
 _KERNEL, _PARAMETERS, _ITEMS, _SHARE, _NEXT_ITEM, _NEXT_WORKER, _JOB_WORDS = range(7)
+_IS_TAKEN, _HELPERS = range(2)
+_STATE, _JOB, _ALARM = range(3)
+_MAILBOX_WORDS = 16  # no two on one cache line
+# A helper's states. Only the caller makes an offer or withdraws it.
+_IDLE, _ASLEEP, _OFFERED, _WORKING = range(4)
 
 
 @cache
@@ -23,47 +32,134 @@ def parallel_routine() -> int:
     """The address of `void run(kernel, parameters, items, threads)`."""
     module, code = Module(), Function(VOID, POINTER, POINTER, I64, I64)
     kernel, parameters, items, threads = code.parameters
-    zero = code.integer(0)
-    with code.when(threads <= 1):
-        code.call(VOID, kernel, parameters, zero, items, zero)
-    code.finish_if(threads <= 1)
+    pool, zero = code.constant(POINTER, _new_pool()), code.integer(0)
+    alone = code.fresh_name()
+    code.jump_if(threads <= 1, alone)
+    code.jump_if(~_replace(word(pool, _IS_TAKEN), 0, 1), alone)
 
-    job, handles = code.stack_array(I64, _JOB_WORDS), code.stack_array(I64, MAX_THREADS)
+    job = code.stack_array(I64, _JOB_WORDS)
     share = (items // (threads * _SHARES_PER_THREAD)).intrinsic("smax", 1)
     for place, field in enumerate([kernel, parameters, items, share, zero, zero]):
         word(job, place).store(field)
-    work, null = module.pointer_to(_worker(), code), code.constant(POINTER, 0)
+    helpers = _start_helpers(code, pool, threads - 1, module.pointer_to(_helper(module), code))
+    code.repeat(0, helpers, 1, lambda helper: _offer(code, _mailbox(pool, helper), job))
+    code.call(VOID, module.pointer_to(_work(), code), job)
+    code.repeat(0, helpers, 1, lambda helper: _withdraw(code, _mailbox(pool, helper)))
+    _update("xchg", word(pool, _IS_TAKEN), 0)
+    code.finish()
 
-    def start(_: Value, started: list[Value]) -> list[Value]:
-        error = code.call(I32, "pthread_create", word(handles, started[0]), null, work, job)
-        return [started[0] + error.equals(0).to(I64)]
-
-    def join(helper: Value) -> None:
-        code.call(I32, "pthread_join", word(handles, helper).load(POINTER), null)
-
-    (helpers,) = code.fold(1, threads, 1, [zero], start)
-    code.call(POINTER, work, job)
-    code.repeat(0, helpers, 1, join)
+    code.begin(alone)
+    code.call(VOID, kernel, parameters, zero, items, zero)
     code.finish()
     return install_routine(code, module)
 
 
-def _worker() -> Function:
-    """Takes shares of the items until none is left."""
-    code = Function(POINTER, POINTER)
-    (job,) = code.parameters
-    kernel, parameters = (word(job, place).load(POINTER) for place in (_KERNEL, _PARAMETERS))
-    items, share = (word(job, place).load(I64) for place in (_ITEMS, _SHARE))
-    worker = _take(word(job, _NEXT_WORKER), code.integer(1))
-    again = code.fresh_name()
-    code.jump(again)
-    code.begin(again)
-    begin = _take(word(job, _NEXT_ITEM), share)
-    code.finish_if(begin >= items, code.constant(POINTER, 0))
-    code.call(VOID, kernel, parameters, begin, (begin + share).intrinsic("smin", items), worker)
-    code.jump(again)
+def _new_pool() -> int:
+    """Never freed, since the helpers outlive the interpreter. A forked child starts afresh."""
+    size = 8 * _MAILBOX_WORDS * MAX_THREADS
+    malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", ctypes.CDLL(None)))
+    address: int = malloc(size)
+
+    def clear() -> None:
+        ctypes.memset(address, 0, size)
+
+    clear()
+    os.register_at_fork(after_in_child=clear)
+    return address
+
+
+def _mailbox(pool: Value, helper: Value) -> Value:
+    return word(pool, (helper + 1) * _MAILBOX_WORDS)
+
+
+def _start_helpers(code: Function, pool: Value, wanted: Value, main: Value) -> Value:
+    """Returns how many of the wanted helpers exist, since the system may refuse a thread."""
+    count = word(pool, _HELPERS)
+
+    def start(_: Value) -> None:
+        mailbox = _mailbox(pool, count.load(I64))
+        alarm = word(mailbox, _ALARM)
+        with code.when(alarm.load(POINTER).equals(0)):
+            alarm.store(call_python(code, POINTER, "PyThread_allocate_lock"))
+        with code.when(alarm.load(POINTER).differs(0)):
+            thread = call_python(code, I64, "PyThread_start_new_thread", main, mailbox)
+            count.store(count.load(I64) + thread.differs(-1).to(I64))
+
+    code.repeat(count.load(I64), wanted, 1, start)
+    return count.load(I64).intrinsic("smin", wanted)
+
+
+def _offer(code: Function, mailbox: Value, job: Value) -> None:
+    word(mailbox, _JOB).store(job)
+    with code.when(_update("xchg", word(mailbox, _STATE), _OFFERED).equals(_ASLEEP)):
+        call_python(code, VOID, "PyThread_release_lock", word(mailbox, _ALARM).load(POINTER))
+
+
+def _withdraw(code: Function, mailbox: Value) -> None:
+    """Afterwards the helper no longer touches the job."""
+    state, done = word(mailbox, _STATE), code.fresh_name()
+    code.jump_if(_replace(state, _OFFERED, _IDLE), done)
+    with code.forever():
+        _poll(code, state, _WORKING, done)
+    code.begin(done)
+
+
+def _helper(module: Module) -> Function:
+    """Polls for a moment after each job, as the next kernel is seldom far behind, then sleeps."""
+    code = Function(VOID, POINTER)
+    (mailbox,) = code.parameters
+    state, alarm = word(mailbox, _STATE), word(mailbox, _ALARM).load(POINTER)
+
+    def wait_for_alarm() -> None:
+        call_python(code, I32, "PyThread_acquire_lock", alarm, code.constant(I32, 1))
+
+    wait_for_alarm()  # a new lock is free, so this only takes it
+    with code.forever():
+        woken = code.fresh_name()
+        code.repeat(0, _YIELDS_BEFORE_SLEEP, 1, lambda _: _poll(code, state, _IDLE, woken))
+        with code.when(_replace(state, _IDLE, _ASLEEP)):
+            wait_for_alarm()
+        code.jump(woken)
+        code.begin(woken)
+        with code.when(_replace(state, _OFFERED, _WORKING)):
+            code.call(VOID, module.pointer_to(_work(), code), word(mailbox, _JOB).load(POINTER))
+            _update("xchg", state, _IDLE)
     return code
 
 
-def _take(counter: Value, amount: Value) -> Value:
-    return counter.code.emit(I64, f"atomicrmw add {counter}, {amount} monotonic")
+def _poll(code: Function, state: Value, current: int, on_change: str) -> None:
+    """Jump if the state soon changes, and else let another thread have the CPU."""
+
+    def look(_: Value) -> None:
+        seen = code.emit(I64, f"load atomic i64, {state} acquire, align 8")
+        code.jump_if(seen.differs(current), on_change)
+
+    code.repeat(0, _POLLS_PER_YIELD, 1, look)
+    code.call(I32, "sched_yield")
+
+
+def _work() -> Function:
+    """Takes shares of a job's items until none is left."""
+    code = Function(VOID, POINTER)
+    (job,) = code.parameters
+    kernel, parameters = (word(job, place).load(POINTER) for place in (_KERNEL, _PARAMETERS))
+    items, share = (word(job, place).load(I64) for place in (_ITEMS, _SHARE))
+    worker = _update("add", word(job, _NEXT_WORKER), 1)
+    with code.forever():
+        begin = _update("add", word(job, _NEXT_ITEM), share)
+        code.finish_if(begin >= items)
+        code.call(VOID, kernel, parameters, begin, (begin + share).intrinsic("smin", items), worker)
+    return code
+
+
+def _update(operation: str, address: Value, operand: Value | int) -> Value:
+    """Change a word atomically, and return what it held."""
+    code = address.code
+    return code.emit(I64, f"atomicrmw {operation} {address}, {code.integer(operand)} acq_rel")
+
+
+def _replace(address: Value, old: int, new: int) -> Value:
+    """Whether the word held `old`, in which case it now holds `new`."""
+    code = address.code
+    pair = code.emit(I64_AND_FLAG, f"cmpxchg {address}, i64 {old}, i64 {new} acq_rel acquire")
+    return code.emit(I1, f"extractvalue {pair}, 1")

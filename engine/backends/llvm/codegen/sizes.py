@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterable
 
 from ..machine.functions import Function
-from ..machine.values import I1, I64, Type, Value, select
+from ..machine.values import I1, I64, I64_AND_FLAG, Value, select
 from ..program.errors import MismatchError
 from ..program.sizes import Factor, Size, Variable
-
-_WITH_OVERFLOW = Type("{i64, i1}")
 
 
 class SizeEvaluator:
@@ -69,6 +67,6 @@ class SizeEvaluator:
     def _checked(self, operation: str, left: Value, right: Value) -> Value:
         if left.text == {"sadd": "0", "smul": "1"}[operation]:
             return right
-        pair = self._code.call(_WITH_OVERFLOW, f"llvm.{operation}.with.overflow.i64", left, right)
+        pair = self._code.call(I64_AND_FLAG, f"llvm.{operation}.with.overflow.i64", left, right)
         self._faults.append(self._code.emit(I1, f"extractvalue {pair}, 1"))
         return self._code.emit(I64, f"extractvalue {pair}, 0")

@@ -5,6 +5,7 @@ from functools import partial
 
 from ..machine.elementary import across_lanes
 from ..machine.values import F64, Value, select
+from ..program.sizes import example_of
 from ..program.statements import ELEMENT_TYPES, Literal, Map, Operand, Reduce
 from ..program.views import View
 from ..schedule.kernels import Kernel, Stage
@@ -12,6 +13,8 @@ from .access import KernelFunction, Position
 from .strips import Body, Strip
 
 Registers = dict[View, Value]
+
+_PREFETCH_STEPS, _FAR_STRIDE = 8, 128
 
 
 class StageWriter:
@@ -56,6 +59,8 @@ class StageWriter:
     def _visit(
         self, stage: Stage, of_row: Registers, at: Position, totals: list[Value]
     ) -> list[Value]:
+        if self._kernel.reduced and self._kernel.lane_axis not in self._kernel.reduced:
+            self._prefetch(stage, at)
         registers = dict(of_row)
         self._evaluate(stage.per_element, at, registers)
         updated = []
@@ -65,6 +70,15 @@ class StageWriter:
                 term = select(at.is_new, term, reduction.reducer.identity(reduction.target.dtype))
             updated.append(reduction.reducer.combine(total, term.to(total.type)))
         return updated
+
+    def _prefetch(self, stage: Stage, at: Position) -> None:
+        """A walk down columns meets a new page at every step, which the CPU does not foresee."""
+        axis = max(self._kernel.reduced)
+        later = at.at(axis, at.indices[axis] + _PREFETCH_STEPS)
+        used = {view for s in (*stage.per_element, *stage.reductions) for view in s.footprints}
+        for view in self._kernel.vector_accesses:
+            if view in used and example_of(view.strides[axis]) >= _FAR_STRIDE:
+                self._code.prefetch(view, later)
 
     def _evaluate(self, statements: Sequence[Map], at: Position, registers: Registers) -> None:
         for statement in statements:

@@ -1,13 +1,13 @@
 """The inner loops of matrix products. They are compiled once and serve every group."""
 
-from functools import cache
+from functools import cache, partial
 
 from ....ir.dtypes import DType
 from ..machine.elementary import multiply_add
-from ..machine.functions import Function
+from ..machine.functions import Function, LoopBody
 from ..machine.jit import host, install_routine
-from ..machine.values import I64, POINTER, VOID, Value, select
-from ..program.statements import ELEMENT_TYPES, Product, panel_width
+from ..machine.values import I1, I64, POINTER, VOID, Type, Value, select
+from ..program.statements import ELEMENT_TYPES, ZERO_SCAN, Product, panel_width
 from .access import KernelFunction, Position
 from .strips import Strip
 
@@ -21,7 +21,7 @@ def multiply_tile(
     dtype, (left, right) = head.target.dtype, head.reads
     width = panel_width(dtype)
     first, *others = sorted(down.possible_lengths or range(1, TILE_ROWS + 1))
-    routine = code.constant(POINTER, _routine(dtype, first))
+    routine = code.constant(POINTER, _routine(dtype, first, head.skips_zeros and first == 1))
     for rows in others:
         routine = select(down.length.equals(rows), _routine(dtype, rows), routine)
     corner = batch.at(down.axis, down.start).at(across.axis, across.start)
@@ -34,14 +34,15 @@ def multiply_tile(
 
 
 @cache
-def _routine(dtype: DType, rows: int) -> int:
+def _routine(dtype: DType, rows: int, skips_zeros: bool = False) -> int:
     code = Function(VOID, *[POINTER] * 3, *[I64] * 6)
     panels = code.parameters[-1]
     together = _panels_at_once(dtype, rows)
     grouped = panels - panels % together
-    code.repeat(0, grouped, together, lambda first: _block(code, dtype, rows, first, together))
+    block = partial(_block, code, dtype, rows, skips_zeros)
+    code.repeat(0, grouped, together, partial(block, together))
     if together > 1:
-        code.repeat(grouped, panels, 1, lambda first: _block(code, dtype, rows, first, 1))
+        code.repeat(grouped, panels, 1, partial(block, 1))
     code.finish()
     return install_routine(code)
 
@@ -53,7 +54,9 @@ def _panels_at_once(dtype: DType, rows: int) -> int:
     return next((count for count in (TILE_PANELS, 2) if count <= fitting), 1)
 
 
-def _block(code: Function, dtype: DType, rows: int, first_panel: Value, panels: int) -> None:
+def _block(
+    code: Function, dtype: DType, rows: int, skips_zeros: bool, panels: int, first_panel: Value
+) -> None:
     """Keeps the sums of `rows` by `panels` in registers for the whole depth."""
     tile, left, right, row_stride, left_step, panel_stride, right_step, depth, _ = code.parameters
     element, width = ELEMENT_TYPES[dtype], panel_width(dtype)
@@ -70,7 +73,31 @@ def _block(code: Function, dtype: DType, rows: int, first_panel: Value, panels: 
                 updated.append(multiply_add(factor, weight, sums[len(updated)]))
         return updated
 
-    sums = code.fold(0, depth, 1, [code.constant(vector, 0)] * (rows * panels), step)
+    zeros = [code.constant(vector, 0)] * (rows * panels)
+    if skips_zeros:
+        sums = _fold_nonzero(code, left, element, depth, zeros, step)
+    else:
+        sums = code.fold(0, depth, 1, zeros, step)
     for place, total in enumerate(sums):
         row, panel = divmod(place, panels)
         tile.advance(vector, first_panel + (row * TILE_PANELS + panel)).store(total)
+
+
+def _fold_nonzero(
+    code: Function, row: Value, element: Type, depth: Value, initial: list[Value], step: LoopBody
+) -> list[Value]:
+    """Fold over the indices at which a row of adjacent elements is not zero."""
+
+    def scan(wanted: Value, sums: list[Value]) -> list[Value]:
+        start = wanted.intrinsic("smin", depth - ZERO_SCAN)  # the last scan steps back
+        is_nonzero = row.advance(element, start).load(element.times(ZERO_SCAN)).differs(0)
+        bits = is_nonzero.as_bits().binary("lshr", wanted - start)
+
+        def take_lowest(_: Value, carried: list[Value]) -> list[Value]:
+            left, *partial_sums = carried
+            lowest = code.call(I64, "llvm.cttz.i64", left, code.constant(I1, True))
+            return [left & (left - 1), *step(wanted + lowest, partial_sums)]
+
+        return code.fold(0, bits.intrinsic("ctpop"), 1, [bits, *sums], take_lowest)[1:]
+
+    return code.fold(0, depth, ZERO_SCAN, initial, scan)

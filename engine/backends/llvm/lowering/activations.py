@@ -11,9 +11,15 @@ from .registry import lowers, pointwise, require
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-@pointwise("aten::relu", dtypes="fi")
 def relu(x: Value) -> Value:
     return at_least(x, 0)
+
+
+@lowers("aten::relu")
+def rectify(builder: Builder, x: View) -> View:
+    result = builder.apply(relu, x)
+    builder.rectified.add(result.buffer)
+    return result
 
 
 @pointwise("aten::relu6", dtypes="fi")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..program.builder import Builder
-from ..program.sizes import Size, divide_up, product
+from ..program.sizes import Size, divide_up, example_of, product, slope, variables_of
 from ..program.views import View
 from .registry import axes_of, axis_of, lowers, require
 
@@ -83,6 +83,12 @@ def expand(builder: Builder, x: View, sizes: list[Size], implicit: bool) -> View
 
 
 def _from_start(builder: Builder, index: Size, size: Size) -> Size:
+    """A negative index counts from the end."""
+    indices = (variable for variable in variables_of(index) if variable.is_loop_index)
+    is_rising = any(example_of(slope(index, variable) or 0) > 0 for variable in indices)
+    if is_rising and example_of(index) < 0:  # as `t - 1`, whose sign changes during the loop
+        builder.assume.require_ordered(-size, index, size - 1)
+        return index % size
     return index if builder.assume.is_ordered(0, index) else index + size
 
 

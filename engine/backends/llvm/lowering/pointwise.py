@@ -98,7 +98,12 @@ def div(builder: Builder, x: Any, y: Any, rounding_mode: str | None = None) -> V
     return builder.apply(operator.truediv, x, y)
 
 
-_WHOLE_POWERS: dict[float, Formula] = {1: identity, 2: square, 3: lambda x: x * x * x}
+_WHOLE_POWERS: dict[float, Formula] = {
+    1: identity,
+    2: square,
+    3: lambda x: x * x * x,
+    4: lambda x: square(square(x)),
+}
 _POWERS = _WHOLE_POWERS | {0.5: sqrt, -0.5: rsqrt, -1: reciprocal, -2: lambda x: 1 / (x * x)}
 
 
@@ -109,11 +114,7 @@ def power(builder: Builder, base: Any, exponent: Any) -> View:
     if isinstance(exponent, int | float) and exponent in shortcuts:
         return builder.apply(shortcuts[exponent], base)
     require_kind(builder.dtype, "f")
-    return builder.apply(general_power, base, exponent)
-
-
-def general_power(base: Value, exponent: Value) -> Value:
-    return c_library("pow", base, exponent)
+    return builder.apply(elementary.power, base, exponent)
 
 
 @lowers("aten::clamp", "aten::clip", "aten::hardtanh")

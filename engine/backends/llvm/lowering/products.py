@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from ..program.builder import Builder
-from ..program.constants import is_known, packed
+from ..program.constants import is_finite, is_known, packed
 from ..program.sizes import Size, example_of, product, round_up
-from ..program.statements import Product, panel_width
+from ..program.statements import ZERO_SCAN, Product, panel_width
 from ..program.views import View
 from .joining import constant_border, pad_axis
 from .reductions import SUM
@@ -39,9 +39,19 @@ def _multiply(builder: Builder, left: View, right: View, depth_axes: int = 1) ->
     panels = _packed_panels(right, depth) if is_weights else _row_panels(builder, right)
     firsts = left.sliced(left.rank - 1, 0, 1), panels.sliced(panels.rank - 2, 0, 1)
     operands = tuple(first.broadcast_to(result.shape) for first in firsts)
-    statement = Product(result, operands, frozenset(), depth, left.strides[-1], panels.strides[-2])
+    steps = left.strides[-1], panels.strides[-2]
+    skips_zeros = is_weights and _can_skip_zeros(builder, left, right)
+    statement = Product(result, operands, frozenset(), depth, *steps, skips_zeros)
     builder.steps.append(statement.with_views(lambda view: view.with_axes(result.long_axes)))
     return result
+
+
+def _can_skip_zeros(builder: Builder, left: View, weights: View) -> bool:
+    """One row is bound by reading the weights, and needs none of those that meet a zero."""
+    depth = left.shape[-1]
+    is_one_row = left.numel == depth and left.strides[-1] == 1
+    is_long = isinstance(depth, int) and depth >= ZERO_SCAN
+    return is_one_row and is_long and left.buffer in builder.rectified and is_finite(weights)
 
 
 def _packed_panels(weights: View, depth: Size) -> View:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ....ir import Node
 from ....ir.dtypes import DType
-from ....ir.types import BOOL, FLOAT, INT
+from ....ir.types import BOOL, FLOAT, INT, NUMBER
 from ..program.builder import Builder
 from ..program.errors import MismatchError, NotLowerableError
 from ..program.statements import Formula
@@ -65,8 +65,8 @@ def has_rule(kind: str) -> bool:
 
 
 def apply_rule(builder: Builder, node: Node, arguments: list[Any]) -> Any:
-    is_scalar = len(node.outputs) == 1 and node.output().type in (BOOL, INT, FLOAT)
-    is_scalar &= node.kind in _scalar_rules
+    gives_numbers = any(value.type in (BOOL, INT, FLOAT, NUMBER) for value in node.outputs)
+    is_scalar = gives_numbers and node.kind != "prim::ListUnpack"
     rule = (_scalar_rules if is_scalar else _tensor_rules).get(node.kind)
     if rule is None:
         raise NotLowerableError("it has no lowering")

@@ -6,14 +6,13 @@ from functools import partial
 from typing import Any
 
 from ....ir.dtypes import FLOAT64
-from ..machine.elementary import sqrt
+from ..machine.elementary import power, sqrt
 from ..program.assumptions import Assumptions
 from ..program.builder import Builder, identity
 from ..program.errors import MismatchError
-from ..program.sizes import Polynomial, Size, example_of
+from ..program.sizes import Polynomial, Size, example_of, smaller, varies_in_loop
 from ..program.statements import Formula, RuntimeFloat
 from ..program.views import View
-from .pointwise import general_power
 from .registry import axis_of, lowers, require
 
 _INT64_RANGE = range(-(2**63), 2**63)
@@ -27,6 +26,8 @@ def _on_ints(rule: Callable[..., Size], builder: Builder, *operands: Any) -> Siz
     """Ints are part of the sizes, and cost nothing at run time."""
     require(_are_ints(*operands), "it has a lowering only for ints")
     result = rule(builder.assume, *operands)
+    is_unsteady = isinstance(result, bool) and any(map(varies_in_loop, operands))
+    require(not is_unsteady, "a comparison may change from one iteration to the next")
     if example_of(result) not in _INT64_RANGE:
         raise MismatchError("an int overflows")
     return result
@@ -60,8 +61,8 @@ _INT_RULES: dict[str, Callable[..., Size]] = {
     "aten::floordiv": lambda assume, a, b: a // _positive(assume, b),
     "aten::remainder": lambda assume, a, b: a % _positive(assume, b),
     "aten::__derive_index": lambda _, index, start, step: start + index * step,
-    "prim::min": lambda assume, a, b: a if assume.is_ordered(a, b) else b,
-    "prim::max": lambda assume, a, b: b if assume.is_ordered(a, b) else a,
+    "prim::min": lambda _, a, b: smaller(a, b),
+    "prim::max": lambda _, a, b: -smaller(-a, -b),
     "aten::eq": lambda assume, a, b: assume.is_equal(a, b),
     "aten::ne": lambda assume, a, b: not assume.is_equal(a, b),
     "aten::le": lambda assume, a, b: assume.is_ordered(a, b),
@@ -82,12 +83,12 @@ lowers("aten::Float", scalar=True)(partial(_on_floats, identity))
 
 
 @lowers("aten::pow", scalar=True)
-def power(builder: Builder, base: Any, exponent: Any) -> RuntimeFloat:
+def power_of_size(builder: Builder, base: Any, exponent: Any) -> RuntimeFloat:
     """Such as `size ** -0.5`. Other bases can raise an error."""
     require(
         _are_ints(base) and isinstance(exponent, float), "only powers of a size have a lowering"
     )
-    return _on_floats(general_power, builder, _positive(builder.assume, base), exponent)
+    return _on_floats(power, builder, _positive(builder.assume, base), exponent)
 
 
 @lowers("aten::size", scalar=True)

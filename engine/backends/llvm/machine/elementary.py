@@ -132,19 +132,41 @@ def expm1(x: Value) -> Value:
     return select(abs(x) < 2.0**-25, x, result)
 
 
-@_in_float32
-def log(x: Value) -> Value:
+def _split_logarithm(x: Value) -> tuple[Value, Value]:
+    """The whole `n` and the `m` between sqrt(1/2) and sqrt(2) for which x = 2**n * m."""
     is_subnormal = x < _SMALLEST_NORMAL
     bits = select(is_subnormal, x * 2.0**_FRACTION_BITS, x).reinterpret(I32)
-    # x = 2**n * m, with m between sqrt(1/2) and sqrt(2).
     n = (bits - x.like(math.sqrt(0.5)).reinterpret(I32)) >> _FRACTION_BITS
     m = (bits - (n << _FRACTION_BITS)).reinterpret(F32)
-    exponent = select(is_subnormal, n - _FRACTION_BITS, n).to(F32)
+    return select(is_subnormal, n - _FRACTION_BITS, n).to(F32), m
+
+
+def _log_near_one(m: Value, terms: int) -> Value:
     ratio = (m - 1) / (m + 1)  # log(m) = 2 atanh(ratio)
-    log_m = ratio * _polynomial(ratio * ratio, [2 / k for k in range(1, 11, 2)])
-    result = multiply_add(exponent, _LN2_HIGH, multiply_add(exponent, _LN2_LOW, log_m))
+    return ratio * _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(terms)])
+
+
+@_in_float32
+def log(x: Value) -> Value:
+    n, m = _split_logarithm(x)
+    result = multiply_add(n, _LN2_HIGH, multiply_add(n, _LN2_LOW, _log_near_one(m, terms=5)))
     special = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, special)
+
+
+def power(x: Value, y: Value) -> Value:
+    """exp(y log x). That product is taken in float64, since exp magnifies its error."""
+    if x.type.element != F32.element:
+        return c_library("pow", x, y)
+    n, m = _split_logarithm(x)
+    log_x = multiply_add(
+        select(x.equals(0), -math.inf, n).to(F64), math.log(2), _log_near_one(m.to(F64), terms=7)
+    )
+    exponent = at_most(at_least(y.to(F64) * log_x, 2 * _EXP_IS_ZERO), 2 * _EXP_IS_INFINITE)
+    rounded = exponent.to(F32)
+    quick = exp(rounded) * (1 + (exponent - rounded.to(F64)).to(F32))
+    is_unusual = (x.reinterpret(I32) < 0) | ~(x < math.inf) | rounded.is_nan()
+    return _with_library_where(is_unusual, quick, "pow", x, y)
 
 
 @_in_float32
@@ -197,6 +219,14 @@ def _wave(name: str, x: Value, phase: float) -> Value:
     taylor = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
     sine = angle * _polynomial(angle * angle, taylor)
     quick = (sine.reinterpret(I32) ^ (half_turns << 31)).reinterpret(F32)
-    assert isinstance(x.code, Function)
-    any_large = across_lanes(maximum, abs(x) > _LARGEST_QUICK_ANGLE)
-    return x.code.replace_if(any_large, quick, lambda: c_library(name, x))
+    return _with_library_where(abs(x) > _LARGEST_QUICK_ANGLE, quick, name, x)
+
+
+def _with_library_where(is_unusual: Value, quick: Value, name: str, *arguments: Value) -> Value:
+    """The C library's result in the unusual lanes. It is only called if there is one."""
+    assert isinstance(quick.code, Function)
+    return quick.code.replace_if(
+        is_unusual.as_bits().differs(0),
+        quick,
+        lambda: select(is_unusual, c_library(name, *arguments), quick),
+    )

@@ -70,6 +70,15 @@ class Function(Listing):
         self.jump(after)
         self.begin(after)
 
+    @contextmanager
+    def forever(self) -> Iterator[None]:
+        """A loop that only a jump or a return leaves."""
+        top = self.fresh_name()
+        self.jump(top)
+        self.begin(top)
+        yield
+        self.jump(top)
+
     def replace_if(self, condition: Value, usual: Value, rare: Callable[[], Value]) -> Value:
         """`usual`, or what `rare` emits, which only runs if the condition holds."""
         before = self._block

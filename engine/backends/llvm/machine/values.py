@@ -41,7 +41,7 @@ class Type(NamedTuple):
 
 I1, I8, I32, I64 = Type("i1"), Type("i8"), Type("i32"), Type("i64")
 F32, F64 = Type("float"), Type("double")
-POINTER, VOID = Type("ptr"), Type("void")
+POINTER, VOID, I64_AND_FLAG = Type("ptr"), Type("void"), Type("{i64, i1}")
 
 
 class Listing:
@@ -218,6 +218,11 @@ class Value:
 
     def reinterpret(self, element: Type) -> Value:
         return self.cast("bitcast", element)
+
+    def as_bits(self) -> Value:
+        """Flags as one integer with a bit for each lane."""
+        integer = Type(f"i{self.type.lanes}")
+        return self.code.emit(integer, f"bitcast {self} to {integer}")
 
     def splat(self, lanes: int) -> Value:
         """A scalar in every lane. A vector stays as it is."""

@@ -1,6 +1,7 @@
 """Appends statements to a program. Each one gets a buffer of its own; fusion removes most."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ from .assumptions import Assumptions
 from .errors import NotLowerableError
 from .sizes import Polynomial, Shape, Size, example_of, product, varies_in_loop
 from .statements import Formula, Literal, Map, Operand, Reduce, Reducer, RuntimeFloat, Step
-from .views import Storage, View, can_merge, dense_strides, merged
+from .views import Buffer, Storage, View, can_merge, dense_strides, merged
+
+SHORTEST_USEFUL_AXIS = 4
+_WORTH_A_COPY = 8  # reads of each element
 
 
 def identity(x: Value) -> Value:
@@ -23,6 +27,7 @@ class Builder:
     def __init__(self) -> None:
         self.assume = Assumptions()
         self.steps: list[Step] = []
+        self.rectified: set[Buffer] = set()  # about half of their elements are zero
         self.dtype: DType = FLOAT32  # of the result of the node that is being lowered
 
     def allocate(self, dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
@@ -42,7 +47,9 @@ class Builder:
         """Broadcast the operands and apply a formula. The result is laid out as they are."""
         shape = self.assume.broadcast(*(x.shape for x in operands if isinstance(x, View)))
         operands = [x.broadcast_to(shape) if isinstance(x, View) else x for x in operands]
-        target = self.allocate(dtype, shape, _leading_order(operands))
+        order = _leading_order(operands) or _short_axes_first(shape)
+        target = self.allocate(dtype, shape, order)
+        operands = [self._adjacent(x, order[-1]) if order else x for x in operands]
         self._append_map(formula, operands, target)
         return target
 
@@ -124,6 +131,18 @@ class Builder:
             start += piece.shape[axis]
         return result
 
+    def _adjacent(self, operand: Operand, axis: int) -> Operand:
+        """Copy a strided operand that is read many times over, so that vectors can load it."""
+        if not isinstance(operand, View) or operand.strides[axis] in (0, 1):
+            return operand
+        varying = [a for a in operand.long_axes if operand.strides[a] != 0]
+        distinct = tuple(size if a in varying else 1 for a, size in enumerate(operand.shape))
+        if example_of(operand.numel) < _WORTH_A_COPY * example_of(product(distinct)):
+            return operand
+        order = sorted(varying, key=lambda a: a == axis)
+        copy = self.allocate(operand.dtype, distinct, order)
+        return self.copy(replace(operand, shape=distinct), copy).broadcast_to(operand.shape)
+
     def _append_map(self, formula: Formula, operands: Sequence[Operand], target: View) -> None:
         """Axes go in memory order and short ones are dropped, so that like statements match."""
         fitted = [x.broadcast_to(target.shape) if isinstance(x, View) else x for x in operands]
@@ -153,6 +172,12 @@ def _leading_order(operands: Sequence[Operand]) -> list[int] | None:
     """The memory order of the first operand that has an element for every index."""
     whole = (x for x in operands if isinstance(x, View) and not x.is_broadcast)
     return next((view.memory_order for view in whole), None)
+
+
+def _short_axes_first(shape: Shape) -> list[int]:
+    """Vectors lie along the last axis, so it should not be one of coordinates or colours."""
+    axes = [axis for axis, size in enumerate(shape) if size != 1]
+    return sorted(axes, key=lambda axis: example_of(shape[axis]) >= SHORTEST_USEFUL_AXIS)
 
 
 def _check_not_truncated(source: DType, target: DType) -> None:

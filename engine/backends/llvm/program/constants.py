@@ -32,6 +32,10 @@ def is_known(view: View) -> bool:
     return view.buffer.storage is Storage.CONSTANT and all(isinstance(n, int) for n in layout)
 
 
+def is_finite(weights: View) -> bool:
+    return bool(np.isfinite(_elements_of(weights)).all())
+
+
 def packed(weights: View) -> Buffer:
     """Known weights as [panel][row][column of the panel]. All axes but the last count rows."""
     *rows, columns = weights.shape

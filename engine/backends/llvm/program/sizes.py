@@ -6,11 +6,12 @@ They are polynomials in a normal form, so `==` means equal for all inputs. Each 
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 
 from .errors import NotLowerableError
 
@@ -69,14 +70,10 @@ class Polynomial:
         return frozenset().union(*(factor.variables for factor in factors))
 
     def __add__(self, other: Size) -> Size:
-        return _collect([*self.terms, *_terms_of(other)])
+        return self if other == 0 else _sum(self, other)
 
     def __mul__(self, other: Size) -> Size:
-        return _collect(
-            (_multiply(mine, theirs), a * b)
-            for mine, a in self.terms
-            for theirs, b in _terms_of(other)
-        )
+        return self if other == 1 else _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -159,6 +156,18 @@ def slope(size: Size, variable: Variable) -> Size | None:
 
 def _terms_of(size: Size) -> Iterable[Term]:
     return [(_CONSTANT, size)] if isinstance(size, int) else size.terms
+
+
+# A program meets the same few sizes again and again.
+@lru_cache(maxsize=1024)
+def _sum(left: Polynomial, right: Size) -> Size:
+    return _collect([*left.terms, *_terms_of(right)])
+
+
+@lru_cache(maxsize=1024)
+def _product(left: Polynomial, right: Size) -> Size:
+    pairs = itertools.product(left.terms, _terms_of(right))
+    return _collect((_multiply(first, second), a * b) for (first, a), (second, b) in pairs)
 
 
 def _collect(terms: Iterable[Term]) -> Size:

@@ -16,6 +16,7 @@ from .sizes import Shape, Size, Variable, divide_up
 from .views import Buffer, View
 
 ELEMENT_TYPES = {FLOAT32: F32, FLOAT64: F64, INT64: I64, BOOL: I1}
+ZERO_SCAN = 64  # the least depth of a product that skips zeros: it looks at so many at once
 _PANEL_BYTES = 64
 
 Formula = Callable[..., Value]
@@ -85,6 +86,7 @@ class Product(Statement):
     depth: Size
     left_step: Size
     right_step: Size
+    skips_zeros: bool = False  # of the left operand, where a tile has one row
 
     @property
     def footprints(self) -> list[View]:

@@ -4,12 +4,12 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
+from ..program.builder import SHORTEST_USEFUL_AXIS
 from ..program.sizes import Shape, example_of, product, round_up
 from ..program.statements import Map, Product, Reduce, Statement
 from ..program.views import Buffer, Storage, View, can_merge, dense_strides, merged
 from .kernels import Kernel, Stage
 
-_SHORTEST_USEFUL_AXIS = 4
 _ROW_ALIGNMENT = 64  # in elements; keeps the rows of two threads off one cache line
 
 
@@ -52,7 +52,7 @@ def _merge_axes(
 def _choose_lane_axis(shape: Shape) -> int:
     """The innermost axis, whose elements are adjacent, unless it would leave most lanes idle."""
     sizes = [example_of(size) for size in shape]
-    if sizes[-1] >= _SHORTEST_USEFUL_AXIS or max(sizes) < 2 * _SHORTEST_USEFUL_AXIS:
+    if sizes[-1] >= SHORTEST_USEFUL_AXIS or max(sizes) < 2 * SHORTEST_USEFUL_AXIS:
         return len(sizes) - 1
     return sizes.index(max(sizes))
 

@@ -16,14 +16,14 @@ from .hoisting import LOOKAHEAD
 from .kernels import Kernel, Task
 
 MICROSECOND = 1_000_000
-PER_THREAD = 60 * MICROSECOND  # the least work that repays starting a thread
+PER_THREAD = 8 * MICROSECOND  # the least work that repays sharing it
 
 _LAUNCH = 20_000
 _INSTRUCTION = 20  # for each element
 _REDUCTION_INSTRUCTIONS = 4
 _LIBRARY_CALL_INSTRUCTIONS = 400  # as measured in vector instructions
-_CACHED_BYTE, _UNCACHED_BYTE, _CACHE_BYTES = 10, 45, 1 << 19
-_STRIDED_ELEMENT = 300
+_CACHED_BYTE, _UNCACHED_BYTE, _CACHE_BYTES = 8, 25, 1 << 19
+_STRIDED_ELEMENT, _FAR_ELEMENT, _FAR_STRIDE = 300, 1200, 16
 _MULTIPLY_ADD_BYTE = 6
 _WEIGHT_BYTE, _UNCACHED_WEIGHT_BYTE = 6, 14
 
@@ -71,9 +71,10 @@ def _is_full(statement: Statement) -> bool:
 
 
 def _access(view: View, lane_axis: int) -> int:
-    if view.strides[lane_axis] not in (0, 1):
-        return _STRIDED_ELEMENT
     is_cached = view.is_broadcast or example_of(view.numel) * view.dtype.itemsize <= _CACHE_BYTES
+    stride = abs(example_of(view.strides[lane_axis]))
+    if stride > 1:
+        return _STRIDED_ELEMENT if is_cached or stride < _FAR_STRIDE else _FAR_ELEMENT
     return view.dtype.itemsize * (_CACHED_BYTE if is_cached else _UNCACHED_BYTE)
 
 

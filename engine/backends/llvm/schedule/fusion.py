@@ -66,16 +66,19 @@ class _Cluster:
     def add(self, step: Step) -> list[Buffer]:
         """Returns the buffers that the cluster did not read before."""
         self.steps.append(step)
-        if isinstance(step, Statement):
+        reads: list[tuple[Buffer, View | None]]
+        if isinstance(step, Loop):
+            # Its results count as read, so that their initial values are written before it.
+            read = (view.buffer for statement in statements_in(step) for view in statement.reads)
+            reads = [(buffer, None) for buffer in (*read, *step.results)]
+        else:
             self.reduced |= step.reduced
             self.has_product |= isinstance(step, Product)
             self.instructions += instruction_count(step)
-        views = [view for statement in statements_in(step) for view in statement.reads]
-        new = [view.buffer for view in views if view.buffer not in self.reads]
-        for view in views:
-            self.reads.setdefault(view.buffer, set()).add(
-                None if isinstance(step, Product) else view
-            )
+            reads = [(v.buffer, None if isinstance(step, Product) else v) for v in step.reads]
+        new = [buffer for buffer, _ in reads if buffer not in self.reads]
+        for buffer, view in reads:
+            self.reads.setdefault(buffer, set()).add(view)
         return new
 
     def finish(self, needed: set[Buffer], readers: dict[Buffer, list["_Cluster"]]) -> Task:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ..program.sizes import Shape, Size, Variable
 from ..program.statements import Map, Product, Reduce, Statement
@@ -37,14 +38,14 @@ class Kernel:
         for stage in self.stages:
             yield from (*stage.per_row, *stage.per_element, *stage.reductions)
 
-    @property
+    @cached_property
     def accesses(self) -> list[View]:
         """The views that it reads from memory or writes to it."""
         unstored = {statement.target.buffer for statement in self.statements} - self.stored
         views = (view for statement in self.statements for view in statement.footprints)
         return [view for view in dict.fromkeys(views) if view.buffer not in unstored]
 
-    @property
+    @cached_property
     def vector_accesses(self) -> list[View]:
         """Those that go element by element, as the operands of a product do not."""
         operands = self.product.footprints[1:] if self.product else []

@@ -1,6 +1,7 @@
 """What a compiled group does with unusual inputs, many shapes, threads and memory."""
 
 import gc
+import os
 import pickle
 import subprocess
 import sys
@@ -129,6 +130,16 @@ def test_large_kernels_on_several_threads_from_several_callers(three_threads):
     inputs = [floats(rows, 96) / 4 for rows in (2001, 5, 3000, 777)]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda x: script.assert_answers(compiled, x), inputs))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_gets_threads_of_its_own(three_threads):
+    x = floats(300_000)
+    compiled = Script("x.tanh()", x=x).compile()
+    (expected,) = compiled(x)
+    if (child := os.fork()) == 0:
+        os._exit(int(not np.array_equal(compiled(x)[0], expected)))
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_the_estimate_follows_the_work():

@@ -17,11 +17,23 @@ EXACT = {
 }
 
 
+def assert_close(ours, exact):
+    exact = exact.astype(np.float32)
+    is_finite = np.isfinite(exact)
+    np.testing.assert_array_equal(ours[~is_finite], exact[~is_finite])
+    np.testing.assert_array_max_ulp(ours[is_finite], exact[is_finite], maxulp=4)
+
+
 @pytest.mark.parametrize("name", EXACT)
 def test_within_four_units_in_the_last_place(name):
     (ours,) = Script(f"x.{name}()", x=ARGUMENTS).compile()(ARGUMENTS)
     with np.errstate(all="ignore"):
-        exact = EXACT[name](ARGUMENTS.astype(np.float64)).astype(np.float32)
-    is_finite = np.isfinite(exact)
-    np.testing.assert_array_equal(ours[~is_finite], exact[~is_finite])
-    np.testing.assert_array_max_ulp(ours[is_finite], exact[is_finite], maxulp=4)
+        assert_close(ours, EXACT[name](ARGUMENTS.astype(np.float64)))
+
+
+@pytest.mark.parametrize("exponent", [-7.25, -0.3, 1.7, 5, 83.5])
+def test_powers_are_as_close(exponent):
+    y = np.float32([exponent])
+    (ours,) = Script("x ** y", x=ARGUMENTS, y=y).compile()(ARGUMENTS, y)
+    with np.errstate(all="ignore"):
+        assert_close(ours, ARGUMENTS.astype(np.float64) ** y)

@@ -1,9 +1,11 @@
+import math
+
 import numpy as np
 
 from jitserve.engine.backends.llvm.lowering import trace, typical_inputs
 from jitserve.engine.backends.llvm.variant import schedule
 
-from .groups import Script, finish, floats, weights
+from .groups import BACKEND, Script, finish, floats, weights
 
 LSTM = """
     h = torch.zeros(x.size(1), 12)
@@ -92,3 +94,34 @@ def test_a_long_loop_pauses_and_can_be_abandoned():
         assert next(long) is None
     endless.close()
     assert finish(long)[0].tolist() == [200_000] * 3
+
+
+def test_a_carried_tensor_that_the_body_only_writes():
+    body = """
+        last = x + 1
+        for t in range(n):
+            last = y * t
+        return last
+    """
+    Script(body, x=floats(3), y=floats(3, seed=1), n=2).check([(3,), (3,), 3])
+
+
+def test_indices_that_wrap_or_are_clamped():
+    body = """
+        h = x[0] * 2
+        for t in range(x.size(0)):
+            h = h * 0.5 + x[t - 1] - x[-1 - t] + x[max(t - 2, 0)] * x[min(t + 1, x.size(0) - 1)]
+        return h
+    """
+    Script(body, x=floats(6, 3)).check([(2, 9)])
+
+
+def test_a_loop_whose_sizes_change_is_left_to_others():
+    body = """
+        h = x[0] * 2
+        for t in range(x.size(0)):
+            h = h + (x[: t + 1] * 2).sum([0])
+        return h
+    """
+    graph = Script(body, x=floats(6, 3)).group(dynamic=True)
+    assert BACKEND.estimate(graph) == math.inf

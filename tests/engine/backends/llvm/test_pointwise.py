@@ -121,3 +121,7 @@ def test_arange_with_a_start_and_a_step():
 )
 def test_refuses_what_it_cannot_do_exactly(expression):
     assert Script(expression, x=floats(5)).refusals()
+
+
+def test_refuses_a_function_of_a_number_that_shares_a_name_with_a_tensors():
+    assert Script("x * math.exp(x.size(0))", x=floats(5)).refusals(dynamic=True)

@@ -88,3 +88,18 @@ def test_convolution_with_weights_that_are_an_input():
 def test_leaves_images_and_large_matrices_to_others():
     assert Script("torch.conv2d(x, w)", {"w": floats(2, 3, 3, 3)}, x=floats(1, 3, 5, 5)).refusals()
     assert Script("x @ w", {"w": np.ones((9000, 2), np.float32)}, x=floats(1, 9000)).refusals()
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(64, 3), (100, 70), (256, 128)])
+def test_one_rectified_row_skips_its_zeros(depth, columns):
+    x, w = floats(1, depth), weights(depth, columns)
+    script = Script("x.relu() @ w", {"w": w}, x=x)
+    compiled = script.check()
+    for other in (abs(x), -abs(x), np.where(np.arange(depth) == depth - 1, np.nan, x)):
+        script.assert_answers(compiled, other)
+
+
+def test_a_zero_times_an_infinite_weight_is_nan():
+    w = weights(64, 4)
+    w[5, 1] = np.inf
+    Script("x.relu() @ w", {"w": w}, x=-abs(floats(1, 64))).check()
