@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...ir import Node
-from ...ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType, Tensor
+from ...ir.dtypes import BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, DType, Tensor
 from ...ir.types import TensorType
 from ...limits import check_limit
 from .sizes import (
@@ -27,7 +27,7 @@ from .sizes import (
 from .weights import Recipe
 
 # ONNX's code for each dtype that a group may hold. Half precision would skip roundings.
-ELEMENT_TYPES = {FLOAT32: 1, UINT8: 2, INT32: 6, INT64: 7, BOOL: 9, FLOAT64: 11}
+ELEMENT_TYPES = {FLOAT32: 1, UINT8: 2, INT8: 3, INT32: 6, INT64: 7, BOOL: 9, FLOAT64: 11}
 
 # Operands that no ONNX node computes: a group's input, a weight, and numbers of the size program.
 INPUT, CONSTANT, NUMBERS = "input", "constant", "numbers"
@@ -107,7 +107,8 @@ class Operand:
         if self.is_constant:
             return self.builder.derive(np.asarray, self, dtype, dtype=dtype)
         require(dtype in ELEMENT_TYPES, f"{dtype} is not supported")
-        require(dtype != UINT8 or self.dtype.kind != "f", "a cast from float to uint8 may differ")
+        is_narrowing = self.dtype.kind == "f" and dtype in (UINT8, INT8)
+        require(not is_narrowing, "a cast from float to a byte may differ")
         return self.builder.pointwise("Cast", self, dtype=dtype, to=ELEMENT_TYPES[dtype])
 
     def expand(self, shape: Shape) -> Operand:
@@ -171,7 +172,10 @@ class OnnxBuilder:
         if key not in self._operands:
             require(dtype in ELEMENT_TYPES or op == CONSTANT, f"{dtype} is not supported")
             require(op == NUMBERS or not _has_symbol(attributes.values()), "an option varies")
-            self._check_shape(shape, is_allocated=op not in (INPUT, CONSTANT))
+            if op != CONSTANT:
+                self._check_shape(shape, is_allocated=op != INPUT)
+                data = inputs[:1] if op == "Reshape" else inputs  # a 0-d shape is an empty vector
+                require(all(x is None or 0 not in x.shape for x in data), "a tensor is empty")
             self._operands[key] = Operand(
                 self, op, inputs, dtype, shape, attributes, output, recipe
             )
@@ -221,8 +225,6 @@ class OnnxBuilder:
 
     def ints(self, values: Sequence[Size]) -> Operand:
         """An int64 vector, as ONNX takes shapes and axes."""
-        if not values:
-            return Operand(self, CONSTANT, (), INT64, (0,), recipe=Recipe(np.zeros, (0, INT64)))
         return self.numbers(values, (len(values),), INT64)
 
     def numbers(self, values: Sequence[Number], shape: tuple[int, ...], dtype: DType) -> Operand:

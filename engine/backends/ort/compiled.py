@@ -47,13 +47,13 @@ class OrtGroup:
         if len(self._frames) >= _KEPT_FRAMES:
             self._frames.popitem(last=False)
         try:
-            value_of = self._group.builder.sizes.evaluate(self._numbers_in(arguments))
+            value_of = self._group.builder.sizes.evaluate([*self._numbers_in(arguments)])
             return Frame(self._session, value_of)
         except Exception:  # NumPy will meet the same fault, if it is one, and word it as torch does
             return None
 
     def _numbers_in(self, arguments: Sequence[Any]) -> Iterator[Any]:
-        """The inputs of the size program."""
+        """The inputs of the size program. Raises if a tensor is not of its declared type."""
         for formal, given in zip(self._group.inputs, arguments, strict=True):
             if isinstance(formal, Symbol):
                 yield given

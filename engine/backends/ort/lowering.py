@@ -37,11 +37,12 @@ def refusal_of(node: Node) -> str | None:
     """Lower the node on its own, so that what is accepted and what is built cannot drift apart."""
     if node.kind == "prim::Constant":
         return None
+    lowering = _Lowering()
     try:
-        _Lowering().lower_alone(node)
+        lowering.lower_alone(node)
     except (RefusalError, JitError) as error:
         return str(error)
-    return None
+    return lowering.builder.sizes.typical_refusal
 
 
 def has_rule(kind: str) -> bool:
@@ -57,9 +58,9 @@ class _Lowering:
         type_, sizes = value.type, self.builder.sizes
         result: Operand | Symbol
         if type_ in (INT, FLOAT, BOOL):
-            result = sizes.add_input(1)
+            result = sizes.add_input()
         elif isinstance(type_, TensorType) and type_.dtype is not None and type_.sizes is not None:
-            hints = type_.typical_shape or (1,) * len(type_.sizes)
+            hints = type_.typical_shape or (None,) * len(type_.sizes)
             shape = [
                 sizes.add_input(hint) if size is None else size
                 for size, hint in zip(type_.sizes, hints, strict=True)
@@ -136,6 +137,7 @@ def _check_type(value: Value, lowered: Any) -> None:
     if isinstance(type_, TensorType) and value.has_uses:
         require(isinstance(lowered, Operand), "a result has no lowering")
         require(type_.dtype is not None and lowered.dtype == type_.dtype, "the dtype would differ")
+        require(0 not in (type_.typical_shape or ()), "a tensor is empty")
         require(lowered.rank == type_.rank, "the rank would differ")
         for size, seen in zip(lowered.shape, type_.sizes or (), strict=True):
             require(seen is None or isinstance(size, Symbol) or size == seen, "a size would differ")

@@ -24,7 +24,6 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "Run": (9, _P, _P, _P, _P, _SIZE, _P, _SIZE, _P),
     "CreateSessionOptions": (10, _P),
     "DisableMemPattern": (17, _P),
-    "DisableCpuMemArena": (19, _P),
     "SetSessionLogSeverityLevel": (22, _P, _INT),
     "SetSessionGraphOptimizationLevel": (23, _P, _INT),
     "SetIntraOpNumThreads": (24, _P, _INT),

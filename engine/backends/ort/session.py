@@ -106,10 +106,7 @@ def _options(environment: _Environment) -> _Owned:
     options = _Owned("SessionOptions", api.create("CreateSessionOptions"))
     api.call("SetSessionLogSeverityLevel", options.handle, _FATAL_ONLY)
     api.call("SetSessionGraphOptimizationLevel", options.handle, _NO_REWRITES)
-    if os.environ.get("NOARENA"):
-        api.call("DisableCpuMemArena", options.handle)
-    if os.environ.get("NOPAT"):
-        api.call("DisableMemPattern", options.handle)
+    api.call("DisableMemPattern", options.handle)  # it would keep a plan for every shape seen
     switches = [b"session.use_external_initializer_file_buffers_directly"]
     if (get_num_threads(), os.getpid()) == (environment.threads, environment.process):
         api.call("DisablePerSessionThreads", options.handle)

@@ -35,7 +35,7 @@ class Symbol:
     position: int
     function: Callable[..., Any] | None  # None for an input of the program
     arguments: tuple[Any, ...]
-    typical: Any  # only a hint
+    typical: Any  # only a hint; None if there is none
 
     __add__ = __radd__ = _binary(operator.add)
     __sub__, __rsub__ = _binary(operator.sub), _reflected(operator.sub)
@@ -63,19 +63,25 @@ class SizeProgram:
     def __init__(self) -> None:
         self._symbols: list[Symbol] = []
         self._known: dict[tuple[Any, ...], Symbol] = {}
+        self.typical_refusal: str | None = None  # why a call with the typical sizes would decline
 
-    def add_input(self, typical: Any) -> Symbol:
+    def add_input(self, typical: int | None = None) -> Symbol:
         return self._append(None, (), typical)
 
     def record(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Symbol:
         key = (function, *(a if isinstance(a, Symbol) else repr(a) for a in arguments))
         if key not in self._known:
-            try:
-                typical = function(*map(typical_of, arguments))
-            except Exception:  # the hints of a dynamic group need not fit one another
-                typical = 1
-            self._known[key] = self._append(function, arguments, typical)
+            self._known[key] = self._append(function, arguments, self._hint(function, arguments))
         return self._known[key]
+
+    def _hint(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        if any(isinstance(a, Symbol) and a.typical is None for a in arguments):
+            return None
+        try:
+            return function(*map(typical_of, arguments))
+        except Exception as error:
+            self.typical_refusal = self.typical_refusal or str(error)
+            return None
 
     def _append(
         self, function: Callable[..., Any] | None, arguments: tuple[Any, ...], typical: Any
@@ -100,7 +106,10 @@ class SizeProgram:
 
 
 def typical_of(number: Any) -> Any:
-    return number.typical if isinstance(number, Symbol) else number
+    """For choosing between forms that are all correct. Without a hint it is 1."""
+    if not isinstance(number, Symbol):
+        return number
+    return 1 if number.typical is None else number.typical
 
 
 def compute(function: Callable[..., Any], *arguments: Any) -> Any:

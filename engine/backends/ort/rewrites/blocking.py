@@ -31,7 +31,7 @@ def block_size() -> int:
     """How many channels make a block on this CPU, or 0 if it has no blocked kernels."""
     onnx = OnnxBuilder()
     image = onnx.constant(np.zeros((1, _LEAST_BLOCK, 1, 1), FLOAT32))
-    padded = onnx.emit(_BLOCK, image, shape=(1, onnx.sizes.add_input(1), 1, 1))
+    padded = onnx.emit(_BLOCK, image, shape=(1, onnx.sizes.add_input(), 1, 1))
     try:
         session = build_session([onnx.emit("Size", padded, shape=(), dtype=INT64)])
     except NativeError:

@@ -1,51 +1,50 @@
-"""Int8 weights for matrix products."""
+"""Matrix products in 8-bit integers, for those who ask for them."""
 
 import numpy as np
 
-from ....ir.dtypes import UINT8, Tensor
+from ....ir.dtypes import FLOAT32, INT8, UINT8, Tensor
 from ..builder import Operand
-from ..tensors import swap_axes
+from ..tensors import reduce, swap_axes
 from .driver import Uses
 
-_BLOCK = 128  # this many neighbours in a row share a scale, among weights and activations alike
 _LEAST_ELEMENTS = 1 << 16  # smaller matrices gain too little
+_INPUT_LEVELS = 127
+_WEIGHT_LEVELS = 63  # AVX2 adds pairs of products in 16 bits, which 127 would overflow
+_LEAST_SCALE = float(np.finfo(np.float32).tiny)
 
 
 def quantize_product(x: Operand, uses: Uses) -> Operand | None:
-    """Each row is quantised on its own, so a request's answer does not depend on its batch."""
+    """Weights get a scale for each column of the result, and inputs one for each row, so that a
+    request's answer does not depend on the others in its batch."""
     if x.op != "Gemm" or not x.input(1).is_constant:
         return None
-    onnx, weight = x.builder, x.input(1)
-    weight = weight if x.attributes["transB"] else swap_axes(weight, 0, 1)
-    columns, inner = map(int, weight.shape)
-    if columns * inner < _LEAST_ELEMENTS or not np.isfinite(weight.value()).all():
+    onnx, rows, weight, bias = x.builder, x.source, x.input(1), x.inputs[2]
+    weight = swap_axes(weight, 0, 1) if x.attributes["transB"] else weight
+    held = weight.value()
+    if held.size < _LEAST_ELEMENTS or not np.isfinite(held).all():
         return None
-    blocks = -(-inner // _BLOCK)
-    codes = onnx.derive(_codes, weight, shape=(columns, blocks, _BLOCK), dtype=UINT8)
-    scales = onnx.derive(_scales, weight, shape=(columns, blocks))
-    onnx.decline_unless_finite(x.source)
-    return onnx.emit(
-        "com.microsoft:MatMulNBits",
-        *(x.source, codes, scales, None, None, x.inputs[2]),
-        shape=x.shape,
-        K=inner,
-        N=columns,
-        bits=8,
-        block_size=_BLOCK,
-        accuracy_level=4,  # multiply in int8
+
+    onnx.decline_unless_finite(rows)
+    largest = reduce("ReduceMax", rows.apply("Abs"), [1], True)
+    row_scales = (largest / _INPUT_LEVELS).apply("Max", _LEAST_SCALE)
+    one, zero_point = onnx.tensor(1, FLOAT32), onnx.tensor(_INPUT_LEVELS + 1, UINT8)
+    codes = onnx.emit(
+        "QuantizeLinear", rows / row_scales, one, zero_point, shape=rows.shape, dtype=UINT8
     )
+    column_scales = onnx.derive(_column_scales, weight, shape=weight.shape[1:])
+    weight = onnx.derive(_weight_codes, weight, column_scales, dtype=INT8)
+    operands = codes, weight, one, column_scales, zero_point
+    result = onnx.emit(
+        "com.microsoft:MatMulIntegerToFloat", *operands, shape=x.shape, dtype=FLOAT32
+    )
+    return result * row_scales + bias if bias else result * row_scales
 
 
-def _in_blocks(weight: Tensor) -> Tensor:
-    padded = np.pad(weight, [(0, 0), (0, -weight.shape[1] % _BLOCK)])
-    return padded.reshape(len(weight), -1, _BLOCK)
+def _column_scales(weight: Tensor) -> Tensor:
+    scales: Tensor = np.abs(weight).max(0) / _WEIGHT_LEVELS
+    return scales.clip(min=_LEAST_SCALE)
 
 
-def _scales(weight: Tensor) -> Tensor:
-    scales: Tensor = np.abs(_in_blocks(weight)).max(-1) / 127
-    return scales.clip(min=np.finfo(scales.dtype).tiny)
-
-
-def _codes(weight: Tensor) -> Tensor:
-    codes: Tensor = np.rint(_in_blocks(weight) / _scales(weight)[..., None]) + 128
-    return codes.astype(UINT8)
+def _weight_codes(weight: Tensor, scales: Tensor) -> Tensor:
+    codes: Tensor = np.rint(weight / scales)
+    return codes.astype(INT8)

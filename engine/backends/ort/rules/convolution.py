@@ -6,7 +6,7 @@ from typing import Any
 from ..builder import OnnxBuilder, Operand
 from ..sizes import Size, compute, product, require, same
 from ..table import lowers
-from ..tensors import require_dtype, reshape
+from ..tensors import require_dtype, reshape, with_rank
 
 
 def per_axis(option: int | Sequence[int], count: int) -> list[int]:
@@ -58,7 +58,8 @@ def convolution(
     if bias is not None:
         same(bias.shape[0], outputs)
 
-    x = reshape(x, (product(batch), same(channels, inputs), *x.shape[-count:]))
+    same(channels, inputs)
+    x = with_rank(x, count + 2)
     op, shape = "ConvTranspose" if transposed else "Conv", (x.shape[0], outputs, *sizes)
     result = onnx.emit(op, x, weight, bias, shape=shape, group=groups, **options)
     return reshape(result, (*batch, outputs, *sizes))

@@ -9,7 +9,7 @@ from ....ir.dtypes import FLOAT32, INT64
 from ..builder import OnnxBuilder, Operand
 from ..sizes import Size, compute, product, quotient, require, typical_of
 from ..table import lowers
-from ..tensors import count_up, require_dtype, reshape, resized, take
+from ..tensors import count_up, require_dtype, reshape, resized, take, with_rank
 from .convolution import per_axis, window_count
 from .reductions import float_mean
 
@@ -37,7 +37,7 @@ def _pool(
         require(gap == 1 or margin == 0, "a dilated window could hold padding alone")
         require(size + 2 * margin > gap * (window - 1), "the window is larger than the tensor")
     *batch, channels = x.shape[:-count]
-    x = reshape(x, (product(batch), *x.shape[-count - 1 :]))
+    x = with_rank(x, count + 2)
     attributes |= {"kernel_shape": kernel, "strides": stride, "pads": padding * 2}
     attributes |= {"dilations": dilation, "ceil_mode": int(ceil_mode)}
     result = x.builder.emit(op, x, shape=(*x.shape[:2], *sizes), **attributes)

@@ -6,16 +6,18 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from ....ir.dtypes import INT64
+from ....ir.dtypes import BOOL, INT64
 from ....ir.types import TensorType
 from ..builder import OnnxBuilder, Operand
 from ..sizes import Number, Size, Symbol, compute, product, quotient, require, same
 from ..table import lowers
 from ..tensors import (
+    ARITHMETIC,
     broadcast_to,
     concat,
     pad,
     permute,
+    require_dtype,
     reshape,
     resized,
     slice_axis,
@@ -209,7 +211,10 @@ def unbind(onnx: OnnxBuilder, x: Operand, dim: int) -> list[Operand]:
 
 @lowers("aten::cat", "aten::concat", "aten::concatenate")
 def cat(onnx: OnnxBuilder, parts: list[Operand], dim: int) -> Operand:
-    return concat([part.to(onnx.dtype) for part in parts], parts[0].axis(dim))
+    # Torch skips an empty vector whatever the rank of the rest. Traced caches start as one.
+    parts = [part.to(onnx.dtype) for part in parts if part.shape != (0,)]
+    require(len(parts) > 0, "a tensor is empty")
+    return concat(parts, parts[0].axis(dim))
 
 
 @lowers("aten::stack")
@@ -227,7 +232,7 @@ def pixel_shuffle(onnx: OnnxBuilder, x: Operand, factor: int) -> Operand:
 
 
 def triangle(upper: int, onnx: OnnxBuilder, x: Operand, diagonal: Size) -> Operand:
-    require(x.dtype.name not in ("uint8", "int32"), f"{x.dtype} is not supported")
+    require_dtype(x.dtype, (*ARITHMETIC, BOOL))
     require(compute(abs, diagonal) < 2**31, "the diagonal is too far out")
     return onnx.emit("Trilu", x, onnx.tensor(diagonal, INT64), shape=x.shape, upper=upper)
 

@@ -50,6 +50,7 @@ def test_rearrangements(name, options):
     "function",
     [
         lambda aten, x, y: aten.cat([x, y, x], -1),
+        lambda aten, x, y: aten.cat([floats(0), x], -2),
         lambda aten, x, y: aten.stack([x, floats(3, 4)], 1),
         lambda aten, x, y: aten.reshape(x, [aten.size(y, 1), -1, aten.size(y, 0)]),
         lambda aten, x, y: aten.slice(x, 1, aten.sub(aten.size(y, 1), 3), aten.size(x, 1), 1),
