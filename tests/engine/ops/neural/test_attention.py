@@ -48,7 +48,7 @@ def test_dropout_drops_whole_weights():
 
 
 def test_refusals():
-    check_refused(NAME, QUERY, KEY.double(), VALUE, match="one dtype")
+    check_refused(NAME, QUERY, KEY.double(), VALUE, match="same dtype")
     check_refused(NAME, QUERY, KEY, VALUE, ALLOWED.long(), match="attn_mask")
 
 

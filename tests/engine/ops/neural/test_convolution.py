@@ -74,7 +74,7 @@ def test_channels_last_stays_so():
     [
         ((randn(1, 4, 5, 5), randn(2, 3, 3, 3)), "to have 3 channels"),
         ((randn(1, 3, 2, 2), randn(2, 3, 3, 3)), "can't be greater"),
-        ((randn(1, 3, 5, 5).double(), randn(2, 3, 3, 3)), "one dtype"),
+        ((randn(1, 3, 5, 5).double(), randn(2, 3, 3, 3)), "same dtype"),
         ((randn(1, 3, 5, 5), randn(2, 3, 3, 3), randn(3)), "bias"),
         ((randn(1, 3, 5, 5), randn(2, 3, 3, 3), None, [0]), "stride"),
         ((randn(1, 3, 5, 5), randn(2, 3, 3, 3), None, [2], "same"), "strided"),

@@ -78,6 +78,6 @@ def test_weight_norm(dim, kept):
 def test_refusals():
     check_refused("layer_norm", randn(2, 3), [4], match="normalized_shape")
     check_refused("layer_norm", randn(2, 3).long(), [3], match="not implemented")
-    check_refused("layer_norm", randn(2, 3).double(), [3], randn(3), match="one dtype")
+    check_refused("layer_norm", randn(2, 3).double(), [3], randn(3), match="same dtype")
     check_refused("group_norm", randn(2, 4, 3), 3, match="divisible")
     check_refused("batch_norm", randn(2, 1), *parameters(), False, 0.1, 1e-5, True, match="size")
