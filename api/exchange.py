@@ -134,9 +134,8 @@ class Exchange:
                 watcher.cancel()
 
     async def _cancel_on_disconnect(self, work: asyncio.Future[Any]) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        work.cancel()
+        if (await self._receive())["type"] == "http.disconnect":
+            work.cancel()
 
     def _limit(self, setting: str) -> int:
         """The limit, unless the declared length already exceeds it."""
