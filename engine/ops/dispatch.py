@@ -16,7 +16,8 @@ class Aten(Protocol):
 
 
 def select_overload(kind: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Operator:
-    for operator in overloads_of(kind):
+    """A keyword-only argument may come by position, but only if no overload fits otherwise."""
+    for operator in sorted(overloads_of(kind), key=lambda op: _takes_keywords(op, len(args))):
         schema = operator.schema
         filled = schema.fill(args, kwargs)
         if filled is None:
@@ -29,6 +30,10 @@ def select_overload(kind: str, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             return operator
     shown = ", ".join(str(type_of(value)) for value in (*args, *kwargs.values()))
     raise UnsupportedOperatorError(f"{kind}({shown}) is not supported")
+
+
+def _takes_keywords(operator: Operator, num_positional: int) -> bool:
+    return any(argument.kwarg_only for argument in operator.schema.arguments[:num_positional])
 
 
 def _class_of(value: Any) -> Any:
