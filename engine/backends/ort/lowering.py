@@ -61,6 +61,7 @@ class _Lowering:
             result = sizes.add_input()
         elif isinstance(type_, TensorType) and type_.dtype is not None and type_.sizes is not None:
             hints = type_.typical_shape or (None,) * len(type_.sizes)
+            require(0 not in hints, "a tensor is empty")
             shape = [
                 sizes.add_input(hint) if size is None else size
                 for size, hint in zip(type_.sizes, hints, strict=True)
