@@ -19,6 +19,7 @@ from .fusion import FusionWarning
 from .ir import Block, Graph, Node, ProfileIValueOp, Value, parse_ir
 from .ir.objects import Device, EnumValue, ScriptObject
 from .limits import Limits, get_limits, set_limits
+from .ops.custom import register_operator
 from .ops.numeric.random import manual_seed
 from .runtime.executor import ExecutorExecutionMode, GraphExecutor
 from .runtime.future import Future
@@ -73,6 +74,7 @@ __all__ = [
     "load",
     "manual_seed",
     "parse_ir",
+    "register_operator",
     "set_fusion_strategy",
     "set_limits",
     "set_num_profiled_runs",
