@@ -46,6 +46,11 @@ class Builder:
         self._journal.append(node)
         return node
 
+    def insert_scalar(self, kind: str, inputs: Sequence[Value], example: Any) -> Value:
+        value = self.insert(kind, inputs, [type_of(example)]).output()
+        self.note_scalar(value, example, varies=False)
+        return value
+
     def constant(self, held: Any, type_: Type | None = None) -> Value:
         """`type_` is needed only for a list, whose items may not tell it."""
         if isinstance(held, tuple):
@@ -106,10 +111,9 @@ class Builder:
             raise Untraceable("it needs a constant where the value varies")
         expected = self.constant(self._scalars[value])
         if value.type is not BOOL:
-            value = self.insert("aten::eq", [value, expected], [BOOL]).output()
+            value = self.insert_scalar("aten::eq", [value, expected], True)
         elif not self._scalars[value]:
-            value = self.insert("aten::__not__", [value], [BOOL]).output()
-        self._scalars.setdefault(value, True)
+            value = self.insert_scalar("aten::__not__", [value], True)
         self.insert("prim::Expect", [value], [])
         return expected
 

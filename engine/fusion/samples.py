@@ -85,5 +85,7 @@ def _key(value: Any) -> Hashable:
         return value.dtype, value.shape
     if isinstance(value, np.ndarray):  # a constant, whose contents may decide the result's shape
         is_weight = value.dtype.kind == "f" and value.size > 1
-        return (value.dtype, value.shape) if is_weight else id(value)
+        return (
+            (value.dtype, value.shape) if is_weight else (value.dtype, value.shape, value.tobytes())
+        )
     return type(value).__name__, value

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..ir import Block, Node, Value, constant_of, is_constant
 from ..ir.objects import is_instance
-from ..ir.types import ANY, BOOL, INT, NONE, TensorType
+from ..ir.types import ANY, INT, NONE, TensorType
 from .builder import Builder
 from .operators import OperatorSpecializer
 from .samples import Sampler, Untraceable, materialized
@@ -95,9 +95,7 @@ class Tracer:
             case "prim::StackCollected":
                 return builder.insert(node.kind, inputs, [self._stacked_type(*inputs)]).outputs
             case "aten::is_grad_enabled":  # torch's attention layers all ask
-                answer = builder.insert(node.kind, [], [BOOL]).output()
-                builder.note_scalar(answer, False, varies=False)
-                return [builder.pin(answer)]
+                return [builder.pin(builder.insert_scalar(node.kind, [], False))]
             case "prim::Expect":
                 builder.pin(inputs[0])
                 return []
@@ -110,7 +108,8 @@ class Tracer:
         builder, (body,), (count, condition, *initial) = self.builder, node.blocks, inputs
         if constant_of(condition) is not True or constant_of(body.outputs[0]) is not True:
             raise Untraceable("it is not a counted loop")
-        types = [ANY if value.type is NONE else value.type for value in initial]
+        pairs = zip(node.outputs, initial, strict=True)
+        types = [ANY if old.type is ANY and new.type is NONE else new.type for old, new in pairs]
         if not all(isinstance(type_, TensorType) or type_ is ANY for type_ in types):
             raise Untraceable("it carries values that are not tensors")
         loop = builder.insert("prim::Loop", [count, condition, *initial], types)

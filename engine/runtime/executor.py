@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 from ..backends import available
@@ -98,6 +98,7 @@ class GraphExecutor:
         self._maybe_graph = None if graph is None else _unshaped_copy(graph)
         self._toolchain = toolchain or Toolchain()
         self._frozen = frozen
+        self._simplified: Graph | None = None
         self._lock = threading.RLock()
         self._plans = self._fresh_plans()
 
@@ -166,6 +167,14 @@ class GraphExecutor:
                 given = remaining_bailout_depth
                 plans.depth = plans.settings.total_depth if given is None else given
             return self._next_profiling_state(plans)
+
+    def simplified_graph(self) -> Graph:
+        """The graph after every pass that needs no profile. It is shared: do not edit it."""
+        with self._lock:
+            self._simplified = self._simplified or self._prepared(
+                partial(optimize, frozen=self._frozen)
+            )
+            return self._simplified
 
     def current_graph(self) -> Graph:
         """The graph of the best plan so far, without building any."""
@@ -247,7 +256,7 @@ class GraphExecutor:
 
     def _next_profiling_state(self, plans: _Plans) -> ExecutionPlan:
         if plans.profiler is None or plans.profiling is None:
-            graph = self._prepared(lambda graph: optimize(graph, self._frozen))
+            graph = self.simplified_graph().copy()
             if not plans.depth:
                 return self._settle(plans, graph)
             plans.profiler = Profiler(graph, plans.settings.profiled_runs)

@@ -7,7 +7,6 @@ from ..errors import CompileError, StateError
 from ..ir import Function, Graph
 from ..ir.objects import ScriptObject
 from ..passes.freeze import FrozenModule
-from ..passes.pipeline import optimize
 from .executor import GraphExecutor, Toolchain
 
 _UNBOUNDED = {"prim::Loop", "prim::fork", "aten::wait", "prim::CallMethod", "aten::item"}
@@ -23,7 +22,6 @@ class Program:
             for name, function in root.type.methods.items()
             if name not in ("__getstate__", "__setstate__", "__init__")
         }
-        self._graphs: dict[Function, Graph] = {}
         self._lock = threading.RLock()
 
     @cached_property
@@ -55,12 +53,7 @@ class Program:
 
     def frozen_graph(self, function: Function) -> Graph:
         """The method inlined and simplified, for questions about what it can do."""
-        with self._lock:
-            if function not in self._graphs:
-                graph = function.graph.copy()
-                optimize(graph, self.frozen)
-                self._graphs[function] = graph
-            return self._graphs[function]
+        return self.executor_of(function).simplified_graph()
 
     def has_bounded_cost(self, function: Function) -> bool:
         for node in self.frozen_graph(function).walk():
