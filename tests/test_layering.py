@@ -1,0 +1,71 @@
+"""Imports run one way, and the light entry points stay light."""
+
+import ast
+import subprocess
+import sys
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+# Each layer may import those before it.
+LAYERS = [
+    *("engine.errors", "engine.limits", "engine.threads", "engine.ir", "engine.ops"),
+    *("engine.frontend", "engine.passes", "engine.backends", "engine.fusion", "engine.runtime"),
+    *("engine", "service", "api"),
+]
+FILES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in ("engine", "service", "api")
+    for path in (ROOT / package).rglob("*.py")
+}
+
+
+def run_time_statements(node):
+    """All but those under `if TYPE_CHECKING`."""
+    for child in ast.iter_child_nodes(node):
+        if not (isinstance(child, ast.If) and ast.unparse(child.test) == "TYPE_CHECKING"):
+            yield child
+            yield from run_time_statements(child)
+
+
+def imports_of(module):
+    path = FILES[module]
+    package = ".".join(["jitserve", *path.parent.relative_to(ROOT).parts])
+    for node in run_time_statements(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            source = resolve_name("." * node.level + (node.module or ""), package)
+            source = source.removeprefix("jitserve.")
+            for alias in node.names:
+                yield f"{source}.{alias.name}" if f"{source}.{alias.name}" in FILES else source
+
+
+IMPORTS = {module: set(imports_of(module)) for module in FILES}
+
+
+def layer_of(module):
+    return next(i for i, layer in enumerate(LAYERS) if f"{module}.".startswith(f"{layer}."))
+
+
+def test_no_module_imports_a_higher_layer():
+    pairs = ((module, other) for module, others in IMPORTS.items() for other in others)
+    assert [(a, b) for a, b in pairs if layer_of(b) > layer_of(a)] == []
+
+
+def test_there_are_no_import_cycles():
+    assert set(TopologicalSorter(IMPORTS).static_order()) == set(FILES)
+
+
+@pytest.mark.parametrize(
+    ("module", "spared"),
+    [
+        ("jitserve.api.client", ["fastapi", "jitserve.engine", "jitserve.service"]),
+        ("jitserve.engine", ["torch", "onnxruntime", "onnx", "fastapi", "pydantic"]),
+        ("jitserve.service", ["torch", "fastapi", "starlette", "ray"]),
+    ],
+)
+def test_an_import_leaves_heavy_packages_alone(module, spared):
+    code = f"import sys, {module}; print([name for name in {spared} if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
