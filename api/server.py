@@ -1,6 +1,7 @@
 """Runs the app on uvicorn, as a process of its own."""
 
 import asyncio
+import gc
 import signal
 import socket
 import sys
@@ -42,6 +43,7 @@ def run_server(app: App, on_ready: Callable[[str], None]) -> None:
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=int(settings.drain_seconds) + _SECONDS_TO_ANSWER_AFTER_DRAIN,
     )
+    gc.freeze()  # Later collections, which pause every request, skip all that is imported by now.
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(_serve(app, _Server(config), on_ready))
 

@@ -19,7 +19,7 @@ def serve(
     paths: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[PATH]...",
+            metavar="PATH",
             exists=True,
             help="Archives or source files, each served under its stem, or folders of them.",
         ),

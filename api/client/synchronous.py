@@ -1,5 +1,6 @@
 """The synchronous client: the asynchronous one, on an event loop in a thread of its own."""
 
+import atexit
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
@@ -87,6 +88,7 @@ class Client(_Twin[AsyncClient]):
         self._opened = ExitStack()
         super().__init__(self._opened.enter_context(start_blocking_portal()), inner)
         self._opened.callback(self._wait, inner.close)
+        atexit.register(self.close)  # Any later, its thread is gone and closing would hang.
 
     def __enter__(self) -> Self:
         return self
@@ -95,6 +97,7 @@ class Client(_Twin[AsyncClient]):
         self.close()
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         self._opened.close()
 
     def method(self, module: str, name: str = "forward", version: int | None = None) -> Method:

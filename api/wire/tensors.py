@@ -89,7 +89,7 @@ def tensor_as_json(tensor: Array) -> dict[str, Any]:
     """A complex element becomes the pair of its real and imaginary parts."""
     numbers = np.stack([tensor.real, tensor.imag], axis=-1) if tensor.dtype.kind == "c" else tensor
     data = numbers.tolist()
-    if numbers.dtype.kind not in "biu" and np.count_nonzero(np.isfinite(numbers)) < numbers.size:
+    if 0 in np.isfinite(numbers).tobytes():  # For a small tensor, far cheaper than a reduction.
         data = _spell_floats(data)
     return {"dtype": dtype_name(tensor.dtype), "shape": tensor.shape, "data": data}
 
@@ -169,9 +169,12 @@ def _integers(numbers: list[Any], dtype: DType) -> Array:
     return narrow
 
 
+def _is_whole(number: Any) -> bool:
+    return isinstance(number, int) or (type(number) is float and number.is_integer())
+
+
 def _integer(number: Any, dtype: DType) -> int:
-    is_whole = isinstance(number, int) or (type(number) is float and number.is_integer())
-    if not is_whole or not -(2**63) <= number < 2**63:
+    if not _is_whole(number) or not -(2**63) <= number < 2**63:
         raise ValueError(f"its data holds {_shown(number)}, which does not fit {dtype}")
     return int(number)
 
@@ -186,11 +189,12 @@ def _from_bytes(data: bytes, dtype: DType) -> Array:
 
 def _shaped(flat: Array, shape: Any) -> Array:
     is_list = type(shape) is list and len(shape) <= _MAX_RANK
-    if not is_list or not all(type(size) is int and size >= 0 for size in shape):
+    if not is_list or not all(_is_whole(size) and size >= 0 for size in shape):
         raise ValueError(f"its shape {_shown(shape)} is not a list of sizes")
-    if math.prod(shape) != flat.size:
-        raise ValueError(f"its shape {shape} holds {math.prod(shape)} elements, not {flat.size}")
-    return flat.reshape(shape)
+    sizes = [*map(int, shape)]
+    if math.prod(sizes) != flat.size:
+        raise ValueError(f"its shape {sizes} holds {math.prod(sizes)} elements, not {flat.size}")
+    return flat.reshape(sizes)
 
 
 def _shown(value: Any) -> str:

@@ -7,6 +7,7 @@ from ...engine.errors import JitError
 from ...engine.ir.schema import Argument
 from ...engine.ir.types import ClassType, InterfaceType, Type
 from ...engine.passes.argument_hints import wants_floats
+from ..values import valid_text
 from .protocol import MethodDescription, ModuleDescription
 
 
@@ -24,7 +25,7 @@ def describe(module: Module) -> ModuleDescription:
     return ModuleDescription(
         methods,
         module.is_stateful,
-        warnings=(*module.warnings, *skipped),
+        warnings=tuple(map(valid_text, [*module.warnings, *skipped])),
         unsupported_operators=tuple(module.unsupported_operators),
     )
 

@@ -22,7 +22,8 @@ def plain_result(value: Any, copy: bool) -> Any:
 def _plain(value: Any, copy: bool) -> Any:
     match value:
         case np.ndarray():
-            check_limit("allocation_bytes", value.nbytes)  # An expanded view is free until sent.
+            if value.base is not None:  # An expanded view costs nothing until it is sent.
+                check_limit("allocation_bytes", value.nbytes)
             return value.copy() if copy else value
         case None | bool() | int() | float() | complex():
             return value

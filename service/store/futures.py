@@ -34,7 +34,7 @@ class FutureRecord:
 
 _NAMES = [field.name for field in fields(FutureRecord) if field.name != "result"]
 _COLUMNS = ", ".join(_NAMES)
-_INSERT = f"INSERT OR REPLACE INTO futures ({_COLUMNS}, payload) VALUES ({'?, ' * len(_NAMES)}?)"
+_INSERT = f"INSERT INTO futures ({_COLUMNS}, payload) VALUES ({'?, ' * len(_NAMES)}?)"
 _FINISH = "UPDATE futures SET state = ?, finished = ?, error = ?, payload = ? WHERE id = ?"
 _row_of = attrgetter(*_NAMES)
 

@@ -115,6 +115,15 @@ def test_the_synchronous_twin(server):
             add(1, 2)
 
 
+def test_a_script_that_never_closes_its_client_still_exits(server):
+    program = f"""
+from jitserve.api.client import Client
+add = Client({server.url!r}).method("basics", "add")
+print(add(1, 2))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=120).strip() == b"3"
+
+
 @pytest.mark.parametrize("name", ["Client", "Method", "Future", "Session"])
 def test_the_twins_have_the_same_methods(name):
     def public(kind):

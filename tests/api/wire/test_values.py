@@ -62,6 +62,7 @@ def test_spellings_of_a_dtype(name):
         ([], np.float32([])),
         ({"dtype": "int64", "data": [2**53 + 1, 2.0]}, np.int64([2**53 + 1, 2])),
         ({"dtype": "uint8", "shape": [2, 1], "data": [1, 255]}, np.uint8([[1], [255]])),
+        ({"shape": [1.0], "data": [1.5]}, np.float32([1.5])),
         ({"shape": [], "data": [1.5]}, np.array(1.5, np.float32)),
     ],
 )
@@ -83,6 +84,7 @@ def test_tensors_that_leave_something_out(value, expected):
         ({"dtype": "int", "data": [1]}, "int32 to torch and int64 to NumPy"),
         ({"dtype": "object", "data": [1]}, "none of bool"),
         ({"shape": [3], "data": [1, 2]}, "3 elements, not 2"),
+        ({"shape": [0, 10**30], "data": []}, "not a valid Tensor"),
         ({"shape": [-1], "data": [1, 2]}, "not a list of sizes"),
         ({"shape": [2, 1], "data": [[1, 2]]}, "nested as"),
         ({"dtype": "float32", "data": b"abc"}, "3 bytes"),
