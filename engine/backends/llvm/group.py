@@ -83,7 +83,7 @@ class _Variants:
         return self._offer(inputs) or self._compile_for(inputs)
 
     def _compile_for(self, inputs: Sequence[Any]) -> _Accepted | None:
-        examples = [x.shape if isinstance(x, np.ndarray) else type(x) is int and x for x in inputs]
+        examples = list(map(_example, inputs))
         is_futile = len(self._compiled) >= MAX_VARIANTS or examples in list(self._misfits)
         # While one call compiles, the others go on with NumPy.
         if is_futile or not self._compiling.acquire(blocking=False):
@@ -107,6 +107,13 @@ def _is_acceptable(argument: Any, type_: Type) -> bool:
     sizes = zip(argument.shape, type_.sizes or (), strict=True)
     fits = argument.dtype == type_.dtype and all(known in (None, size) for size, known in sizes)
     return fits and 0 < argument.nbytes <= get_limits().allocation_bytes
+
+
+def _example(argument: Any) -> Any:
+    """All that a trace depends on."""
+    if isinstance(argument, np.ndarray):
+        return argument.shape
+    return argument if isinstance(argument, int) else None
 
 
 def _plain(array: Any) -> Any:

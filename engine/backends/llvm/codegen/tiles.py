@@ -94,9 +94,9 @@ def _fold_nonzero(
         bits = is_nonzero.as_bits().binary("lshr", wanted - start)
 
         def take_lowest(_: Value, carried: list[Value]) -> list[Value]:
-            left, *partial_sums = carried
-            lowest = code.call(I64, "llvm.cttz.i64", left, code.constant(I1, True))
-            return [left & (left - 1), *step(wanted + lowest, partial_sums)]
+            unvisited, *partial_sums = carried
+            lowest = code.call(I64, "llvm.cttz.i64", unvisited, code.constant(I1, True))
+            return [unvisited & (unvisited - 1), *step(wanted + lowest, partial_sums)]
 
         return code.fold(0, bits.intrinsic("ctpop"), 1, [bits, *sums], take_lowest)[1:]
 

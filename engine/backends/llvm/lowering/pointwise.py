@@ -19,8 +19,16 @@ from ..program.statements import Formula, RuntimeFloat
 from ..program.views import Storage, View
 from .registry import lowers, pointwise, require, require_kind
 
+
+def _by_c_library(name: str, x: Value) -> Value:
+    return c_library(name, x)
+
+
 for _name in ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "sqrt"):
     pointwise(f"aten::{_name}")(getattr(elementary, _name))
+
+for _name in ("tan", "asin", "acos", "atan", "sinh", "cosh"):
+    pointwise(f"aten::{_name}")(partial(_by_c_library, _name))
 
 pointwise("aten::mul", dtypes="fi")(lambda x, y: x * y)
 pointwise("aten::neg", dtypes="fi")(lambda x: -x)
@@ -92,6 +100,18 @@ def sign(x: Value) -> Value:
     return (x > 0).to(x.type) - (x < 0).to(x.type)
 
 
+@pointwise("aten::fmod")
+def fmod(x: Value, y: Value) -> Value:
+    return c_library("fmod", x, y)
+
+
+@pointwise("aten::remainder")
+def remainder(x: Value, y: Value) -> Value:
+    """Has the sign of the divisor."""
+    rest = fmod(x, y)
+    return select(rest.differs(0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
+
+
 @lowers("aten::div", "aten::true_divide")
 def div(builder: Builder, x: Any, y: Any, rounding_mode: str | None = None) -> View:
     require(rounding_mode is None, "a division that rounds has no lowering")
@@ -153,9 +173,14 @@ for _name, _formula in _COMPARISONS.items():
     lowers(f"aten::{_name}")(partial(_compare, _formula))
 
 
-@lowers("aten::isnan")
-def isnan(builder: Builder, x: View) -> View:
-    return builder.map(Value.is_nan, [x], BOOL)
+def _classify(formula: Formula, builder: Builder, x: View) -> View:
+    require_kind(x.dtype, "f")
+    return builder.map(formula, [x], BOOL)
+
+
+lowers("aten::isnan")(partial(_classify, Value.is_nan))
+lowers("aten::isinf")(partial(_classify, lambda x: abs(x).equals(math.inf)))
+lowers("aten::isfinite")(partial(_classify, lambda x: abs(x) < math.inf))
 
 
 @lowers("aten::where")
@@ -201,6 +226,7 @@ def _register_filled(name: str, *fixed_value: int) -> None:
 _register_filled("zeros", 0)
 _register_filled("ones", 1)
 _register_filled("full")
+lowers("aten::scalar_tensor")(lambda builder, value, *_: builder.fill((), value, builder.dtype))
 
 
 @lowers("aten::arange")

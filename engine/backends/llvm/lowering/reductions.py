@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ....ir.dtypes import FLOAT64, DType
+from ....ir.dtypes import FLOAT64, INT64, DType
 from ..machine.elementary import exp, log, maximum, minimum, sqrt
 from ..machine.values import Value, select
 from ..program.builder import Builder
 from ..program.sizes import Size, product
 from ..program.statements import Reducer
-from ..program.views import View
+from ..program.views import Storage, View
 from .pointwise import square
-from .registry import axes_of, lowers, require, require_kind
+from .registry import axes_of, axis_of, lowers, require, require_kind
 
 
 def _lowest(dtype: DType) -> float:
@@ -79,15 +79,42 @@ lowers("aten::any", by_name=True)(partial(_any_or_all, _MAXIMUM))
 lowers("aten::all", by_name=True)(partial(_any_or_all, _MINIMUM))
 
 
-def _extreme(reducer: Reducer, builder: Builder, x: View, other: View | None = None) -> View:
-    """Of a whole tensor, or of two tensors element by element."""
+def _position_if_found(x: Value, extreme: Value, position: Value) -> Value:
+    return select(x.equals(extreme) | x.is_nan(), position, _highest(INT64))
+
+
+def _extreme_and_index(
+    reducer: Reducer, builder: Builder, x: View, dim: int | None, keepdim: bool = False
+) -> tuple[View, View]:
+    """The first index wins, and a NaN beats any number. An unused index is never computed."""
+    require_kind(x.dtype, "fi")
+    axis = axis_of(dim, x.rank)
+    extreme = builder.reduce(reducer, x, [axis])
+    shape = tuple(size if other == axis else 1 for other, size in enumerate(x.shape))
+    positions = View.of_new_buffer(INT64, shape, Storage.POSITIONS)
+    found = builder.map(_position_if_found, [x, extreme, positions], INT64)
+    index = builder.reduce(_MINIMUM, found, [axis])
+    return _shaped(extreme, [axis], keepdim), _shaped(index, [axis], keepdim)
+
+
+def _extreme(
+    reducer: Reducer, builder: Builder, x: View, other: View | None = None, **options: Any
+) -> View | tuple[View, View]:
+    """Along one dimension, of a whole tensor, or of two tensors element by element."""
+    if options:
+        return _extreme_and_index(reducer, builder, x, **options)
     if other is None:
         return _reduce(reducer, builder, x)
     return builder.apply(reducer.combine, x, other)
 
 
-lowers("aten::max", by_name=True)(partial(_extreme, _MAXIMUM))
-lowers("aten::min", by_name=True)(partial(_extreme, _MINIMUM))
+def _index_of_extreme(reducer: Reducer, *arguments: Any) -> View:
+    return _extreme_and_index(reducer, *arguments)[1]
+
+
+for _name, _reducer in (("max", _MAXIMUM), ("min", _MINIMUM)):
+    lowers(f"aten::{_name}", by_name=True)(partial(_extreme, _reducer))
+    lowers(f"aten::arg{_name}")(partial(_index_of_extreme, _reducer))
 
 
 @lowers("aten::mean", by_name=True)

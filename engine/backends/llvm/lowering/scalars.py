@@ -10,7 +10,7 @@ from ..machine.elementary import power, sqrt
 from ..program.assumptions import Assumptions
 from ..program.builder import Builder, identity
 from ..program.errors import MismatchError
-from ..program.sizes import Polynomial, Size, example_of, smaller, varies_in_loop
+from ..program.sizes import Polynomial, Size, divide_up, example_of, smaller, varies_in_loop
 from ..program.statements import Formula, RuntimeFloat
 from ..program.views import View
 from .registry import axis_of, lowers, require
@@ -56,10 +56,17 @@ def _positive(assume: Assumptions, divisor: Size) -> Size:
     return divisor
 
 
+def _range_length(assume: Assumptions, start: Size, stop: Size, step: Size) -> Size:
+    if not assume.is_ordered(0, step):
+        start, stop, step = stop, start, -step
+    return divide_up(stop - start, _positive(assume, step)) if assume.is_ordered(start, stop) else 0
+
+
 # A comparison gives a plain bool: the program holds for those inputs that give the same.
 _INT_RULES: dict[str, Callable[..., Size]] = {
     "aten::floordiv": lambda assume, a, b: a // _positive(assume, b),
     "aten::remainder": lambda assume, a, b: a % _positive(assume, b),
+    "aten::__range_length": _range_length,
     "aten::__derive_index": lambda _, index, start, step: start + index * step,
     "prim::min": lambda _, a, b: smaller(a, b),
     "prim::max": lambda _, a, b: -smaller(-a, -b),
@@ -94,6 +101,12 @@ def power_of_size(builder: Builder, base: Any, exponent: Any) -> RuntimeFloat:
 @lowers("aten::size", scalar=True)
 def size(builder: Builder, x: View, dim: int) -> Size:
     return x.shape[axis_of(dim, x.rank)]
+
+
+@lowers("aten::len", scalar=True)
+def length(builder: Builder, x: View) -> Size:
+    require(isinstance(x, View), "only the length of a tensor has a lowering")
+    return size(builder, x, 0)
 
 
 @lowers("aten::numel", scalar=True)

@@ -20,6 +20,8 @@ from .registry import apply_rule, has_rule, require
 
 # For each input of a group: a tensor's shape, or a number.
 Examples = Sequence[Any]
+Input = View | RuntimeFloat | Size
+
 _ALWAYS_TAKEN = {
     "prim::Collect",
     "prim::Expect",
@@ -27,7 +29,6 @@ _ALWAYS_TAKEN = {
     "prim::ListUnpack",
     "prim::StackCollected",
 }
-Input = View | RuntimeFloat | Size
 
 
 def trace(group: Graph, examples: Examples) -> Program:

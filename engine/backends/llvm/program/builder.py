@@ -16,6 +16,7 @@ from .statements import Formula, Literal, Map, Operand, Reduce, Reducer, Runtime
 from .views import Buffer, Storage, View, can_merge, dense_strides, merged
 
 SHORTEST_USEFUL_AXIS = 4
+_WORTH_SHARING, _LONG_ROW = 1 << 16, 128  # elements
 _WORTH_A_COPY = 8  # reads of each element
 
 
@@ -84,6 +85,10 @@ class Builder:
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(source.shape))
         if not reduced:
             return source
+        row_length = example_of(product(source.shape[axis] for axis in order[1:]))
+        is_large = example_of(source.numel) >= _WORTH_SHARING and row_length >= _LONG_ROW
+        if len(reduced) == len(order) and is_large:  # threads can share rows, but not one sum
+            return self.reduce(reducer, self.reduce(reducer, source, order[1:]), order[:1])
         result = self.allocate(source.dtype, shape, [axis for axis in order if axis not in axes])
         statement = Reduce(result.broadcast_to(source.shape), (source,), reduced, reducer)
         self.steps.append(statement.with_views(lambda view: view.with_axes(order)))

@@ -125,3 +125,15 @@ def test_a_loop_whose_sizes_change_is_left_to_others():
     """
     graph = Script(body, x=floats(6, 3)).group(dynamic=True)
     assert BACKEND.estimate(graph) == math.inf
+
+
+def test_ranges_with_a_start_and_a_step():
+    body = """
+        h = x[0] * 2
+        for t in range(1, len(x), 2):
+            h = (h + x[t] @ w).tanh()
+        for t in range(len(x) - 1, -1, -1):
+            h = (h - x[t] @ w).tanh()
+        return h
+    """
+    Script(body, {"w": weights(4, 4)}, x=floats(6, 4)).check([(2, 4)], [(111, 4)])

@@ -14,7 +14,9 @@ UNARY = """
     torch.relu6(x); torch.hardtanh(x); torch.leaky_relu(x, 0.2); torch.threshold(x, 1.0, -2.0)
     torch.elu(x, 0.7); torch.selu(x); torch.silu(x); torch.mish(x); torch.softplus(x, 2.0, 10.0)
     torch.log_sigmoid(x); torch.hardsigmoid(x); torch.hardswish(x); 1.5 - x; 2 / x; x > 0.5
+    x.tan(); x.asin(); x.acos(); x.atan(); x.sinh(); x.cosh(); x.isinf(); x.isfinite()
     torch.full_like(x, 0.1); torch.ones_like(x); x.new_zeros([3]); x.masked_fill(x < 0, -1e9)
+    torch.scalar_tensor(2.5)
 """
 BINARY = """
     x + y; x - y; x * y; torch.add(x, y, alpha=2); torch.sub(x, y, alpha=2); torch.rsub(x, y)
@@ -22,7 +24,10 @@ BINARY = """
     x == y; x != y; x < y; x <= y; x > y; x >= y; torch.where(x < y, x, y); x / y
     torch.logical_and(x, y); torch.logical_or(x, y); torch.logical_xor(x, y); torch.logical_not(x)
 """
-FLOAT_ONLY = "x ** y; torch.atan2(x, y); torch.lerp(x, y, 0.25); torch.addcdiv(x, x, y, value=2)"
+FLOAT_ONLY = """
+    x ** y; torch.atan2(x, y); torch.lerp(x, y, 0.25); torch.addcdiv(x, x, y, value=2)
+    x % y; torch.fmod(x, y)
+"""
 INTEGER_ONLY = """
     x & y; x | y; x ^ y; ~x; -x; x.abs(); x.sign(); x.relu(); x ** 3; x * 1000003 + 17; x * 0.5
     x.clamp(min=-(2 ** 53) - 1); x > 0.5; x.float(); x.double(); x.sqrt(); torch.addcmul(x, x, y)
@@ -117,7 +122,7 @@ def test_arange_with_a_start_and_a_step():
 
 @pytest.mark.parametrize(
     "expression",
-    ["x.long()", "x.half()", "x // 2", "x.long() % 3", "x.cumsum(0)", "x.max(0)[0]", "x[:0] + 1"],
+    ["x.long()", "x.half()", "x // 2", "x.long() % 3", "x.cumsum(0)", "x.argmax()", "x[:0] + 1"],
 )
 def test_refuses_what_it_cannot_do_exactly(expression):
     assert Script(expression, x=floats(5)).refusals()

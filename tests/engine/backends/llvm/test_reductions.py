@@ -4,6 +4,7 @@ import pytest
 from .groups import LARGE, Script, floats
 
 REDUCTIONS = ["sum([{}])", "mean([{}], keepdim=True)", "amax([{}])", "amin([{}])", "var([{}])"]
+REDUCTIONS += ["max({})[0]", "min({}, keepdim=True)[1]", "argmax({})"]
 NORMALISATIONS = ["softmax({})", "log_softmax({})", "logsumexp([{}])", "norm(2, [{}])"]
 
 
@@ -55,11 +56,11 @@ def test_values_cross_several_reductions():
 
 def test_int64_and_bool():
     x = np.array([LARGE, LARGE[::-1]])
-    body = "x.sum([1]), x.amax([1]), x.min(), (x > 0).sum([0]), (x > 7).any(1), (x != 7).all(0)"
-    Script(body, x=x).check()
+    Script("x.sum([1]), x.amax([1]), x.min(), x.argmin(1)", x=x).check()
+    Script("(x > 0).sum([0]), (x > 7).any(1), (x != 7).all(0)", x=x).check()
 
 
-@pytest.mark.parametrize("shape", [(400_000, 3), (100_000, 20)])
+@pytest.mark.parametrize("shape", [(400_000, 3), (100_000, 20), (2000, 500)])
 def test_long_sums_do_not_drift(shape):
     x = np.full(shape, 0.1, np.float32)
     columns, total = Script("x.sum([0]), x.sum()", x=x).compile()(x)
