@@ -12,12 +12,12 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-_API_VERSION = 23
+_API_VERSION = 23  # the table only grows, so an older version will do
 _P, _TEXT, _INT, _SIZE = c_void_p, c_char_p, c_int, c_size_t
 
-# Each function's place in the `OrtApi` table, which later versions only extend, and its parameters.
+# Each function's place in the `OrtApi` table, and its parameters.
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "GetErrorMessage": (2, _P),
     "DisableTelemetryEvents": (6, _P),
@@ -68,8 +68,9 @@ class Api:
             result = None if name.startswith("Release") else c_void_p
             setattr(self, name, prototype(result, *parameters)(table[place]))
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        raise AttributeError(name)
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Callable[..., Any]: ...
 
     def check(self, status: int | None) -> None:
         if status is not None:

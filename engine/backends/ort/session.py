@@ -1,10 +1,10 @@
 """ONNX Runtime sessions over one shared thread pool and shared weights."""
 
-import ctypes
 import os
 import threading
 import weakref
-from ctypes import c_char_p, c_int64, c_size_t, c_void_p
+from collections.abc import Iterable
+from ctypes import c_char_p, c_int64, c_size_t, c_void_p, c_wchar_p
 from functools import cache
 from typing import Any
 
@@ -33,7 +33,7 @@ class _Environment:
         )
         api.ReleaseThreadingOptions(options)
         api.call("DisableTelemetryEvents", self.handle)
-        self.memory = api.create("CreateCpuMemoryInfo", 0, 0)
+        self.memory = api.create("CreateCpuMemoryInfo", 0, 0)  # plain memory, not an arena's
 
 
 _create_environment = cache(_Environment)
@@ -82,23 +82,25 @@ class Session:
         options = _options(environment)
         values = _add_weights(options, weights)
         packed = _packed_store(list(weights.values()))
-        handle = api.create(
-            "CreateSessionFromArrayWithPrepackedWeightsContainer",
-            *(environment.handle, model, len(model), options.handle, packed.handle),
-        )
+        arguments = environment.handle, model, len(model), options.handle, packed.handle
+        handle = api.create("CreateSessionFromArrayWithPrepackedWeightsContainer", *arguments)
         self._owned = _Owned("Session", handle, weights, values, packed)
-        self._inputs = c_array(c_char_p, [name.encode() for name in feeds])
-        self._outputs = c_array(c_char_p, [name.encode() for name in results])
+        self._feed_names = _c_names(feeds)
+        self._result_names = _c_names(results)
 
     def run(self, inputs: Any, outputs: Any) -> bool:
         """Fill the outputs, and tell whether that worked. Both are C arrays of values."""
+        handle, feeds, results = self._owned.handle, self._feed_names, self._result_names
         status = self._api.Run(
-            *(self._owned.handle, None, self._inputs, inputs, len(inputs)),
-            *(self._outputs, len(outputs), outputs),
+            handle, None, feeds, inputs, len(feeds), results, len(results), outputs
         )
         if status is not None:
             self._api.ReleaseStatus(status)
         return status is None
+
+
+def _c_names(names: Iterable[str]) -> Any:
+    return c_array(c_char_p, [name.encode() for name in names])
 
 
 def _options(environment: _Environment) -> _Owned:
@@ -126,9 +128,7 @@ def _add_weights(options: _Owned, weights: dict[str, Weight]) -> list[Borrowed]:
     api.call(
         "AddExternalInitializersFromFilesInMemory",
         options.handle,
-        c_array(ctypes.c_wchar_p, list(weights))
-        if os.name == "nt"
-        else c_array(c_char_p, [name.encode() for name in weights]),
+        c_array(c_wchar_p, list(weights)) if os.name == "nt" else _c_names(weights),
         c_array(c_void_p, [array.ctypes.data for array in arrays]),
         c_array(c_size_t, [array.nbytes for array in arrays]),
         len(arrays),

@@ -1,6 +1,7 @@
 """Rewrites of the lowered graph. ONNX Runtime's own are off, so these are all that there are."""
 
 from ..builder import OnnxBuilder, Operand
+from .averages import average_by_rows
 from .blocking import block_channels
 from .driver import rewrite
 from .folding import fold_into_convolution, fold_padding, fuse_into_convolution
@@ -12,7 +13,13 @@ def optimize(
     onnx: OnnxBuilder, results: list[Operand], int8: bool
 ) -> tuple[list[Operand], Operand | None]:
     """Faster forms of the results, and one scalar that is NaN if any alarm is."""
-    rules = [fold_padding, fold_into_convolution, block_channels, fuse_into_convolution]
+    rules = [
+        fold_padding,
+        fold_into_convolution,
+        block_channels,
+        fuse_into_convolution,
+        average_by_rows,
+    ]
     watched = prune_rows(results + _take_alarms(onnx))
     for rule in [quantize_product, *rules] if int8 else rules:
         watched = rewrite(watched + _take_alarms(onnx), rule)

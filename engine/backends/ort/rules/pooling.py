@@ -7,13 +7,14 @@ import numpy as np
 
 from ....ir.dtypes import FLOAT32, INT64
 from ..builder import OnnxBuilder, Operand
-from ..sizes import Size, compute, product, quotient, require, typical_of
+from ..sizes import Size, compute, product, require
 from ..table import lowers
-from ..tensors import count_up, require_dtype, reshape, resized, take, with_rank
+from ..tensors import count_up, reduce, require_dtype, reshape, resized, swap_axes, take, with_rank
 from .convolution import per_axis, window_count
+from .linear import gemm
 from .reductions import float_mean
 
-_SHORT_WINDOW = 128 * 128  # past this, a running float32 sum drifts
+_SHORT_WINDOW = 64 * 64  # past this, a running float32 sum drifts
 
 Option = int | list[int]
 
@@ -54,8 +55,10 @@ def max_pool(
     dilation: Option,
     ceil_mode: bool,
 ) -> Operand:
-    onnx.decline_unless_finite(x)  # MaxPool skips NaN, and turns -inf into the lowest float
-    return _pool("MaxPool", count, x, [kernel, stride, padding, dilation], ceil_mode)
+    result = _pool("MaxPool", count, x, [kernel, stride, padding, dilation], ceil_mode)
+    onnx.decline_if_nan(x)  # MaxPool skips it
+    onnx.decline_unless_finite(result * 2)  # and gives the lowest float for a window of -inf
+    return result
 
 
 def avg_pool(
@@ -81,18 +84,24 @@ def avg_pool(
 
 def adaptive_avg_pool(count: int, onnx: OnnxBuilder, x: Operand, sizes: list[Size]) -> Operand:
     require_dtype(x.dtype)
-    leading, spatial = x.shape[:-count], x.shape[-count:]
+    axes = range(x.rank - count, x.rank)
     sizes = sizes * count if len(sizes) == 1 else sizes
-    area = product(spatial)
-    if sizes == [1] * count and len(leading) == 2 and typical_of(area) <= _SHORT_WINDOW // 4:
-        require(area <= _SHORT_WINDOW, "the window is too large")
-        return onnx.emit("GlobalAveragePool", x, shape=(*leading, *sizes))
+    if sizes == [1] * count:
+        return float_mean(x, axes, True)
+    for axis, wanted in zip(axes, sizes, strict=True):
+        if x.shape[axis] != wanted:
+            onnx.decline_unless_finite(x)  # elements outside a window are multiplied by 0
+            weights = _window_weights(onnx, x.shape[axis], wanted)
+            x = swap_axes(gemm(swap_axes(x, axis, -1), weights, None), axis, -1)
+    return x
 
-    shape = list(leading)
-    for size, wanted in zip(spatial, sizes, strict=True):
-        require(typical_of(size) % (typical_of(wanted) or 1) == 0, "the windows are uneven")
-        shape += [wanted, quotient([size], [wanted])]
-    return float_mean(reshape(x, shape), range(len(leading) + 1, len(shape), 2), False)
+
+def _window_weights(onnx: OnnxBuilder, size: Size, wanted: Size) -> Operand:
+    """A [wanted, size] matrix, each row of which averages one window."""
+    element = count_up(onnx, size) * wanted
+    window = reshape(count_up(onnx, wanted), (wanted, 1)) * size
+    inside = (element < window + size).apply("And", element + wanted > window).to(FLOAT32)
+    return inside / reduce("ReduceSum", inside, [1], True)
 
 
 def _resized_axes(

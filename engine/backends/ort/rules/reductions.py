@@ -6,12 +6,12 @@ from typing import Any
 
 from ....ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8
 from ..builder import OnnxBuilder, Operand
-from ..sizes import Size, product, require
+from ..sizes import Size, compute, product, require, typical_of
 from ..table import lowers
 from ..tensors import ARITHMETIC, reduce, reduced_shape, require_dtype, reshape, take
 from .arithmetic import floating, maximum, minimum, promoted
 
-_SHORT_SUM = 1024  # float32 holds this many terms; longer sums drift, so they use float64
+SHORT_SUM = 1024  # float32 holds this many terms; longer sums drift, so they use float64
 
 Dims = Sequence[int] | int | None
 
@@ -29,11 +29,17 @@ def _count(x: Operand, axes: Sequence[int]) -> Size:
 
 def float_sum(x: Operand, axes: Sequence[int], keepdim: bool, op: str = "ReduceSum") -> Operand:
     count = _count(x, axes)
-    is_short = isinstance(count, int) and count <= _SHORT_SUM
+    is_short = isinstance(count, int) and count <= SHORT_SUM
     return reduce(op, x if is_short else x.to(FLOAT64), axes, keepdim).to(FLOAT32)
 
 
 def float_mean(x: Operand, axes: Sequence[int], keepdim: bool) -> Operand:
+    sides = x.shape[2:]
+    if x.rank == 4 and list(axes) == [2, 3] and max(map(typical_of, sides)) <= SHORT_SUM:
+        # This operator has a blocked form. A rewrite has it sum one side at a time.
+        require(compute(max, *sides) <= 8 * SHORT_SUM, "the image is too long")
+        pooled = x.builder.emit("GlobalAveragePool", x, shape=(*x.shape[:2], 1, 1))
+        return reshape(pooled, reduced_shape(x.shape, axes, keepdim))
     return float_sum(x, axes, keepdim) / _count(x, axes)
 
 

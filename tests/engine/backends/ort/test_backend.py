@@ -125,10 +125,13 @@ def test_inputs_that_do_not_fit_are_declined(dynamic):
 
 
 def test_many_threads_and_many_shapes():
-    run = compiled(linear, [floats(3, 200)], dynamic=True)
+    def double(aten, x):
+        return aten.add(x, x)
+
+    run = compiled(double, [floats(3, 200)], dynamic=True)
     inputs = [floats(1 + i // 3, 200, seed=i) for i in range(450)]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda x: assert_answers(run, linear, [x]), inputs))
+        list(pool.map(lambda x: assert_answers(run, double, [x]), inputs))
 
 
 def test_an_allocation_past_the_limit_is_declined(limits):

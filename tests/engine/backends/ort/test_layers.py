@@ -60,6 +60,8 @@ POOLS = [
     ("avg_pool2d", ([2, 2], [2, 2], [0, 0], True)),
     ("adaptive_avg_pool2d", ([1, 1],)),
     ("adaptive_avg_pool2d", ([3, 2],)),
+    ("adaptive_avg_pool2d", ([4, 11],)),
+    ("mean", ([2, 3],)),
     ("upsample_nearest2d", (None, [2.0, 2.0])),
     ("upsample_nearest2d", ([13, 5],)),
     ("upsample_nearest2d", (None, [1.7, 0.6])),
@@ -80,6 +82,24 @@ def test_pooling_and_resizing_after_a_convolution(name, options):
         return getattr(aten, name)(x, *options)
 
     assert_lowers(function, floats(2, 3, 9, 8))
+
+
+def test_max_pooling_answers_for_padding_of_minus_infinity():
+    def pool(aten, x):
+        return aten.max_pool2d(aten.constant_pad_nd(x, [0, 1, 0, 1], -np.inf), [3], [2])
+
+    x = floats(1, 2, 6, 6)
+    run = compiled(pool, [x])
+    assert_answers(run, pool, [x])
+    assert run(np.full_like(x, -np.inf)) is None
+
+
+def test_the_average_of_a_large_image_does_not_drift():
+    def average(aten, x):
+        return aten.adaptive_avg_pool2d(x, [1, 1])
+
+    run = compiled(average, [floats(1, 2, 3, 3)], dynamic=True)
+    assert_answers(run, average, [np.full((1, 2, 1000, 1000), 0.1, np.float32)])
 
 
 @pytest.mark.parametrize("name", ["max_pool1d", "avg_pool1d", "max_pool2d"])
