@@ -43,8 +43,18 @@ class Survey:
 
     def is_rebuilt(self, value: Value) -> bool:
         """Whether a copy of the node that makes `value` can stand in for the value itself."""
-        is_literal = is_constant(value) or value.node.kind in CONSTRUCTORS
-        return is_literal and not self.aliases.is_written(value)
+        if value.node.kind in CONSTRUCTORS:
+            return not self.aliases.is_written(value) or _is_only_read(value)
+        return is_constant(value) and not self.aliases.is_written(value)
+
+
+def _is_only_read(container: Value) -> bool:
+    """The alias analysis counts a write to an item as one to its list. This tells them apart."""
+    for user, offset in container.uses:
+        operator = user.maybe_operator
+        if operator is None or offset in (*operator.aliased_inputs, *operator.written_inputs):
+            return False
+    return True
 
 
 def find_regions(block: Block, survey: Survey) -> Iterator[Region | tuple[Node, str]]:
@@ -116,7 +126,7 @@ class _RegionTracer(Tracer):
             if aliases.layout_matters(value):
                 raise Untraceable("the strides of its result matter to a later node")
             keeps_identity = node.kind == "prim::Loop" or not isinstance(value.type, TensorType)
-            if keeps_identity and aliases.is_written(value):
+            if keeps_identity and aliases.is_written(value) and not self._survey.is_rebuilt(value):
                 raise Untraceable("its result is changed in place later")
         super().trace(node)
 

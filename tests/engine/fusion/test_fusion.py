@@ -151,6 +151,18 @@ def forward(x: Tensor, h: Tensor, w: Tensor):
     assert subject.report.unfused == []
 
 
+def test_a_list_of_tensors_that_are_written_later_does_not_end_a_region():
+    subject = Subject("""
+def forward(x: Tensor):
+    state = x.nonzero().float()[:, 0]
+    y = torch.cat([state, x]).exp()
+    state.copy_(x)
+    return y, state
+""")
+    subject(floats(3))
+    assert any("cat exp" in group for group in subject.groups)
+
+
 def test_results_still_share_the_memory_that_they_did():
     subject = Subject("""
 def forward(x: Tensor):
