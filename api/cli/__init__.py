@@ -5,10 +5,17 @@ import sys
 import typer
 
 from ...engine.errors import JitError
+from .bench import bench
+from .inputs import TAKES_NEGATIVE_NUMBERS
+from .inspection import inspect
+from .run import run
 from .serve import serve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(serve)
+app.command()(inspect)
+app.command(context_settings=TAKES_NEGATIVE_NUMBERS)(run)
+app.command(context_settings=TAKES_NEGATIVE_NUMBERS)(bench)
 
 
 @app.callback()

@@ -16,7 +16,7 @@ def describe(module: Module) -> ModuleDescription:
     methods, errors = {}, {}
     for name in module.method_names:
         try:
-            methods[name] = _describe_method(module.get_method(name))
+            methods[name] = describe_method(module.get_method(name))
         except JitError as error:
             errors[name] = error
     if errors and not methods:
@@ -30,7 +30,7 @@ def describe(module: Module) -> ModuleDescription:
     )
 
 
-def _describe_method(method: Method) -> MethodDescription:
+def describe_method(method: Method) -> MethodDescription:
     schema, graph = method.schema, method.graph
     inputs = range(len(graph.inputs) - len(schema.arguments), len(graph.inputs))
     return MethodDescription(

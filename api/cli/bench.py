@@ -1,0 +1,181 @@
+"""`jitserve bench`."""
+
+import copy
+from array import array
+from collections.abc import Callable
+from time import perf_counter
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from ...engine import Method, get_num_threads
+from ...service.runners.protocol import Arguments
+from ...service.values import leaves
+from .inputs import Inputs, read_arguments
+from .opening import (
+    DeviceOption,
+    JsonOption,
+    MethodOption,
+    ModelPath,
+    PrecisionOption,
+    ThreadsOption,
+    choose_method,
+    open_model,
+)
+from .run import running
+from .terminal import (
+    format_seconds,
+    print_json,
+    print_table,
+    progress_bar,
+    reporting_errors,
+    say,
+    waiting,
+)
+
+Report = dict[str, Any]
+
+_PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+_REDRAW_SECONDS = 0.2
+_PROFILE_SECONDS, _MOST_PROFILED_RUNS = 1.0, 1000
+_REGIONS_SHOWN = 15
+
+
+def bench(
+    model: ModelPath,
+    inputs: Inputs = None,
+    method: MethodOption = None,
+    seconds: Annotated[float, typer.Option(min=0, max=86_400, help="How long to measure.")] = 3.0,
+    runs: Annotated[
+        int | None, typer.Option("--runs", "-n", min=1, help="Measure this many calls instead.")
+    ] = None,
+    warm_up: Annotated[int, typer.Option(min=1, help="Calls before measuring.")] = 5,
+    profile: Annotated[bool, typer.Option(help="Also time each operator and fusion group.")] = True,
+    device: DeviceOption = "cpu",
+    precision: PrecisionOption = None,
+    threads: ThreadsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure a method's latency, one call at a time, and show where the time goes.
+
+    \b
+    jitserve bench resnet.pt random:1x3x224x224
+    jitserve bench encoder.pt inputs.npz --threads 1 --runs 200 --json
+    """
+    with reporting_errors(as_json):
+        started = perf_counter()
+        chosen = choose_method(open_model(model, device, precision, threads), method)
+        report: Report = {"method": chosen.name, "device": device, "threads": get_num_threads()}
+        report["load_seconds"] = perf_counter() - started
+        arguments = read_arguments(chosen, inputs or [])
+        with running(chosen, arguments):
+            timer = _Timer(chosen, arguments)
+            with waiting("Warming up and compiling"):
+                report["warm_up_seconds"] = [timer.time_call() for _ in range(warm_up)]
+            report |= _statistics(_measure(timer.time_call, seconds, runs))
+            report["compile_seconds"] = chosen.get_executor().report().compile_seconds
+            if profile:
+                with waiting("Profiling"):
+                    report["profile"] = _profile(chosen, arguments, report)
+    if as_json:
+        print_json(report)
+    else:
+        _show(report)
+
+
+class _Timer:
+    """Times calls with the same arguments, even if the method writes to them."""
+
+    def __init__(self, method: Method, arguments: Arguments) -> None:
+        self._method = method
+        self._arguments = arguments
+        self._writes_arguments: bool | None = None  # not known before the first call
+
+    def time_call(self) -> float:
+        is_safe = self._writes_arguments is False
+        args, kwargs = given = self._arguments if is_safe else copy.deepcopy(self._arguments)
+        started = perf_counter()
+        self._method(*args, **kwargs)
+        elapsed = perf_counter() - started
+        if self._writes_arguments is None:
+            self._writes_arguments = _tensor_bytes(given) != _tensor_bytes(self._arguments)
+        return elapsed
+
+
+def _tensor_bytes(arguments: Arguments) -> list[bytes]:
+    return [leaf.tobytes() for leaf in leaves(arguments) if isinstance(leaf, np.ndarray)]
+
+
+def _measure(time_call: Callable[[], float], seconds: float, runs: int | None) -> "array[float]":
+    latencies = array("d")
+    with progress_bar("Measuring") as show:
+        started = drawn = perf_counter()
+        while True:
+            latencies.append(time_call())
+            now = perf_counter()
+            done, goal = (len(latencies), runs) if runs else (now - started, seconds)
+            if done >= goal:
+                return latencies
+            if now - drawn > _REDRAW_SECONDS:
+                show(done / goal)
+                drawn = now
+
+
+def _statistics(latencies: "array[float]") -> Report:
+    mean = float(np.mean(latencies))
+    percentiles = np.percentile(latencies, list(_PERCENTILES.values())).tolist()
+    return {
+        "runs": len(latencies),
+        "calls_per_second": 1 / mean,
+        "latency_seconds": {"mean": mean, **dict(zip(_PERCENTILES, percentiles, strict=True))},
+    }
+
+
+def _profile(method: Method, arguments: Arguments, report: Report) -> list[Report]:
+    affordable = max(int(_PROFILE_SECONDS * report["calls_per_second"]), 1)
+    runs = min(affordable, report["runs"], _MOST_PROFILED_RUNS)
+    entries = method.profile(*arguments, runs=runs)
+    total = sum(entry.seconds for entry in entries)
+    return [
+        {
+            "name": entry.name,
+            "location": entry.location,
+            "calls_per_run": entry.calls / runs,
+            "seconds_per_run": entry.seconds / runs,
+            "share": entry.seconds / total,
+        }
+        for entry in entries
+    ]
+
+
+def _show(report: Report) -> None:
+    say(f"{report['method']} on {report['device']}, threads: {report['threads']}")
+    first_call = report["warm_up_seconds"][0]
+    start = report["load_seconds"], first_call, report["compile_seconds"]
+    say("load {}, first call {}, compiling {}".format(*map(format_seconds, start)))
+    latency = report["latency_seconds"]
+    rate = f"{report['calls_per_second']:,.1f} calls a second"
+    say(f"\nLatency of {report['runs']:,} calls ({rate})", bold=True)
+    print_table(list(latency), [[*map(format_seconds, latency.values())]], numeric=latency)
+    if report.get("profile"):
+        _show_profile(report["profile"])
+
+
+def _show_profile(entries: list[Report]) -> None:
+    say("\nProfile of one call", bold=True)
+    rows = [
+        (
+            f"{entry['share']:.1%}",
+            format_seconds(entry["seconds_per_run"]),
+            f"{entry['calls_per_run']:g}",
+            entry["name"],
+            entry["location"],
+        )
+        for entry in entries[:_REGIONS_SHOWN]
+    ]
+    headings = "share", "time", "calls", "region", "source"
+    print_table(headings, rows, numeric=headings[:3])
+    if rest := entries[_REGIONS_SHOWN:]:
+        share = sum(entry["share"] for entry in rest)
+        say(f"  and {len(rest)} more, {share:.1%} together; --json lists them all")

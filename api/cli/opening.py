@@ -1,0 +1,66 @@
+"""The options that `inspect`, `run` and `bench` share, and how they open a model."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...engine import Method, Module, set_num_threads
+from ...engine.errors import NotFoundError
+from ...service.sources import kind_of, open_module
+from .terminal import waiting
+
+
+class Precision(StrEnum):
+    INT8 = "int8"
+    FLOAT16 = "float16"
+
+
+ModelPath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL",
+        exists=True,
+        dir_okay=False,
+        help="A TorchScript archive, or a file of source or IR.",
+    ),
+]
+MethodOption = Annotated[
+    str | None,
+    typer.Option(
+        "--method",
+        "-m",
+        metavar="NAME",
+        show_default="forward, or the only one",
+        help="The method to call.",
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for errors too.")]
+DeviceOption = Annotated[str, typer.Option(envvar="JITSERVE_DEVICE", help="cpu or cuda.")]
+PrecisionOption = Annotated[
+    Precision | None,
+    typer.Option(help="Trade accuracy for speed: int8 on a CPU, float16 on a GPU."),
+]
+ThreadsOption = Annotated[
+    int | None,
+    typer.Option(
+        min=1, envvar="JITSERVE_THREADS", show_default="the CPUs", help="Threads for one operator."
+    ),
+]
+
+
+def open_model(
+    path: Path, device: str = "cpu", precision: Precision | None = None, threads: int | None = None
+) -> Module:
+    if threads:
+        set_num_threads(threads)
+    with waiting(f"Loading {path.name}"):
+        return open_module(path, kind_of(path), device, precision.value if precision else None)
+
+
+def choose_method(module: Module, name: str | None) -> Method:
+    names = module.method_names
+    if name is None and len(names) > 1 and "forward" not in names:
+        raise NotFoundError(f"the module has no forward; give --method one of: {', '.join(names)}")
+    return module.get_method(name or (names[0] if len(names) == 1 else "forward"))
