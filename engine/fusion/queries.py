@@ -19,7 +19,7 @@ _SIZE_QUERIES = {"aten::size", "aten::len", "aten::numel", "prim::shape"}
 # These only rearrange a list's items, so their kernels run as well on the IR's values.
 _LIST_OPERATORS = {
     *("aten::__getitem__", "aten::len", "aten::slice", "aten::add", "aten::list", "aten::copy"),
-    "prim::WithItem",
+    *("aten::mul", "prim::WithItem"),
 }
 
 

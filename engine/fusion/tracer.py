@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ..ir import Block, Node, Value, constant_of, is_constant
 from ..ir.objects import is_instance
 from ..ir.types import ANY, INT, NONE, TensorType
+from ..passes.editing import is_counted_loop
 from .builder import Builder
 from .operators import OperatorSpecializer
 from .samples import Sampler, Untraceable, materialized
@@ -106,7 +107,7 @@ class Tracer:
     def _trace_loop(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         """A counted loop over tensors that keep their types from one iteration to the next."""
         builder, (body,), (count, condition, *initial) = self.builder, node.blocks, inputs
-        if constant_of(condition) is not True or constant_of(body.outputs[0]) is not True:
+        if not is_counted_loop(node):
             raise Untraceable("it is not a counted loop")
         pairs = zip(node.outputs, initial, strict=True)
         types = [ANY if old.type is ANY and new.type is NONE else new.type for old, new in pairs]

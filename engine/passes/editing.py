@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..ir import Block, Graph, Node, Value
+from ..ir import Block, Graph, Node, Value, constant_of
 from ..ir.objects import is_instance, type_of
 from ..ir.types import ANY, NUMBER, Type, members_of
 
@@ -57,3 +57,9 @@ def erase_result(node: Node, i: int) -> None:
         node.remove_input(i + 2)
         node.blocks[0].erase_output(i + 1)
         node.blocks[0].erase_input(i + 1)
+
+
+def is_counted_loop(node: Node) -> bool:
+    if node.kind != "prim::Loop":
+        return False
+    return constant_of(node.input(1)) is True and constant_of(node.blocks[0].outputs[0]) is True

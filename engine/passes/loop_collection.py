@@ -2,7 +2,7 @@
 
 from ..ir import Graph, Node, Value, constant_of
 from ..ir.types import ANY, TENSOR, ListType
-from .editing import constant_before, insert_before, replace_node
+from .editing import constant_before, insert_before, is_counted_loop, replace_node
 
 
 def collect_loop_outputs(graph: Graph) -> bool:
@@ -20,7 +20,7 @@ def _rewrite(literal: Node) -> bool:
     if append is None or join is None or literal.output().num_uses != 2 or append.has_uses:
         return False
     loop = append.owning_block.owning_node if append.owning_block else None
-    if loop is None or not _is_counted(loop) or loop.owning_block is not literal.owning_block:
+    if loop is None or not is_counted_loop(loop) or loop.owning_block is not literal.owning_block:
         return False
     item = _stacked_item(append.input(1), join)
     if item is None or not join.is_dominated_by(loop):
@@ -37,12 +37,6 @@ def _rewrite(literal: Node) -> bool:
     append.destroy()
     literal.destroy()
     return True
-
-
-def _is_counted(node: Node) -> bool:
-    if node.kind != "prim::Loop":
-        return False
-    return constant_of(node.input(1)) is True and constant_of(node.blocks[0].outputs[0]) is True
 
 
 def _stacked_item(appended: Value, join: Node) -> Value | None:

@@ -9,6 +9,7 @@ from .fixed_point import Pass, run_to_fixed_point
 from .freeze import FrozenModule
 from .inline import inline_calls
 from .list_mutation import remove_list_mutation
+from .list_repetition import repeat_list_items
 from .local_objects import dissolve_local_objects
 from .loop_collection import collect_loop_outputs
 from .loop_invariants import hoist_loop_invariants
@@ -29,6 +30,7 @@ SIMPLIFICATION: tuple[Pass, ...] = (
     unroll_loops,
     remove_mutation,
     collect_loop_outputs,
+    repeat_list_items,
     eliminate_common_subexpressions,
     hoist_loop_invariants,
 )
