@@ -41,6 +41,16 @@ def length_of_literal(node: Node, rewriter: Rewriter) -> Replacement:
     return rewriter.constant(literal.num_inputs) if literal else None
 
 
+@RULES.rewrites("aten::len")
+def length_of_empty_dict(node: Node, rewriter: Rewriter) -> Replacement:
+    """Scripted transformer layers count their hooks this way."""
+    literal = node.input().node
+    is_empty = literal.kind == "prim::DictConstruct" and not literal.inputs
+    return (
+        rewriter.constant(0) if is_empty and not rewriter.alias.is_written(node.input()) else None
+    )
+
+
 @RULES.rewrites("prim::ListUnpack")
 def unpack_of_literal(node: Node, rewriter: Rewriter) -> Replacement:
     items = _literal_items(node.input(), rewriter)
