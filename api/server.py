@@ -12,6 +12,7 @@ import uvicorn
 from ..service.errors import InvalidRequestError
 from ..service.logs import log, log_to_stderr
 from .app import App
+from .transport import JoiningProtocol
 
 # Longer than clients keep an idle connection, so that it is never closed under a request.
 _KEEP_ALIVE_SECONDS = 75
@@ -35,6 +36,7 @@ def run_server(app: App, on_ready: Callable[[str], None]) -> None:
     config = uvicorn.Config(
         app,
         lifespan="off",  # `_serve` runs it, so that a failure to start is an ordinary exception.
+        http=JoiningProtocol,
         ws="none",
         log_config=None,
         access_log=False,

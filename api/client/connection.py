@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import AsyncIterator, Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import httpx
@@ -18,6 +19,8 @@ _CONNECT_SECONDS = 10.0
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 _GATEWAY_STATUSES = (502, 503, 504)
 
+_parse_url = lru_cache(maxsize=256)(httpx.URL)  # Parsing is a tenth of a small request's cost.
+
 
 class Connection:
     def __init__(
@@ -27,9 +30,9 @@ class Connection:
         retries: int,
         transport: httpx.AsyncBaseTransport | None,
     ) -> None:
+        self._url = url.rstrip("/")
         self._retries = retries
         self._http = httpx.AsyncClient(
-            base_url=url,
             headers={"accept": TAGGED_MSGPACK}
             | ({"authorization": f"Bearer {api_key}"} if api_key else {}),
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),  # A run has its own timeout.
@@ -53,19 +56,19 @@ class Connection:
         """The decoded reply. A request that may have run is repeated only if it is idempotent."""
         is_idempotent |= verb == "GET"
         params = {name: value for name, value in (query or {}).items() if value is not None}
-        attempt = 0
+        url, attempt = _parse_url(self._url + path), 0
         while True:
             content = body() if callable(body) else body
             pause = min(_FIRST_PAUSE_SECONDS * 2**attempt, _LONGEST_PAUSE_SECONDS)
             try:
                 response = await self._http.request(
-                    verb, path, content=content, params=params or None, headers=headers
+                    verb, url, content=content, params=params or None, headers=headers
                 )
             except httpx.TransportError as cause:
                 if attempt >= self._retries or not (
                     is_idempotent or isinstance(cause, _NEVER_SENT)
                 ):
-                    raise TransportError(f"{verb} {cause.request.url} failed: {cause!r}") from cause
+                    raise TransportError(f"{verb} {url} failed: {cause!r}") from cause
             else:
                 if response.is_success:
                     return _decode(response)

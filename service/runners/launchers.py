@@ -12,6 +12,7 @@ from ..errors import InvalidRequestError
 # A trip to the pool and back costs about as much as a tiny call does.
 TINY_SECONDS = 250e-6
 _REMEMBERED_OUTLINES = 1024
+_SLOW_CALLS_IN_A_ROW = 3  # One slow call more likely means that the process lost its CPU.
 
 
 def create_launcher(name: str, threads: int) -> Launcher:
@@ -36,6 +37,7 @@ class TinyCalls:
 
     def __init__(self) -> None:
         self.known: set[Hashable] = set()
+        self._slow_calls = 0
 
     def measuring(self, launcher: Launcher, outline: Hashable) -> Launcher:
         """A launcher that notes whether the call was tiny."""
@@ -51,10 +53,12 @@ class TinyCalls:
         return lambda task: launcher(lambda: measure(task))
 
     def run(self, outline: Hashable, task: Task) -> Any:
-        """Run a known call here. If it turns out slow, the next one is measured again."""
+        """Run a known call here. If such calls keep turning out slow, they are measured again."""
         start = time.perf_counter()
         try:
             return task()
         finally:
-            if time.perf_counter() - start > 4 * TINY_SECONDS:
+            is_slow = time.perf_counter() - start > 4 * TINY_SECONDS
+            self._slow_calls = self._slow_calls + 1 if is_slow else 0
+            if self._slow_calls >= _SLOW_CALLS_IN_A_ROW:
                 self.known.discard(outline)
