@@ -12,6 +12,7 @@ from ...ir import Node
 from ...ir.dtypes import BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, DType, Tensor
 from ...ir.types import TensorType
 from ...limits import check_limit
+from ..recipe import Recipe
 from .sizes import (
     Number,
     RefusalError,
@@ -24,7 +25,6 @@ from .sizes import (
     product,
     require,
 )
-from .weights import Recipe
 
 # ONNX's code for each dtype that a group may hold. Half precision would skip roundings.
 ELEMENT_TYPES = {FLOAT32: 1, UINT8: 2, INT8: 3, INT32: 6, INT64: 7, BOOL: 9, FLOAT64: 11}

@@ -5,10 +5,11 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
+from ..recipe import SMALL_BYTES
 from .builder import ELEMENT_TYPES, INPUT, NUMBERS, Operand, in_order
 from .session import Session
 from .sizes import Symbol
-from .weights import SMALL_BYTES, Weight, shared_weight
+from .weights import Weight, shared_weight
 
 _OPSETS = {"": 21, "com.microsoft": 1, "com.microsoft.nchwc": 1}
 _IR_VERSION = 10

@@ -40,7 +40,6 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "AddSessionConfigEntry": (130, _P, _TEXT, _TEXT),
     "SetGlobalIntraOpNumThreads": (147, _P, _INT),
     "SetGlobalInterOpNumThreads": (148, _P, _INT),
-    "SetGlobalSpinControl": (149, _P, _INT),
     "AddInitializer": (150, _P, _TEXT, _P),
     "CreatePrepackedWeightsContainer": (166, _P),
     "ReleasePrepackedWeightsContainer": (167, _P),

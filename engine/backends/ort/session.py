@@ -19,7 +19,10 @@ _NO_REWRITES = 0  # ONNX Runtime's own do not all preserve values; `rewrites` ha
 
 
 class _Environment:
-    """What sessions share. ONNX Runtime allows one, so its pool cannot be resized."""
+    """What sessions share. ONNX Runtime allows one, so its pool cannot be resized.
+
+    Its threads spin briefly before they sleep: waking them for each operator is much slower.
+    """
 
     def __init__(self) -> None:
         api = self.api = load_api()
@@ -27,7 +30,6 @@ class _Environment:
         options = api.create("CreateThreadingOptions")
         api.call("SetGlobalIntraOpNumThreads", options, self.threads)
         api.call("SetGlobalInterOpNumThreads", options, 1)
-        api.call("SetGlobalSpinControl", options, int(os.environ.get("SPIN", 1)))
         self.handle = api.create(
             "CreateEnvWithGlobalThreadPools", _FATAL_ONLY, b"jitserve", options
         )
