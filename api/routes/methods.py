@@ -46,6 +46,12 @@ async def get_plan(exchange: CurrentExchange, target: CurrentTarget) -> Any:
     return await exchange.service.inspect(target, "plan")
 
 
+@family.inference.get(f"{METHOD}/plan-diagram")
+async def get_plan_diagram(exchange: CurrentExchange, target: CurrentTarget) -> dict[str, Any]:
+    """The same plan as nested boxes, which the console draws."""
+    return dict(await exchange.service.inspect(target, "plan-diagram"))
+
+
 @family.inference.get(f"{METHOD}/debug-state")
 async def get_debug_state(exchange: CurrentExchange, target: CurrentTarget) -> dict[str, Any]:
     """The executor's plans, guard hits and misses, and why each node stayed unfused."""

@@ -7,7 +7,7 @@ from typing import Any
 from ..ir import Graph, Node, Value
 from ..ir.types import BOOL, TensorType
 
-_GUARD_KINDS = ("prim::TypeCheck", "prim::DynamicGuard", "prim::ValueGuard")
+GUARD_KINDS = ("prim::TypeCheck", "prim::DynamicGuard", "prim::ValueGuard")
 
 
 @dataclass
@@ -42,7 +42,7 @@ def insert_guarded_if(graph: Graph, assumed: Assumptions) -> tuple[Node, dict[Va
 
 
 def is_guarded(branch: Node) -> bool:
-    return branch.has_attribute("guarded") and branch.input().node.kind in _GUARD_KINDS
+    return branch.has_attribute("guarded") and branch.input().node.kind in GUARD_KINDS
 
 
 def same_value(value: Any, expected: Any) -> bool:

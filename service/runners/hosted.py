@@ -10,6 +10,7 @@ from ...engine import InlineLauncher, Launcher, Method, Module
 from ...engine.errors import JitError, NotFoundError
 from ..sources import open_module
 from .description import describe
+from .diagram import diagram_of
 from .launchers import TinyCalls
 from .protocol import Arguments, ModuleSpec, View
 
@@ -49,6 +50,8 @@ class HostedModule:
         method = self.method(name)
         if view == "debug-state":
             return asdict(method.get_executor().report())
+        if view == "plan-diagram":
+            return asdict(diagram_of(method))
         return str(method.graph if view == "graph" else method.current_plan())
 
     def flush(self, name: str) -> None:

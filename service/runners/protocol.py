@@ -13,7 +13,7 @@ from ..options import ModuleOptions
 from ..sources import SourceKind
 
 Arguments = tuple[list[Any], dict[str, Any]]  # positional and named plain values
-View = Literal["graph", "plan", "debug-state"]
+View = Literal["graph", "plan", "plan-diagram", "debug-state"]
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Runner(Protocol):
     async def close_session(self, key: str, session: str) -> None: ...
 
     async def inspect(self, key: str, method: str, view: View) -> Any:
-        """IR text for the graph and the plan; for the debug state, a dict fit for JSON."""
+        """IR text for the graph and the plan; for the other views, a dict fit for JSON."""
 
     async def flush(self, key: str, method: str) -> None:
         """Drop a method's plans, so that it is profiled again."""

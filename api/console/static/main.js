@@ -1,0 +1,104 @@
+// The entry point: keeps the sidebar current, and shows the page that the address names.
+
+import { isDenied, request } from "./api.js";
+import { askForKey, openUpload, setUpDialogs } from "./dialogs.js";
+import { button, emptyState, errorBox, fill, html, poll, whenChanged } from "./dom.js";
+import { futuresPage } from "./futures.js";
+import { watchMetrics } from "./metrics.js";
+import { modulePage } from "./module.js";
+import { FUTURES, currentRoute, moduleRoute } from "./routes.js";
+
+const REFRESH_SECONDS = 3;
+
+const main = document.getElementById("page");
+const health = document.getElementById("health");
+
+let modules = null; // until the server has listed them
+let failure = null; // why it last did not
+let shown = { key: null, leaving: new AbortController(), page: null };
+let watching = new AbortController();
+
+/** Starts over, as a new key requires. */
+function connect() {
+  watching.abort();
+  const { signal } = (watching = new AbortController());
+  [shown.key, modules, failure] = [null, null, null];
+  poll(signal, REFRESH_SECONDS, refresh);
+  watchMetrics(signal);
+}
+
+async function refresh() {
+  try {
+    ({ modules } = await request("v1/modules"));
+    failure = null;
+  } catch (error) {
+    failure = error;
+    if (isDenied(error)) watching.abort();
+  }
+  health.textContent = !failure ? "Connected" : isDenied(failure) ? "No access" : "Not connected";
+  health.classList.toggle("bad", Boolean(failure));
+  render();
+}
+
+function render() {
+  const route = currentRoute();
+  const isFutures = route.section === "futures";
+  const module = modules?.find(({ name }) => name === route.module);
+  drawLinks({ modules, current: route.module, isFutures });
+  if (!modules) {
+    if (failure) show(failure.message, () => ({ element: failurePage(failure) }));
+  } else if (isFutures) {
+    show(FUTURES, futuresPage);
+  } else if (module) {
+    const key = JSON.stringify([module.name, module.versions, module.version, module.created]);
+    show(key, (signal) => modulePage(module.name, signal, refresh));
+    shown.page.navigate(route);
+  } else if (modules.length) {
+    location.replace(moduleRoute(modules[0].name));
+  } else {
+    show("welcome", () => ({ element: welcomePage() }));
+  }
+  document.title = module ? `${module.name} · jitserve` : "jitserve";
+}
+
+/** A page stays, with whatever was typed into it, for as long as its key does. */
+function show(key, createPage) {
+  if (key === shown.key) return;
+  shown.leaving.abort();
+  const leaving = new AbortController();
+  shown = { key, leaving, page: createPage(leaving.signal) };
+  fill(main, shown.page.element);
+}
+
+const drawLinks = whenChanged(({ modules, current, isFutures }) => {
+  const links = (modules ?? []).map(({ name, version }) => {
+    const attributes = { href: moduleRoute(name), title: name, "aria-current": name === current && "page" };
+    return html("a", attributes, html("span", name), html("small", `v${version}`));
+  });
+  fill(document.getElementById("modules"), links.length ? links : html("p", modules ? "None yet" : "…"));
+  document.getElementById("futures-link").ariaCurrent = isFutures ? "page" : null;
+});
+
+function welcomePage() {
+  return emptyState(
+    "Serve your first model",
+    html("p", "Drop a TorchScript archive anywhere on this page, or paste some source."),
+    button("Choose a model", openUpload, { class: "primary" }),
+  );
+}
+
+function failurePage(error) {
+  if (error.status !== 401) return errorBox(error);
+  const action = button("Enter the key", askForKey, { class: "primary" });
+  return emptyState("This server needs an API key", html("p", error.message), action);
+}
+
+setUpDialogs({
+  onNewKey: connect,
+  async onUploaded({ name }) {
+    await refresh();
+    location.hash = moduleRoute(name);
+  },
+});
+addEventListener("hashchange", render);
+connect();

@@ -1,0 +1,109 @@
+// A module's page: what it is, its warnings, and for each method the Call and Plan tabs.
+
+import { modulePath, request } from "./api.js";
+import { callTab } from "./call.js";
+import { badge, button, emptyState, errorBox, fill, html } from "./dom.js";
+import { counted } from "./format.js";
+import { planTab } from "./plan.js";
+import { moduleRoute } from "./routes.js";
+
+const TABS = new Map([
+  ["call", { label: "Call", create: callTab }],
+  ["plan", { label: "Plan", create: planTab }],
+]);
+const WARNINGS_SHOWN_OPEN = 3;
+
+/** `onChanged` is called once the page has deleted the module or changed its default version. */
+export function modulePage(name, signal, onChanged) {
+  const element = html("div.page", emptyState(`Loading ${name}…`));
+  const content = html("div.method");
+  const tabs = new Map(); // Each is made once, and so keeps its inputs and its view.
+  let module = null;
+  let route = {};
+  let shown = null;
+
+  function navigate(newRoute) {
+    route = newRoute;
+    if (!module?.methods.length) return;
+    const named = (wanted) => module.methods.find((method) => method.name === wanted);
+    const method = named(route.method) ?? named("forward") ?? module.methods[0];
+    const tab = TABS.has(route.tab) ? route.tab : "call";
+    const key = `${tab} ${method.name}`;
+    if (key === shown) return;
+    shown = key;
+    const create = () => TABS.get(tab).create(module, method, signal);
+    if (!tabs.has(key)) tabs.set(key, create());
+    fill(content, methodBar(module, method, tab), tabs.get(key).element);
+    tabs.get(key).onShown?.();
+  }
+
+  request(modulePath(name)).then(
+    (described) => {
+      module = described;
+      const noMethods = !module.methods.length && emptyState("This module has no methods");
+      fill(element, header(module, onChanged), warnings(module), noMethods || content);
+      navigate(route);
+    },
+    (error) => fill(element, html("h1", name), errorBox(error)),
+  );
+  return { element, navigate };
+}
+
+function header(module, onChanged) {
+  const problem = html("div.problem");
+  const change = (options) =>
+    request(modulePath(module.name), options).then(onChanged, (error) => fill(problem, errorBox(error)));
+
+  function remove() {
+    if (confirm(`Delete every version and session of ${module.name}?`)) change({ method: "DELETE" });
+  }
+  function makeDefault({ target }) {
+    change({ method: "PATCH", body: JSON.stringify({ version: Number(target.value) }) });
+  }
+
+  const versions = module.versions.map((version) =>
+    html("option", { value: version, selected: version === module.version }, `Version ${version}`),
+  );
+  return html(
+    "header.title",
+    html("h1", module.name),
+    badge(module.kind),
+    module.stateful && badge("stateful", "accent"),
+    module.options.precision && badge(module.options.precision, "accent"),
+    html("code.muted", { title: `SHA-256 ${module.digest}` }, module.digest.slice(0, 10)),
+    html("span.spacer"),
+    versions.length > 1 && html("label.inline", "Default", html("select", { onchange: makeDefault }, versions)),
+    button("Delete", remove, { class: "danger" }),
+    problem,
+  );
+}
+
+function warnings({ warnings }) {
+  if (!warnings.length) return null;
+  return html(
+    "details.notice.warn",
+    { open: warnings.length <= WARNINGS_SHOWN_OPEN },
+    html("summary", counted(warnings.length, "warning")),
+    html("ul", warnings.map((warning) => html("li", warning))),
+  );
+}
+
+function methodBar(module, method, tab) {
+  const link = (text, methodName, tabName) => {
+    const isCurrent = methodName === method.name && tabName === tab;
+    const href = moduleRoute(module.name, methodName, tabName);
+    return html("a", { href, "aria-current": isCurrent && "page" }, text);
+  };
+  const methodLinks = module.methods.map(({ name }) => link(name, name, tab));
+  const tabLinks = [...TABS].map(([name, { label }]) => link(label, method.name, name));
+  return [
+    html("nav.chips", { "aria-label": "Methods" }, methodLinks),
+    html(
+      "div.tabs",
+      html("nav", { "aria-label": "Views" }, tabLinks),
+      html("code.signature", { title: method.signature }, method.signature),
+      method.stateful && badge("uses state", "accent"),
+      method.batched && badge("batched", "accent"),
+    ),
+  ];
+}
