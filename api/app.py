@@ -1,7 +1,7 @@
 """The application: a FastAPI app whose requests all pass through the gate."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NoReturn
 
@@ -11,10 +11,16 @@ from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from ..service import Service, Settings
+from . import console
 from .families import RouteFamily
 from .gate import Gate
+from .processors import Processor
+from .processors import routes as processor_routes
+from .processors.host import ProcessorHost
 from .routes import FAMILIES
 from .routes.docs import add_docs
+from .torchserve import inference, management
+from .triton import routes as triton_routes
 
 Startup = Callable[[Service], Awaitable[object]]
 
@@ -79,14 +85,24 @@ def create_app(
     settings: Settings | None = None,
     *,
     on_start: Startup | None = None,
+    processors: Mapping[str, Processor] | None = None,
     families: Sequence[RouteFamily] = (),
 ) -> App:
     """The server as an ASGI app, to run by itself or to mount in another.
 
     `settings` come from the environment by default. `on_start` gets the open service before the
-    first request, to register modules. `families` are more routes, behind the same gate.
+    first request, to register modules. `processors` are keyed by `MODULE/METHOD`, or by `MODULE`
+    for its `forward`. `families` are more routes, behind the same gate.
     """
-    return App(Service(settings), [*families, *FAMILIES], on_start)
+    service = Service(settings)
+    host = ProcessorHost(service.settings, processors or {})
+    adapters = [
+        triton_routes.family,
+        processor_routes.create_family(host),
+        inference.create_family(host),
+        management.family,
+    ]
+    return App(service, [*families, *FAMILIES, *adapters, console.family], on_start)
 
 
 async def _leave_to_gate(_: Request, error: Exception) -> NoReturn:

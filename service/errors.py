@@ -48,6 +48,18 @@ class RunInterruptedError(JitError):
     code = "interrupted"
 
 
+class WorkerLostError(JitError):
+    """A call or a load during which workers kept dying."""
+
+    code = "worker_lost"
+
+
+class StateLostError(JitError):
+    """A session, or a module's own state, that died with its worker."""
+
+    code = "state_lost"
+
+
 class StorageError(JitError):
     """A data directory that cannot be opened, read or written."""
 
@@ -60,6 +72,11 @@ class Failure:
     message: str
     path: str | None = None
     traceback: str | None = None
+
+    @property
+    def full_text(self) -> str:
+        """For a protocol whose errors are a single string."""
+        return f"{self.message}\n{self.traceback}" if self.traceback else self.message
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":

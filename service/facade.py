@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ..engine.errors import JitError
 from ..engine.runtime.signature import Signature
-from .errors import InvalidRequestError
+from .errors import InvalidRequestError, OverloadedError
 from .futures import StoredFutures
 from .jobs import Job, Target
 from .logs import log
@@ -103,6 +103,11 @@ class Service:
         await self._sessions.free_closed()
         await self._registry.unload_unused()
 
+    async def delete_version(self, name: str, number: int) -> None:
+        """Remove a version other than the default. Its open sessions go on."""
+        await self._registry.delete_version(name, number)
+        await self._registry.unload_unused()
+
     async def resolve(
         self, name: str, method: str, version: int | None = None, session: str | None = None
     ) -> Target:
@@ -120,10 +125,18 @@ class Service:
         args: list[Any],
         kwargs: dict[str, Any] | None = None,
         timeout: float | None = None,
+        max_wait: float | None = None,
     ) -> asyncio.Future[Any]:
-        """Start a call with plain values. Cancelling the future cancels the run."""
+        """Start a call with plain values. Cancelling the future cancels the run.
+
+        `timeout` bounds the whole call, and `max_wait` only its time in the queue.
+        """
         job = Job(target, args, kwargs or {}, timeout, self._loop.create_future())
         self._scheduler.submit(job)
+        if max_wait is not None:
+            late = OverloadedError(f"the call passed its timeout of {max_wait:g} s in the queue")
+            timer = self._loop.call_later(max_wait, job.fail_if_waiting, late)
+            job.result.add_done_callback(lambda _: timer.cancel())
         return job.result
 
     async def submit(
@@ -158,6 +171,9 @@ class Service:
     ) -> Session:
         """Open a session. One that already has the chosen `session_id` is closed."""
         return await self._sessions.open(self.version(name, version), session_id, idle_seconds)
+
+    def session(self, session_id: str) -> Session:
+        return self._sessions.find(session_id)
 
     async def close_session(self, session_id: str) -> None:
         self._sessions.close(self._sessions.find(session_id))

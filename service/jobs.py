@@ -77,6 +77,10 @@ class Job:
     rows: int = 0
     execution: "Execution | None" = None
 
+    def fail_if_waiting(self, error: BaseException) -> None:
+        if self.execution is None:
+            self.fail(error)
+
     def fail(self, error: BaseException) -> None:
         if not self.result.done():
             self.result.set_exception(error)

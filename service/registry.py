@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ..engine.errors import JitError, NotFoundError
-from .errors import InvalidRequestError
+from .errors import ConflictError, InvalidRequestError
 from .logs import log
 from .options import ModuleOptions
 from .runners.protocol import Arguments, Runner
@@ -40,6 +40,7 @@ class Registration:
     number: int | None = None  # replaces the version of that number; by default, the next
     warm_up: Mapping[str, Arguments] = field(default_factory=dict)  # beside recent real calls
     only_if_new: bool = False  # so that serving the same path at every start adds no versions
+    keeps_default: bool = False  # if the module has one
 
 
 @dataclass
@@ -132,6 +133,15 @@ class Registry:
             del self.modules[name]
         log("module deleted", module=name)
 
+    async def delete_version(self, name: str, number: int) -> None:
+        async with self._lock(name):
+            entry, version = self.entry(name), self.find(name, number)
+            if version is entry.default:
+                raise ConflictError(f"the default version of {name} cannot be deleted")
+            await self._table.remove([version.record])
+            self._retired.add(entry.versions.pop(number))
+        log("version deleted", module=name, version=number)
+
     async def unload_unused(self) -> None:
         for version in list(self.all_versions()):
             entry = self.modules.get(version.record.module)
@@ -161,15 +171,18 @@ class Registry:
             return previous
         version = self._create_version(record)
         displaced = self._displaced_by(record.number, versions)
+        default = version
+        if entry and registration.keeps_default and entry.default not in displaced:
+            default = entry.default
         try:
             await version.load((entry.default.samples if entry else {}) | {**registration.warm_up})
-            await self._table.add(record, replacing=[old.record for old in displaced])
+            await self._table.add(record, [old.record for old in displaced], default.record)
         except BaseException:
             self._retired.add(version)
             raise
         for old in displaced:
             self._retired.add(versions.pop(old.record.number))
-        self.modules[record.module] = ModuleEntry(version, versions | {record.number: version})
+        self.modules[record.module] = ModuleEntry(default, versions | {record.number: version})
         log("module registered", module=record.module, version=record.number)
         return version
 

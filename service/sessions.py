@@ -3,6 +3,7 @@
 import secrets
 import time
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ..engine.errors import NotFoundError
 from .errors import TooManyError
@@ -21,6 +22,7 @@ class Session:
     key: str = field(default_factory=lambda: secrets.token_hex(16))
     lane: Lane = field(default_factory=Lane)
     usage: Usage = field(default_factory=Usage)
+    notes: dict[str, Any] = field(default_factory=dict)  # what a protocol keeps between calls
 
     @property
     def has_expired(self) -> bool:

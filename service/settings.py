@@ -35,12 +35,21 @@ class Settings(BaseSettings):
     data_dir: Path = Field(
         default=Path("jitserve-data"), description="Where modules and futures are kept."
     )
+    model_store: Words = Field(
+        default=[], description="Folders to load models from on request, beside each PATH."
+    )
 
-    runner: Literal["local"] = Field(default="local", description="Where models run.")
+    runner: Literal["local", "process"] = Field(default="local", description="Where models run.")
     launcher: str = Field(default="auto", description="auto, thread, asyncio or module:factory.")
-    device: str = Field(default="cpu", description="cpu or cuda.")
+    device: str = Field(default="cpu", description="cpu, cuda or cuda:N.")
     threads: int | None = _positive(None, "Threads for one operator. Default: the CPUs.")
     concurrency: int | None = _positive(None, "Runs at once. Default: 2 per CPU, and at least 8.")
+
+    workers: int = _positive(2, "Worker processes; with Ray, a module's replicas by default.")
+    max_worker_bytes: int | None = _positive(None, "Memory past which a worker is replaced.")
+    max_worker_losses: int = _positive(3, "Workers that may die under one call or one load.")
+    kill_after_seconds: float = _positive(10, "Time that a worker gets to stop a cancelled run.")
+    worker_start_seconds: float = _positive(120, "Time to wait for a worker to become available.")
 
     api_key: str | None = _secret("Key that guards both inference and management.")
     inference_key: str | None = _secret("Key that guards inference.")

@@ -34,6 +34,10 @@ class Version:
     def samples(self) -> dict[str, Arguments]:
         return {name: history.sample for name, history in self.histories.items() if history.sample}
 
+    @property
+    def path(self) -> Path:
+        return self._files.path(self.record.digest)
+
     def side_file(self, name: str) -> Path | None:
         digest = self.record.side_files.get(name)
         return self._files.path(digest) if digest else None
@@ -65,8 +69,7 @@ class Version:
         record = self.record
         if self.is_discarded:
             raise NotFoundError(f"version {record.number} of {record.module} was deleted")
-        path = self._files.path(record.digest)
-        spec = ModuleSpec(record.key, path, record.kind, record.options, warm_up)
+        spec = ModuleSpec(record.key, self.path, record.kind, record.options, warm_up)
         description = await self._runner.load(spec)
         for name in record.options.batch:
             if name not in description.methods or description.methods[name].is_stateful:

@@ -1,5 +1,6 @@
 """Registering, describing, rolling back and deleting modules."""
 
+import asyncio
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,8 @@ from ...service.versions import Version
 from ..exchange import CurrentExchange
 from ..families import RouteFamily, request_body
 from ..models import ErrorReply, ModuleInfo, ModuleList, ModuleSummary, ModuleText, VersionChoice
+from ..torchserve.archive import is_model_archive
+from ..torchserve.registration import Overrides, register_archive
 from ..wire.documents import parse_document
 from .methods import describe_method
 
@@ -39,11 +42,14 @@ async def register_module(
     options: Annotated[ModuleOptions, Query()],
     response: Response,
 ) -> ModuleInfo:
-    """Load and warm an archive, source or IR, and make it the module's default version."""
+    """Load and warm an archive, a .mar, source or IR, and make it the module's default version."""
     check_name(name)
     service = exchange.service
     async with service.stored(exchange.upload()) as path:
-        version, is_new = await service.register(registration_of_upload(name, path, options))
+        if await asyncio.to_thread(is_model_archive, path):
+            version, is_new = await register_archive(service, path, options, Overrides(name))
+        else:
+            version, is_new = await service.register(registration_of_upload(name, path, options))
     response.status_code = 201 if is_new else 200
     return await _describe(service, version)
 
@@ -114,6 +120,6 @@ async def _describe(service: Service, version: Version) -> ModuleInfo:
         **_summary(service, version),
         methods=[describe_method(version.target(name)) for name in description.methods],
         stateful=description.is_stateful,
-        warnings=[*description.warnings],
+        warnings=[*description.warnings, *version.record.metadata.get("warnings", ())],
         unsupported_operators=[*description.unsupported_operators],
     )

@@ -62,9 +62,12 @@ def _resolve(
     exchange: Exchange, name: str, method: str, request: FastRunRequest
 ) -> Awaitable[Target]:
     """The version may be pinned in the query too, as it is for the routes that have no body."""
-    version = request.version
-    if version is None and (text := exchange.query.get("version")):
-        if not text.isdecimal() or len(text) > 18:
-            raise InvalidRequestError(f"the version must be a number, not {text!r}")
-        version = int(text)
+    version = version_in_query(exchange) if request.version is None else request.version
     return exchange.service.resolve(name, method, version, request.session)
+
+
+def version_in_query(exchange: Exchange) -> int | None:
+    text = exchange.query.get("version")
+    if text and (not text.isdecimal() or len(text) > 18):
+        raise InvalidRequestError(f"the version must be a number, not {text!r}")
+    return int(text) if text else None

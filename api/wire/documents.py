@@ -32,7 +32,7 @@ def is_msgpack(body: bytes) -> bool:
 def parse_document(body: bytes) -> dict[str, Any]:
     """A JSON object or a MessagePack map. An empty body counts as an empty one."""
     try:
-        document = msgspec.msgpack.decode(body) if is_msgpack(body) else _parse_json(body)
+        document = msgspec.msgpack.decode(body) if is_msgpack(body) else parse_json(body)
     except (ValueError, TypeError, RecursionError, msgspec.DecodeError) as error:
         language = "MessagePack" if is_msgpack(body) else "JSON"
         raise InvalidRequestError(f"the body is not valid {language}: {error}") from error
@@ -41,7 +41,7 @@ def parse_document(body: bytes) -> dict[str, Any]:
     return document
 
 
-def _parse_json(body: bytes) -> Any:
+def parse_json(body: bytes) -> Any:
     try:
         return _decode_json(body or b"{}")
     except msgspec.DecodeError:
@@ -54,7 +54,7 @@ def jsonable(value: Any) -> Any:
     kind = type(value)
     if kind is np.ndarray:
         if not 0 < value.size <= _MAX_JSON_ELEMENTS:
-            _check_fits_json(value.shape)
+            check_fits_json(value.shape)
         return tensor_as_json(value)
     if kind is list or kind is tuple:
         return [*map(jsonable, value)]
@@ -69,7 +69,7 @@ def _key(key: Any) -> str:
     return json.dumps(jsonable(key))
 
 
-def _check_fits_json(shape: tuple[int, ...]) -> None:
+def check_fits_json(shape: tuple[int, ...]) -> None:
     """Nested lists cost memory even where a later size of 0 leaves them empty."""
     if math.prod(size or 1 for size in shape) > _MAX_JSON_ELEMENTS:
         raise TooLargeError(

@@ -39,11 +39,12 @@ class VersionTable:
         rows = self._database.read("SELECT details, is_default FROM versions ORDER BY number")
         return [(VersionRecord.model_validate_json(text), bool(flag)) for text, flag in rows]
 
-    async def add(self, record: VersionRecord, replacing: Iterable[VersionRecord]) -> None:
-        """Add a version as its module's default."""
+    async def add(
+        self, record: VersionRecord, replacing: Iterable[VersionRecord], default: VersionRecord
+    ) -> None:
         row = (record.key, record.module, record.number, record.model_dump_json())
         insert = ("INSERT INTO versions VALUES (?, ?, ?, 0, ?)", row)
-        await self._database.write(*map(_delete, replacing), insert, _make_default(record))
+        await self._database.write(*map(_delete, replacing), insert, _make_default(default))
 
     async def set_default(self, record: VersionRecord) -> None:
         await self._database.write(_make_default(record))

@@ -1,0 +1,68 @@
+"""What the author of a processor sees."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ...service import Service
+from ...service.errors import InvalidRequestError
+from ...service.jobs import Target
+from ...service.sources import decode_text
+from ..wire.documents import parse_json
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Request:
+    body: bytes  # of a form: the part called `data` or `body`, or else the first
+    form: Mapping[str, bytes]
+    query: Mapping[str, str]
+    headers: Mapping[str, str]  # with names in lower case
+    state: dict[str, Any]  # the processor's own; it lasts for the session, or else the request
+    target: Target
+    _service: Service
+    _threads: asyncio.Semaphore
+
+    @property
+    def text(self) -> str:
+        try:
+            return decode_text(self.body)
+        except UnicodeDecodeError as error:
+            raise InvalidRequestError(f"the body is neither UTF-8 nor UTF-16: {error}") from error
+
+    def json(self) -> Any:
+        try:
+            return parse_json(self.body)
+        except (ValueError, RecursionError) as error:
+            raise InvalidRequestError(f"the body is not valid JSON: {error}") from error
+
+    async def run(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the method through the scheduler, in the request's session if it has one."""
+        return await self._service.run(self.target, list(args), kwargs)
+
+    async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
+        """Do slow work away from the event loop."""
+        async with self._threads:
+            return await asyncio.to_thread(function, *args)
+
+
+class Processor:
+    """Override `preprocess` and `postprocess`, which run on threads, or `process` as a whole."""
+
+    def preprocess(self, request: Request) -> Any:
+        """The method's argument, or a tuple of them. A `ValueError` refuses the request."""
+        return request.json()
+
+    def postprocess(self, result: Any, request: Request) -> Any:
+        """The reply. Bytes and strings go as they are, and the rest as JSON, arrays included."""
+        return result
+
+    async def process(self, request: Request) -> Any:
+        try:
+            arguments = await request.in_thread(self.preprocess, request)
+        except ValueError as error:
+            raise InvalidRequestError(str(error)) from error
+        result = await request.run(*arguments if isinstance(arguments, tuple) else [arguments])
+        return await request.in_thread(self.postprocess, result, request)

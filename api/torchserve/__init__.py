@@ -1,0 +1,1 @@
+"""TorchServe's HTTP routes, its .mar archives and its built-in handlers."""

@@ -1,0 +1,152 @@
+"""TorchServe's built-in handlers, as processors."""
+
+import base64
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...engine.errors import ArchiveError, ExecutionError
+from ...engine.ir import types
+from ...service.errors import InvalidRequestError
+from ..processors import Processor, Request, images
+from ..wire.arguments import decode_arguments
+from ..wire.tensors import Array, read_tensor
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+LABELS_FILE = "index_to_name.json"
+
+Labels = dict[str, str]  # by the class's index as a string
+
+_TOP_CLASSES = 5
+_DETECTION_THRESHOLD = 0.5
+
+
+def parse_labels(data: bytes) -> Labels:
+    """Takes each of the three forms that TorchServe does, and a plain list."""
+    try:
+        labels = json.loads(data)
+        if isinstance(labels, dict):
+            labels = labels.get("object_type_names", labels)
+        pairs = labels.items() if isinstance(labels, dict) else enumerate(labels)
+        return {str(key): str(each[-1] if isinstance(each, list) else each) for key, each in pairs}
+    except (ValueError, TypeError, IndexError, RecursionError) as error:
+        raise ArchiveError(f"{LABELS_FILE} does not map indices to labels: {error}") from error
+
+
+class TensorHandler(Processor):
+    """For a module with no other: arguments as JSON in, nested lists out."""
+
+    def __init__(self, advice: str) -> None:
+        self._advice = advice
+
+    async def process(self, request: Request) -> Any:
+        try:
+            document = _unwrapped(request.json())
+        except InvalidRequestError as error:
+            raise InvalidRequestError(f"{error}; {self._advice}") from error
+        method = request.target.description
+        names = {argument.name for argument in method.schema.arguments}
+        stack, kwargs = [document], {}
+        if isinstance(document, dict) and document.keys() <= names:
+            stack, kwargs = [], document
+        elif isinstance(document, dict) and isinstance(document.get("stack"), list):
+            stack = document["stack"]
+        args, kwargs = decode_arguments(method, stack, kwargs)
+        return await request.run(*args, **kwargs)
+
+
+class ImageHandler(Processor):
+    is_batchable = True
+    transform: Callable[["Image"], Array] = staticmethod(images.as_imagenet_tensor)
+
+    def __init__(self, labels: Labels) -> None:
+        self._labels = labels
+
+    def preprocess(self, request: Request) -> Any:
+        pixels = self._pixels(request)
+        arguments = request.target.description.schema.arguments
+        takes_list = arguments and isinstance(arguments[0].type, types.ListType)
+        return [pixels] if takes_list else pixels[np.newaxis]
+
+    def postprocess(self, result: Any, request: Request) -> Any:
+        try:
+            return self._answer(result)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            problem = f"the model's result does not suit its handler, {type(self).__name__}"
+            raise ExecutionError(f"{problem}: {error!r}") from error
+
+    def _answer(self, result: Any) -> Any:
+        raise NotImplementedError
+
+    def _label(self, index: int) -> str:
+        return self._labels.get(str(index), str(index))
+
+    def _pixels(self, request: Request) -> Array:
+        """From an image file, the same in base64, or nested lists that need no transform."""
+        try:
+            return self.transform(images.open_image(request.body))
+        except images.NotAnImageError:
+            content = _json_or_text(request)
+            if isinstance(content, list):
+                return read_tensor(content, wants_floats=True)
+        try:
+            decoded = base64.b64decode(str(content).rpartition("base64,")[2])
+        except ValueError:
+            decoded = b""  # Then the error is that it is no image, which says more.
+        return self.transform(images.open_image(decoded))
+
+
+class ImageClassifier(ImageHandler):
+    def _answer(self, result: Any) -> dict[str, float]:
+        scores = result[0] if isinstance(result, tuple) else result  # Scripted Inception has two.
+        probabilities = images.softmax(scores[0].reshape(-1))
+        best = np.argsort(-probabilities, kind="stable")[:_TOP_CLASSES]
+        answer: dict[str, float] = {}
+        for index in best.tolist():  # Of two classes with one label, the likelier stays.
+            answer.setdefault(self._label(index), probabilities[index].item())
+        return answer
+
+
+class ImageSegmenter(ImageHandler):
+    def _answer(self, result: Any) -> Array:
+        probabilities = images.softmax(result["out"][0], axis=0)
+        return np.stack([probabilities.argmax(0), probabilities.max(0)], axis=-1)
+
+
+class ObjectDetector(ImageHandler):
+    is_batchable = False
+    transform = staticmethod(images.as_tensor)
+
+    def _answer(self, result: Any) -> list[dict[str, Any]]:
+        # A scripted torchvision detector returns its losses first.
+        [found] = result[1] if isinstance(result, tuple) else result
+        columns = (found[key].tolist() for key in ("labels", "boxes", "scores"))
+        return [
+            {self._label(label): box, "score": score}
+            for label, box, score in zip(*columns, strict=True)
+            if score >= _DETECTION_THRESHOLD
+        ]
+
+
+BUILT_IN: dict[str, type[ImageHandler]] = {
+    "image_classifier": ImageClassifier,
+    "image_segmenter": ImageSegmenter,
+    "object_detector": ObjectDetector,
+}
+
+
+def _json_or_text(request: Request) -> Any:
+    try:
+        return _unwrapped(request.json())
+    except InvalidRequestError:
+        return request.body.decode("latin-1")
+
+
+def _unwrapped(document: Any) -> Any:
+    """TorchServe's clients put their input under `data` or `body`."""
+    is_wrapped = isinstance(document, dict) and list(document) in (["data"], ["body"])
+    return next(iter(document.values())) if is_wrapped else document

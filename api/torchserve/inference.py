@@ -1,0 +1,89 @@
+"""TorchServe's inference API."""
+
+from weakref import WeakKeyDictionary
+
+from fastapi import Response
+
+from ...engine.errors import NotFoundError
+from ...service import Service
+from ...service.errors import InvalidRequestError
+from ...service.versions import Version
+from ..exchange import CurrentExchange, Exchange, Reply
+from ..families import RouteFamily
+from ..processors import Processor
+from ..processors.host import ProcessorHost
+from .errors import error_format
+from .handlers import BUILT_IN, LABELS_FILE, TensorHandler, parse_labels
+from .registration import Origin, find_version
+
+_PREFIXES = ("/ping", "/predictions", "/invocations", "/v1/models")
+_SEQUENCE_ID, _SEQUENCE_END = "ts_request_sequence_id", "ts_request_sequence_end"
+_PREDICTIONS = ("/predictions/{name}", "/predictions/{name}/{version}")
+_ALIASES = ("/invocations", "/models/{name}/invoke", "/v1/models/{name}:predict")
+
+_handlers: WeakKeyDictionary[Version, Processor] = WeakKeyDictionary()
+
+
+def create_family(host: ProcessorHost) -> RouteFamily:
+    family = RouteFamily("torchserve", _PREFIXES, error_format)
+
+    async def predict(exchange: Exchange, name: str = "", version: str | None = None) -> Reply:
+        """Run the model through its processor, or else through its archive's built-in handler."""
+        service = exchange.service
+        name = name or exchange.query.get("model_name") or _only_module(service)
+        found, attached = find_version(service, name, version), host.attached_to(name)
+        method = "forward" if "forward" in attached else next(iter(attached), "forward")
+        processor = attached.get(method) or _handler_of(found)
+        session = await _session_of(exchange, found)
+        with await service.resolve(name, method, found.record.number, session) as target:
+            reply = await host.answer(exchange, processor, target, session)
+        if session and (exchange.header(_SEQUENCE_END) or "").lower() == "true":
+            await service.close_session(session)
+        return reply
+
+    for path in _PREDICTIONS:
+        family.hot("POST", path)(predict)
+        family.hot("PUT", path, include_in_schema=False)(predict)
+    for path in _ALIASES:
+        family.hot("POST", path, include_in_schema=False)(predict)
+    family.public.get("/ping")(ping)
+    family.public.post("/ping", include_in_schema=False)(ping)
+    return family
+
+
+async def ping(exchange: CurrentExchange, response: Response) -> dict[str, str]:
+    if exchange.service.is_ready:
+        return {"status": "Healthy"}
+    response.status_code = 500
+    return {"status": "Unhealthy"}
+
+
+def _only_module(service: Service) -> str:
+    if len(service.modules) != 1:
+        raise InvalidRequestError("give model_name, since the server has not exactly one model")
+    return next(iter(service.modules))
+
+
+def _handler_of(version: Version) -> Processor:
+    if version not in _handlers:
+        origin = Origin.of(version)
+        if origin.handler in BUILT_IN:
+            labels = version.side_file(LABELS_FILE)
+            mapping = parse_labels(labels.read_bytes()) if labels else {}
+            _handlers[version] = BUILT_IN[origin.handler](mapping)
+        else:
+            _handlers[version] = TensorHandler(origin.advice)
+    return _handlers[version]
+
+
+async def _session_of(exchange: Exchange, version: Version) -> str | None:
+    """A sequence is a session that its first request opens."""
+    sequence, record = exchange.header(_SEQUENCE_ID), version.record
+    if not sequence:
+        return None
+    session_id = f"torchserve/{record.key}/{sequence}"
+    try:
+        exchange.service.session(session_id)
+    except NotFoundError:
+        await exchange.service.open_session(record.module, record.number, session_id=session_id)
+    return session_id

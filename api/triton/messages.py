@@ -1,0 +1,152 @@
+"""The bodies of an inference: a JSON object, perhaps with raw tensors behind it."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct, field
+
+from ...engine.errors import ArgumentError
+from ...service.errors import InvalidRequestError, TooLargeError
+from ..exchange import Exchange, Reply
+from ..wire.documents import JSON, parse_document
+from ..wire.tensors import Array
+from . import tensors
+from .config import ModelConfig
+
+LENGTH_HEADER = "inference-header-content-length"
+
+_MAX_JSON_ELEMENTS = 1 << 25
+
+Count = Annotated[int, Meta(ge=0)]
+Tensors = dict[str, Array]
+
+
+class InputParameters(Struct):
+    binary_data_size: Count | None = None
+
+
+class Input(Struct):
+    name: str
+    datatype: str
+    shape: Annotated[list[Count], Meta(max_length=32)]
+    data: Any = None
+    parameters: InputParameters | None = None
+
+
+class OutputParameters(Struct):
+    binary_data: bool | None = None
+    classification: Count = 0
+    shared_memory_region: None = None  # Ignoring it would leave the caller's memory unwritten.
+
+
+class Output(Struct):
+    name: str
+    parameters: OutputParameters = field(default_factory=OutputParameters)
+
+
+class Parameters(Struct):
+    binary_data_output: bool = False
+    sequence_id: int | str = 0
+    sequence_start: bool = False
+    sequence_end: bool = False
+    timeout: Count = 0  # microseconds in the queue
+
+
+class InferRequest(Struct):
+    inputs: list[Input]
+    outputs: list[Output] = []
+    id: str = ""
+    parameters: Parameters = field(default_factory=Parameters)
+
+
+@contextmanager
+def about(role: str, name: str) -> Iterator[None]:
+    """Names the tensor that a `ValueError` is about."""
+    try:
+        yield
+    except (ValueError, OverflowError) as error:
+        raise ArgumentError(f"{role} {name!r}: {error}", name) from error
+
+
+async def read_message(exchange: Exchange) -> tuple[InferRequest | None, memoryview]:
+    """The request and the bytes behind it. There is no request if the body is one raw tensor."""
+    length = exchange.header(LENGTH_HEADER)
+    if length is None:
+        return _checked(await exchange.document()), memoryview(b"")
+    body = await exchange.body()
+    if not length.isdecimal() or len(length) > 18 or (end := int(length)) > len(body):
+        raise InvalidRequestError(f"{LENGTH_HEADER} must be from 0 to {len(body)}, not {length!r}")
+    return _checked(parse_document(body[:end])) if end else None, memoryview(body)[end:]
+
+
+def _checked(document: dict[str, Any]) -> InferRequest:
+    """Some clients write null for what they leave out."""
+    given = {name: value for name, value in document.items() if value is not None}
+    try:
+        return msgspec.convert(given, InferRequest, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InvalidRequestError(f"the inference request is malformed: {error}") from error
+
+
+def decode_inputs(request: InferRequest, raw: memoryview) -> Tensors:
+    decoded: Tensors = {}
+    for each in request.inputs:
+        size = each.parameters.binary_data_size if each.parameters else None
+        with about("input", each.name):
+            dtype = tensors.dtype_of(each.datatype)
+            if each.name in decoded:
+                raise ValueError("it is given twice")
+            if size is not None:
+                decoded[each.name] = tensors.from_raw(raw[:size], dtype, each.shape)
+                raw = raw[size:]
+            elif each.data is not None:
+                decoded[each.name] = tensors.from_json(each.data, dtype, each.shape)
+            else:
+                raise ValueError("it needs data or binary_data_size; shared memory is not served")
+    if raw:
+        raise InvalidRequestError(f"the body has {len(raw)} bytes more than its inputs declare")
+    return decoded
+
+
+def decode_only_input(config: ModelConfig, raw: memoryview) -> Tensors:
+    """A body that is nothing but the bytes of the model's one input."""
+    if len(config.input) != 1 or config.input[0].dims.count(-1) > 1:
+        raise InvalidRequestError("a raw request needs one input, with at most one variable axis")
+    [only] = config.input
+    dtype, shape = tensors.dtype_of(only.datatype), config.full_shape(only.dims, rows=1)
+    with about("input", only.name):
+        if dtype == tensors.STRINGS:
+            return {only.name: tensors.from_json([str(raw, "utf-8")], dtype, [1] * len(shape))}
+        variable = len(raw) // (abs(math.prod(shape)) * dtype.itemsize or 1)
+        sizes = [variable if size == -1 else size for size in shape]
+        return {only.name: tensors.from_raw(raw, dtype, sizes)}
+
+
+def encode_reply(head: dict[str, Any], outputs: list[tuple[str, Array, bool]]) -> Reply:
+    """Each output is a name, a tensor, and whether it goes as raw bytes."""
+    entries, blobs, is_finite = [], [], True
+    for name, tensor, is_raw in outputs:
+        with about("output", name):
+            datatype = tensors.datatype_of(tensor.dtype)
+        entry: dict[str, Any] = {"name": name, "datatype": datatype, "shape": tensor.shape}
+        if is_raw:
+            blobs.append(tensors.as_raw(tensor))
+            entry["parameters"] = {"binary_data_size": len(blobs[-1])}
+        elif tensor.size > _MAX_JSON_ELEMENTS:
+            raise TooLargeError(f"output {name!r} is too large for JSON; ask for binary_data")
+        else:
+            entry["data"] = tensor.ravel().tolist()
+            is_finite &= datatype == "BYTES" or bool(np.isfinite(tensor).all())
+        entries.append(entry)
+    document = {**head, "outputs": entries}
+    # Triton writes bare NaN and Infinity, where the faster encoder would write null.
+    text = msgspec.json.encode(document) if is_finite else json.dumps(document).encode()
+    if not blobs:
+        return Reply(text, JSON.media_type)
+    headers = {LENGTH_HEADER: str(len(text))}
+    return Reply(b"".join([text, *blobs]), "application/octet-stream", headers=headers)

@@ -1,0 +1,178 @@
+"""One version of a module, as the protocol sees it."""
+
+import asyncio
+import re
+import time
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ...engine.errors import NotFoundError
+from ...engine.ir.schema import FunctionSchema
+from ...service import Service
+from ...service.errors import InvalidRequestError, OverloadedError
+from ...service.jobs import Target
+from ...service.sessions import Session
+from ...service.sources import decode_text
+from ...service.values import size_in_bytes
+from ...service.versions import Version
+from ..exchange import Exchange, Reply
+from ..lobby import Lobby
+from .binding import METHOD
+from .config import ModelConfig, QueuePolicy
+from .contracts import BareContract, ConfiguredContract, Contract
+from .messages import (
+    InferRequest,
+    Output,
+    Parameters,
+    Tensors,
+    about,
+    decode_inputs,
+    decode_only_input,
+    encode_reply,
+)
+from .sequences import ImplicitInputs
+from .statistics import Counters
+from .tensors import classify
+
+CONFIG_KEY = "triton_config"  # in a version's metadata
+
+_MICROSECOND = 1e-6
+
+
+class Model:
+    def __init__(self, service: Service, version: Version, schema: FunctionSchema) -> None:
+        """Reads the version's side files. It keeps no reference to the version."""
+        record = version.record
+        self.name, self.number = record.module, record.number
+        self.contract = _contract_of(self.name, record.metadata.get(CONFIG_KEY), schema)
+        self.config = config = self.contract.config
+        self.counters = Counters()
+        self._lobby = Lobby(service.settings)
+        self._implicit = ImplicitInputs(config, partial(_read_side_file, version))
+        self._labels = {
+            output.name: _lines(_read_side_file(version, output.label_filename))
+            for output in config.output
+            if output.label_filename
+        }
+        policy = config.dynamic_batching and config.dynamic_batching.default_queue_policy
+        self._queue_policy = policy or QueuePolicy()
+
+    async def infer(
+        self, exchange: Exchange, target: Target, request: InferRequest | None, raw: memoryview
+    ) -> Reply:
+        start = time.perf_counter()
+        try:
+            inputs = decode_inputs(request, raw) if request else decode_only_input(self.config, raw)
+            request = request or InferRequest([], parameters=Parameters(binary_data_output=True))
+            decoded = time.perf_counter()
+            running = self._start(exchange.service, target, inputs, request.parameters)
+            result = await exchange.while_connected(running)
+            computed = time.perf_counter()
+            reply = self._reply(request, result)
+        except Exception:
+            self.counters.fail.add(time.perf_counter() - start)
+            raise
+        rows = max(map(len, inputs.values()), default=1) if self.config.max_batch_size else 1
+        self.counters.count_success(rows, start, decoded, computed)
+        return reply
+
+    def _start(
+        self, service: Service, target: Target, inputs: Tensors, parameters: Parameters
+    ) -> asyncio.Future[Any]:
+        is_bare = isinstance(self.contract, BareContract)
+        if parameters.sequence_id and (is_bare or self.config.sequence_batching):
+            return asyncio.create_task(self._run_in_sequence(service, inputs, parameters))
+        if self.config.sequence_batching:
+            raise InvalidRequestError(f"a request to {self.name} needs a sequence_id")
+        return self._run(service, target, self.contract.kwargs(inputs, {}), parameters)
+
+    def _run(
+        self, service: Service, target: Target, kwargs: dict[str, Any], parameters: Parameters
+    ) -> asyncio.Future[Any]:
+        policy = self._queue_policy
+        if policy.max_queue_size and service.backlog(self.name).jobs >= policy.max_queue_size:
+            raise OverloadedError(f"the queue of {self.name} is at its max_queue_size")
+        wait = parameters.timeout or policy.default_timeout_microseconds
+        seconds = wait * _MICROSECOND if policy.timeout_action == "REJECT" else 0
+        return service.run(target, [], kwargs, max_wait=seconds or None)
+
+    async def _run_in_sequence(
+        self, service: Service, inputs: Tensors, parameters: Parameters
+    ) -> Any:
+        """A sequence is a session, so it also has its own copy of the module's attributes."""
+        session_id = f"sequence/{self.name}/{self.number}/{parameters.sequence_id!r}"
+        async with self._lobby.admit(self.name, size_in_bytes(inputs), session_id):
+            session = await self._session(service, session_id, parameters)
+            implicit = self._implicit.for_request(parameters, session.notes.get("state"))
+            with session.target(METHOD) as target:
+                kwargs = self.contract.kwargs(inputs, implicit)
+                result = await self._run(service, target, kwargs, parameters)
+            session.notes["state"] = self._implicit.next_state(result)
+            if parameters.sequence_end:
+                await service.close_session(session_id)
+            return result
+
+    async def _session(self, service: Service, session_id: str, parameters: Parameters) -> Session:
+        if parameters.sequence_start:
+            settings = self.config.sequence_batching
+            idle = settings.max_sequence_idle_microseconds * _MICROSECOND if settings else None
+            return await service.open_session(
+                self.name, self.number, session_id=session_id, idle_seconds=idle
+            )
+        try:
+            return service.session(session_id)
+        except NotFoundError:
+            raise InvalidRequestError(
+                f"the sequence {parameters.sequence_id!r} has not begun, or has ended or expired: "
+                "its first request must set the START flag, sequence_start"
+            ) from None
+
+    def _reply(self, request: InferRequest, result: Any) -> Reply:
+        tensors = self.contract.outputs(result, [each.name for each in request.outputs])
+        outputs = []
+        for each in request.outputs or map(Output, tensors):
+            tensor, wishes = tensors[each.name], each.parameters
+            if wishes.classification:
+                labels = self._labels.get(each.name, [])
+                is_batch = self.contract.has_batch_axis(tensor)
+                with about("output", each.name):
+                    tensor = classify(tensor, wishes.classification, labels, is_batch)
+            by_default = request.parameters.binary_data_output
+            is_raw = by_default if wishes.binary_data is None else wishes.binary_data
+            outputs.append((each.name, tensor, is_raw))
+        head = {"id": request.id} if request.id else {}
+        head |= {"model_name": self.name, "model_version": str(self.number)}
+        return encode_reply(head, outputs)
+
+
+_models: WeakKeyDictionary[Version, Model] = WeakKeyDictionary()
+
+
+async def model_of(service: Service, version: Version) -> Model:
+    """Loads the version if it is not. Its model lasts as long as it does."""
+    if version.description is None:
+        await version.load()
+    if version not in _models:
+        _models[version] = Model(service, version, version.target(METHOD).description.schema)
+    return _models[version]
+
+
+def counters_of(version: Version) -> Counters:
+    return _models[version].counters if version in _models else Counters()
+
+
+def _contract_of(name: str, config: Any, schema: FunctionSchema) -> Contract:
+    if config is None:
+        return BareContract(name, schema)
+    return ConfiguredContract(ModelConfig.model_validate(config), schema)
+
+
+def _read_side_file(version: Version, name: str) -> bytes:
+    path = version.side_file(name)
+    return path.read_bytes() if path else b""
+
+
+def _lines(data: bytes) -> list[str]:
+    """An empty line counts, since a label's position is its class."""
+    return [line.strip() for line in re.split(r"\r\n?|\n", decode_text(data, errors="replace"))]
