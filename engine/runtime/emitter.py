@@ -11,9 +11,9 @@ from ..errors import IRError
 from ..fusion.guards import GuardCounter
 from ..ir import Block, Function, Graph, Node, Value
 from ..ir.extract import extract
+from ..ir.liveness import last_uses
 from ..ir.profile_node import CallbackNode
 from ..ir.types import BOOL, INT
-from .liveness import last_uses
 from .run import Callee
 from .source_writer import SourceWriter
 from .tracebacks import Origin

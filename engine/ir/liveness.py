@@ -1,9 +1,12 @@
-"""Finds the last use of each value, so that generated code frees tensors early."""
+"""Finds the last use of each value, so that a run can free tensors early."""
 
 from collections import defaultdict
 
-from ..ir import Block, Node, Value, is_constant
-from ..ir.types import holds_tensors
+from .block import Block
+from .constants import is_constant
+from .node import Node
+from .types import holds_tensors
+from .value import Value
 
 
 def last_uses(block: Block) -> dict[Node, list[Value]]:
