@@ -2,7 +2,7 @@
 
 `profiles` observes the first runs. `regions` finds runs of pure nodes and has the `tracer`
 specialise them. `selection` picks backends, through `decompose` and `partition`. `fuser` puts
-the results behind `guards`.
+the results behind `guards`, and `residency` keeps them on a GPU between groups.
 """
 
 from .fuser import Deferred, Unfused, fuse

@@ -12,6 +12,7 @@ from ..passes.dead_code import eliminate_dead_code
 from .guards import insert_guarded_if
 from .profiles import Profiles, has_tensor_work
 from .regions import Region, Survey, find_regions
+from .residency import keep_results_on_device
 from .selection import fuse_region
 
 
@@ -48,6 +49,7 @@ def fuse(
     fuser.plan(graph.block)
     fuser.rewrite()
     eliminate_dead_code(graph)
+    keep_results_on_device(graph)
     return list(fuser.unfused)
 
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ExecutionError, IRError
+from ..backends.resident import ResidentTensor, to_host
+from ..errors import DeviceError, ExecutionError, IRError
 from ..fusion.group_node import FusionGroup
 from ..fusion.guards import GuardCounter, is_guarded, same_value
+from ..fusion.residency import TAKES_RESIDENT, TO_HOST
 from ..ir import Function, Node, Value, constant_of
 from ..ir.objects import ScriptObject
 from ..ir.profile_node import CallbackNode
@@ -37,6 +39,7 @@ _expression("prim::TupleConstruct", lambda out, node: out.tuple(node.inputs))
 _expression("prim::ListConstruct", lambda out, node: f"[{out.names(node.inputs)}]")
 _expression("prim::Uninitialized", lambda out, node: "None")
 _expression("prim::unchecked_cast", lambda out, node: out.name(node.input()))
+_expression(TO_HOST, lambda out, node: out.call(to_host, out.name(node.input())))
 
 
 @emits("prim::Constant")
@@ -218,7 +221,10 @@ def profile(out: Emitter, node: Node) -> None:
 
 
 def _guarded_branch(out: Emitter, node: Node) -> None:
-    """The specialised arm is pure, so after any failure in it the fallback can start over."""
+    """The specialised arm is pure, so after a failure in it the fallback can start over.
+
+    A failure of the device ends the run instead: hiding it would move a GPU's load to the CPU.
+    """
     targets = [out.name(value) for value in node.outputs]
     passed = out.name(node.input())
     out.guards.append(counter := GuardCounter.of(node))
@@ -226,6 +232,8 @@ def _guarded_branch(out: Emitter, node: Node) -> None:
         with out.suite("try"):
             out.block(node.blocks[0], targets)
             out.line(f"{out.entry(counter)}.hits += 1")
+        with out.suite(f"except {out.entry(DeviceError)}"):
+            out.line("raise")
         with out.suite(f"except {out.entry(Exception)}"):
             out.line(f"{passed} = False")
     with out.suite(f"if not {passed}"):
@@ -233,12 +241,15 @@ def _guarded_branch(out: Emitter, node: Node) -> None:
         out.block(node.blocks[1], targets)
 
 
-def _has_type(out: Emitter, value: Value, type_: Type) -> str:
+def _has_type(out: Emitter, takes_resident: bool, value: Value, type_: Type) -> str:
     """Strides are not checked: a region holds no node whose answer depends on them."""
     if not isinstance(type_, TensorType):
         raise IRError(f"a guard checks tensors, not {type_}")
     name = out.name(value)
-    tests = [f"{name}.__class__ is {out.entry(np.ndarray)}"]
+    if takes_resident:
+        tests = [f"{name}.__class__ in {out.entry((np.ndarray, ResidentTensor))}"]
+    else:
+        tests = [f"{name}.__class__ is {out.entry(np.ndarray)}"]
     if type_.dtype is not None:
         tests.append(f"{name}.dtype == {out.entry(type_.dtype)}")
     if type_.shape is not None:
@@ -255,7 +266,7 @@ def type_guard(out: Emitter, node: Node) -> None:
     types = node.attribute("types")
     if len(types) != len(node.inputs) or not node.outputs:
         raise IRError(f"{node.kind} needs one type for each input, and an output")
-    tests = map(partial(_has_type, out), node.inputs, types)
+    tests = map(partial(_has_type, out, node.has_attribute(TAKES_RESIDENT)), node.inputs, types)
     out.assign(node.outputs[-1:], " and ".join(tests) or "True")
     for refined, value in zip(node.outputs[:-1], node.inputs, strict=False):
         out.assign([refined], out.name(value))
@@ -287,6 +298,9 @@ def fusion_group(out: Emitter, node: Node) -> None:
     results = out.call(compiled, *map(out.name, node.inputs))
     out.line(f"results = {out.suspending(results) if unfused.may_suspend else results}")
     with out.suite("if results is None"):
+        if node.has_attribute(TAKES_RESIDENT):
+            for value in node.inputs:
+                out.assign([value], out.call(to_host, out.name(value)))
         out.assign(node.outputs, out.invocation(unfused, node.inputs))
     with out.suite("else"):
         out.unpack(node.outputs, "results")
