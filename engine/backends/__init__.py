@@ -1,20 +1,37 @@
-"""Compilers of fusion groups."""
+"""Compilers of fusion groups, and which of them serve a device."""
+
+import re
 
 from ..errors import ArgumentError, DeviceError
+from .llvm import LlvmBackend
+from .ort import OrtBackend
 from .protocol import Backend
+
+_GPU_NAME = re.compile(r"cuda(?::([0-9]{1,3}))?")
 
 
 def available(device: str = "cpu", precision: str | None = None) -> list[Backend]:
     """The backends that compete for the regions of a module on `device`."""
-    if device != "cpu":
-        raise DeviceError(f"unknown device {device!r}; use cpu")
-    if precision not in (None, "int8"):
-        raise ArgumentError(f"on the CPU, precision can be 'int8' or None, not {precision!r}")
-    found: list[Backend] = []
-    for name in ("llvm", "ort"):
-        try:
-            package = __import__(f"{__name__}.{name}", fromlist=["_"])
-            found.append(package.LlvmBackend() if name == "llvm" else package.OrtBackend(precision == "int8"))
-        except (ImportError, AttributeError):
-            continue
-    return found
+    if device == "cpu":
+        _check_precision(precision, "int8", "the CPU")
+        return [LlvmBackend(), OrtBackend(int8=precision == "int8")]
+    name = _GPU_NAME.fullmatch(device) if isinstance(device, str) else None
+    if name is None:
+        raise DeviceError(f"unknown device {device!r}; use 'cpu', 'cuda' or 'cuda:N'")
+    _check_precision(precision, "float16", "a GPU")
+    return [_gpu_backend(int(name[1] or 0), half=precision == "float16")]
+
+
+def _check_precision(precision: str | None, offered: str, place: str) -> None:
+    if precision not in (None, offered):
+        raise ArgumentError(f"on {place}, precision can be {offered!r} or None, not {precision!r}")
+
+
+def _gpu_backend(index: int, half: bool) -> Backend:
+    try:
+        from . import cuda  # the only way to torch, which a CPU install does not have
+    except (ImportError, OSError) as error:
+        raise DeviceError(
+            f"running on a GPU needs the gpu extra: pip install 'jitserve[gpu]' ({error})"
+        ) from error
+    return cuda.CudaBackend(cuda.open_card(index), half)

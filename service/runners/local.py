@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...engine import Future, Launcher, Method, ThreadPoolLauncher, set_limits, set_num_threads
+from ...engine.backends import available
 from ...engine.errors import NotFoundError
 from ...engine.threads import available_cpus
 from ..settings import Settings
@@ -24,11 +25,13 @@ class LocalRunner:
     def __init__(self, settings: Settings) -> None:
         self.capacity = settings.concurrency or max(8, 2 * available_cpus())
         self._settings = settings
-        self._runs_tiny_calls_inline = settings.launcher == "auto"
+        # On a GPU even a tiny call may wait behind others, which the event loop must never do.
+        self._runs_tiny_calls_inline = settings.launcher == "auto" and settings.device == "cpu"
         self._modules: dict[str, HostedModule] = {}
         self._running: dict[Call, Future] = {}
 
     async def start(self) -> None:
+        available(self._settings.device)  # A missing GPU fails now, not with the first module.
         if self._settings.threads:
             set_num_threads(self._settings.threads)
         set_limits(**self._settings.engine_limits)

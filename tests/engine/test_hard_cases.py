@@ -313,6 +313,41 @@ def lesser_operands_do_not_widen(x, k):
     return x * k - k, x * 2 + 260, 1.0 - x, x <= k
 
 
+@case(lambda: [(torch.randn(rows, 2),) for rows in (4, 6, 1, 9)])
+def pieces_are_counted_anew(x):
+    return len(x.exp().split(2)), (x.sin().split(6)[1:] + [x])[0].cos() * 2  # noqa: RUF005
+
+
+@case(lambda: [*strided_calls(), (torch.randn(1, 3).expand(3, 3),)])
+def view_refuses_an_arguments_strides(x):
+    return x.view(-1).exp() * 2
+
+
+@case(lambda: [(torch.randn(1, 3),), (torch.randn(2, 3),), (torch.randn(3, 2).t(),)])
+def view_refuses_a_transposed_argument(x):
+    return x.exp() * 2, x.t().view(-1).exp() * 2
+
+
+@case(lambda: [(torch.randn(6), start) for start in (3, 0, 1, 2)])
+def a_write_refuses_partial_overlap(x, start: int):
+    y = x.exp()
+    y[:3] += y[start : start + 3]
+    return y * 2
+
+
+@case(overlapping_calls)
+def a_copy_refuses_partial_overlap(written, read):
+    return written.copy_(read).exp() * 2
+
+
+@case(strided_calls)
+def some_results_are_always_contiguous(x):
+    running, filled = x.cumsum(0), x.masked_fill(x > 0, 1.0)
+    running.reshape(-1)[1] = 5.0
+    filled.reshape(-1)[1] = 5.0
+    return running, filled
+
+
 def eager(backend):
     backend.estimate = lambda group: -1.0
     return backend
@@ -321,12 +356,15 @@ def eager(backend):
 @pytest.mark.parametrize("choice", ["by cost", *(backend.name for backend in available())])
 @pytest.mark.parametrize("name", CASES)
 def test_follows_torch(name, choice):
+    chosen = [eager(backend) for backend in available() if backend.name == choice]
+    assert_case_follows_torch(name, chosen or available())
+
+
+def assert_case_follows_torch(name, backends):
     model, make_calls = CASES[name]
     archive = archive_of(torch.jit.script(model().eval() if isinstance(model, type) else model))
     ours, theirs = load(archive), torch.jit.load(io.BytesIO(archive))
-    if choice != "by cost":
-        chosen = [eager(backend) for backend in available() if backend.name == choice]
-        ours._program.toolchain.backends = chosen
+    ours._program.toolchain.backends = backends
 
     def fresh_calls():
         torch.manual_seed(0)

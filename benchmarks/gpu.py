@@ -1,0 +1,97 @@
+"""Times one call on a GPU, from host memory to host memory, beside TorchScript's best setting.
+
+    python -m benchmarks.gpu [--device cuda:N] [--batch N]... [MODEL...]
+
+Both sides run under torch's default TF32 settings.
+"""
+
+import argparse
+import statistics
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from jitserve.engine import load
+
+from .engine import TIMED_TURNS, WARM_UP_TURNS, as_arrays, take_turn
+from .models import Logits, MeanEmbedding, Request, sentences
+from .peers import torch_variants
+
+MODELS = {
+    "resnet50": (
+        lambda: Logits("AutoModelForImageClassification", "microsoft/resnet-50"),
+        lambda batch: (torch.randn(batch, 3, 224, 224),),
+    ),
+    "minilm": (
+        lambda: MeanEmbedding("AutoModel", "sentence-transformers/all-MiniLM-L6-v2"),
+        lambda batch: sentences(batch, 32),
+    ),
+}
+HEADER = "| Model | Batch | jitserve, ms | torch, ms (best setting) | Lead |\n|---|---|---|---|---|"
+CALLS_TO_SETTLE = 6  # both sides profile and compile, and jitserve then captures
+TF32_ERROR = 1e-2  # its products keep ten bits, and the two sides order their sums differently
+
+
+def save_trace(network: torch.nn.Module, request: Request, device: str, path: Path) -> Path:
+    """A trace fixes the device of the tensors that the model creates."""
+    example = tuple(tensor.to(device) for tensor in request)
+    torch.jit.trace(network.to(device), example, check_trace=False).save(path)
+    return path
+
+
+def with_transfers(module: Callable, device: str) -> Callable:
+    def call(*arrays: np.ndarray) -> np.ndarray:
+        return module(*(torch.from_numpy(array).to(device) for array in arrays)).cpu().numpy()
+
+    return call
+
+
+def measure(name: str, batch: int, device: str, folder: Path) -> str:
+    build, make_request = MODELS[name]
+    network, request = build().eval(), make_request(batch)
+    ours = load(save_trace(network, request, "cpu", folder / "ours.pt"), device)
+    variants = torch_variants(save_trace(network, request, device, folder / "theirs.pt"))
+    contenders = {label: with_transfers(module, device) for label, module in variants.items()}
+    contenders["jitserve"] = ours.get_method("forward")
+
+    arrays = as_arrays(request)
+    for _ in range(CALLS_TO_SETTLE):
+        answers = {label: function(*arrays) for label, function in contenders.items()}
+    expected = answers["as loaded"]
+    tolerance = TF32_ERROR * np.abs(expected).max()
+    np.testing.assert_allclose(answers["jitserve"], expected, rtol=0, atol=tolerance)
+
+    turns = [
+        {label: take_turn(function, [arrays]) for label, function in contenders.items()}
+        for _ in range(WARM_UP_TURNS + TIMED_TURNS)
+    ][WARM_UP_TURNS:]
+    ms = {label: 1e3 * statistics.median(turn[label] for turn in turns) for label in contenders}
+    best = min(variants, key=ms.__getitem__)
+    lead = ms[best] / ms["jitserve"]
+    return f"| {name} | {batch} | {ms['jitserve']:.3g} | {ms[best]:.3g} ({best}) | {lead:.2f}x |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda:0")
+    parser.add_argument("--batch", type=int, action="append")
+    parser.add_argument("models", nargs="*", help=", ".join(MODELS))
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.exit(1, "this benchmark needs a GPU, and a build of torch with CUDA\n")
+    warnings.simplefilter("ignore", torch.jit.TracerWarning)
+    torch.set_grad_enabled(False)
+    torch.manual_seed(0)
+    print(f"{torch.cuda.get_device_name(options.device)}, torch {torch.__version__}\n\n{HEADER}")
+    with tempfile.TemporaryDirectory() as folder:
+        for name in options.models or MODELS:
+            for batch in options.batch or (1, 64):
+                print(measure(name, batch, options.device, Path(folder)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

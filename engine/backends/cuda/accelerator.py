@@ -1,0 +1,90 @@
+"""What the backend needs of a device: one queue of work, transfers, and captures."""
+
+import threading
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
+
+import torch
+
+from ...errors import DeviceError
+from ...ir.dtypes import Tensor
+from ...limits import check_limit
+from .arrays import array_of, tensor_of
+from .weights import WeightStore
+
+
+class Recording(NamedTuple):
+    results: list[Any]  # each replay writes the tensors among them anew
+    replay: Callable[[], None]
+
+
+class Accelerator(ABC):
+    """Work runs in the order in which it was queued, and one thread queues at a time.
+
+    So a run that fills a capture's inputs, replays it and copies its results in one `queueing`
+    block has those buffers to itself. Runs wait outside the block, while others queue.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.weights = WeightStore(device)
+        self._lock = threading.Lock()
+
+    @abstractmethod
+    def selected(self) -> AbstractContextManager[object]:
+        """Sends this thread's kernels to the queue."""
+
+    @abstractmethod
+    def host_buffer(self, like: torch.Tensor) -> torch.Tensor:
+        """Contiguous memory for one transfer. It is not reused before that transfer is over."""
+
+    @abstractmethod
+    def mark(self) -> Callable[[], None]:
+        """A function that waits for all that has been queued by now."""
+
+    @abstractmethod
+    def capture(self, work: Callable[[], list[Any]]) -> Recording:
+        """Record the kernels of `work`, which must not read device memory from the host."""
+
+    @contextmanager
+    def queueing(self) -> Iterator[None]:
+        with self._lock, self._reporting_failures(), self.selected():
+            yield
+
+    def wait(self, mark: Callable[[], None]) -> None:
+        with self._reporting_failures():
+            mark()
+
+    def stage(self, array: Tensor) -> torch.Tensor:
+        """A copy that the device can read while the caller changes the array."""
+        tensor = tensor_of(array)
+        return self.host_buffer(tensor).copy_(tensor)
+
+    def start_download(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The buffer that will hold the tensor once a later mark is reached."""
+        check_limit("allocation_bytes", tensor.nbytes)
+        return self.host_buffer(tensor).copy_(tensor.contiguous(), non_blocking=True)
+
+    def download(self, tensor: torch.Tensor) -> Tensor:
+        with self.queueing():
+            buffer, mark = self.start_download(tensor), self.mark()
+        self.wait(mark)
+        return array_of(buffer)
+
+    @contextmanager
+    def _reporting_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
+            traceback.clear_frames(error.__traceback__)  # or a stored error would hold tensors
+            problem = "is out of memory" if isinstance(error, torch.OutOfMemoryError) else "failed"
+            raise DeviceError(f"{self.device} {problem}: {error}") from error
+
+
+def precision_settings() -> Hashable:
+    """torch's TF32 switches. A capture keeps the kernels that they chose when it was made."""
+    backends: Any = torch.backends
+    return backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
