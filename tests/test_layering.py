@@ -62,6 +62,7 @@ def test_there_are_no_import_cycles():
     ("module", "spared"),
     [
         ("jitserve.api.client", ["fastapi", "jitserve.engine", "jitserve.service"]),
+        ("jitserve.api.app", ["torch", "PIL"]),
         ("jitserve.engine", ["torch", "onnxruntime", "onnx", "fastapi", "pydantic"]),
         ("jitserve.service", ["torch", "fastapi", "starlette", "ray"]),
     ],

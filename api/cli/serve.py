@@ -1,11 +1,13 @@
 """`jitserve serve`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ...service import ModuleOptions, Service
+from ...service.logs import log
 from .example import EXAMPLE, curl_line
 from .flags import settings_from, with_setting_flags
 
@@ -56,6 +58,8 @@ def serve(
             await service.register(EXAMPLE)
         for path in paths or []:
             await serve_path(service, path, options)
+        for module in {key.partition("/")[0] for key in processors} - service.modules.keys():
+            log("a processor's module is not registered yet", logging.WARNING, module=module)
 
     def announce(url: str) -> None:
         typer.echo(f"jitserve is at {url}, and its API is described at {url}/docs")

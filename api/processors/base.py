@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import msgspec
+
 from ...service import Service
 from ...service.errors import InvalidRequestError
 from ...service.jobs import Target
 from ...service.sources import decode_text
-from ..wire.documents import parse_json
 
 T = TypeVar("T")
 
@@ -34,12 +35,13 @@ class Request:
 
     def json(self) -> Any:
         try:
-            return parse_json(self.body)
-        except (ValueError, RecursionError) as error:
+            return msgspec.json.decode(self.text)
+        except (msgspec.DecodeError, RecursionError) as error:
             raise InvalidRequestError(f"the body is not valid JSON: {error}") from error
 
     async def run(self, *args: Any, **kwargs: Any) -> Any:
         """Call the method through the scheduler, in the request's session if it has one."""
+        await asyncio.sleep(0)  # A tiny call ends at once, so a loop of them would never yield.
         return await self._service.run(self.target, list(args), kwargs)
 
     async def in_thread(self, function: Callable[..., T], *args: Any) -> T:

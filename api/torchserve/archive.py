@@ -148,5 +148,5 @@ def _parse_manifest(data: bytes) -> Manifest:
         problem = error.errors()[0]
         field = ".".join(["model", *map(str, problem["loc"])])
         raise ArchiveError(f"{MANIFEST}: {field}: {problem['msg']}") from error
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise ArchiveError(f"{MANIFEST} is not a JSON object with a model: {error}") from error

@@ -1,5 +1,6 @@
 """TorchServe's inference API."""
 
+import asyncio
 from weakref import WeakKeyDictionary
 
 from fastapi import Response
@@ -26,6 +27,7 @@ _handlers: WeakKeyDictionary[Version, Processor] = WeakKeyDictionary()
 
 def create_family(host: ProcessorHost) -> RouteFamily:
     family = RouteFamily("torchserve", _PREFIXES, error_format)
+    opening = asyncio.Lock()  # A sequence's first two requests must not each open a session.
 
     async def predict(exchange: Exchange, name: str = "", version: str | None = None) -> Reply:
         """Run the model through its processor, or else through its archive's built-in handler."""
@@ -34,7 +36,7 @@ def create_family(host: ProcessorHost) -> RouteFamily:
         found, attached = find_version(service, name, version), host.attached_to(name)
         method = "forward" if "forward" in attached else next(iter(attached), "forward")
         processor = attached.get(method) or _handler_of(found)
-        session = await _session_of(exchange, found)
+        session = await _session_of(exchange, found, opening)
         with await service.resolve(name, method, found.record.number, session) as target:
             reply = await host.answer(exchange, processor, target, session)
         if session and (exchange.header(_SEQUENCE_END) or "").lower() == "true":
@@ -76,14 +78,15 @@ def _handler_of(version: Version) -> Processor:
     return _handlers[version]
 
 
-async def _session_of(exchange: Exchange, version: Version) -> str | None:
+async def _session_of(exchange: Exchange, version: Version, opening: asyncio.Lock) -> str | None:
     """A sequence is a session that its first request opens."""
     sequence, record = exchange.header(_SEQUENCE_ID), version.record
     if not sequence:
         return None
     session_id = f"torchserve/{record.key}/{sequence}"
-    try:
-        exchange.service.session(session_id)
-    except NotFoundError:
-        await exchange.service.open_session(record.module, record.number, session_id=session_id)
+    async with opening:
+        try:
+            exchange.service.session(session_id)
+        except NotFoundError:
+            await exchange.service.open_session(record.module, record.number, session_id=session_id)
     return session_id

@@ -28,6 +28,7 @@ from .sequences import ImplicitInputs, filled, state_files
 CONFIG_FILE = "config.pbtxt"
 
 _VERSION = re.compile(r"[1-9][0-9]{0,17}")
+_NEED_TENSORS = ("max_batch_size", "dynamic_batching", "sequence_batching", "model_warmup")
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def _configured(
 ) -> Registration:
     """Checks the configuration against the method, before it can replace a working version."""
     if not config.input and not config.output:
-        in_vain = sorted(config.model_fields_set & {"dynamic_batching", "sequence_batching"})
+        in_vain = [name for name in _NEED_TENSORS if getattr(config, name)]
         return replace(bare, metadata=_warnings(ignored + in_vain))
     method = open_module(path, kind_of(path)).get_method(METHOD)
     binding = ConfiguredContract(config, method.schema).binding

@@ -21,7 +21,7 @@ from ..model_store import register_source, stored_models
 from .binding import METHOD
 from .config import PLATFORM, ModelConfig, TensorConfig
 from .messages import read_message
-from .model import counters_of, model_of
+from .model import CONFIG_KEY, counters_of, model_of
 from .repository import ModelFiles, is_model_folder, register_model
 
 _EXTENSIONS = [
@@ -167,8 +167,7 @@ async def load_model(exchange: CurrentExchange, name: str) -> Response:
         exchange.service,
         LoadRequest.model_validate(await exchange.document()).parameters,
     )
-    options = service.version(name).record.options if name in service.modules else ModuleOptions()
-    uploaded = _uploaded_files(parameters)
+    options, uploaded = _present_options(service, name), _uploaded_files(parameters)
     sources = (await stored_models(service)).get(name, [])
     if uploaded or parameters.config is not None:
         files = ModelFiles(uploaded) if uploaded else _present_files(service, name, sources)
@@ -199,6 +198,14 @@ def _uploaded_files(parameters: LoadParameters) -> dict[str, bytes]:
         except (ValueError, TypeError) as error:
             raise InvalidRequestError(f"the parameter {key!r} is not base64: {error}") from error
     return files
+
+
+def _present_options(service: Service, name: str) -> ModuleOptions:
+    """A reload keeps them, but for the batching that a configuration asked for."""
+    if name not in service.modules:
+        return ModuleOptions()
+    record = service.version(name).record
+    return record.options.model_copy(update={"batch": []} if CONFIG_KEY in record.metadata else {})
 
 
 def _present_files(service: Service, name: str, sources: list[Path]) -> ModelFiles:

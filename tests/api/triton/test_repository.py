@@ -110,6 +110,13 @@ def test_a_faulty_reload_leaves_the_model_as_it_was(triton, repository, config, 
     assert factor_of(triton, "edited") == 5
 
 
+def test_batching_follows_the_configuration_across_reloads(server, triton, repository):
+    for extra, batched in (("dynamic_batching {}", ["forward"]), ("", [])):
+        write_model(repository, "toggled", f"max_batch_size: 4 {X_TO_Y} {extra}", {1: Scale(1.0)})
+        triton.load_model("toggled")
+        assert server.http.get("/v1/modules/toggled").json()["options"]["batch"] == batched
+
+
 def test_a_stateful_model_is_served_without_batching(server, triton, repository):
     config = "max_batch_size: 4 dynamic_batching {}" + tensors("input", "x", dims="[]")
     write_model(repository, "stateful", config, {1: Counter()})
