@@ -5,6 +5,8 @@ import logging
 from datetime import UTC, datetime
 from typing import Any
 
+from ..engine.ops.containers.output import model_log
+
 _logger = logging.getLogger("jitserve")
 
 
@@ -33,3 +35,4 @@ def log_to_stderr(level: str) -> None:
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     _logger.setLevel(level.upper())
+    model_log.takes_prints = True

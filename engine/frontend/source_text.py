@@ -10,14 +10,13 @@ from ..ir.objects import ScriptObject
 from ..ir.schema import Argument
 from ..ir.source import Source
 from ..ir.types import ClassType, TupleType
-from ..limits import check_limit
+from ..limits import check_limit, exhaustion_as_limit
 from .compiler import (
     Annotations,
     Caller,
     Program,
     SourceFile,
     Symbol,
-    bounded_recursion,
     builtin_named,
     decorators_of,
     define,
@@ -45,7 +44,7 @@ def compile_source_text(text: str, filename: str = "<string>", *, call: Caller) 
     check_limit("source_bytes", len(text))
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     file = SourceFile(Source(text, re.split(r"[/\\]", filename)[-1]))
-    with bounded_recursion():
+    with exhaustion_as_limit():
         return _TextProgram(file, call).build_module()
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from time import monotonic
 
 from ..backends.protocol import Backend
 from ..ir import Block, Function, Graph, Node, Value
 from ..ir.extract import Extract, extract
 from ..ir.types import TensorType, unshaped
+from ..limits import get_limits
 from ..passes.alias import AliasAnalysis
 from ..passes.dead_code import eliminate_dead_code
 from .guards import insert_guarded_if
@@ -62,6 +64,7 @@ class _Fuser:
         self.unfused: dict[Unfused, None] = {}
         self._graph, self._survey, self._backends = graph, survey, backends
         self._depth = depth
+        self._deadline = monotonic() + get_limits().fusion_seconds
         self._blocks_run = {block for _, block in survey.profiles}
         self._regions: list[tuple[Region, Graph, Extract]] = []
         self._blocks_not_run: list[tuple[Block, Extract]] = []
@@ -82,6 +85,10 @@ class _Fuser:
                     self._blocks_not_run.append((inner, body))
 
     def _plan_region(self, region: Region) -> None:
+        if monotonic() > self._deadline:
+            for node in region.nodes:
+                self._note(node, "compiling the plan has passed the limit fusion_seconds")
+            return
         fused = fuse_region(region, self._backends, self._survey.sampler)
         for node, reason in fused.refusals.items():
             self._note(node, reason)

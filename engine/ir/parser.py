@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from ..errors import IRError, LimitError
-from ..limits import check_limit
+from ..errors import IRError
+from ..limits import check_limit, exhaustion_as_limit
 from .attribute_parser import AttributeParser
 from .block import Block
 from .graph import Graph
@@ -30,13 +30,11 @@ def parse_ir(text: str) -> Graph:
     """The graph that `text` describes. It is checked, but its operators need not exist."""
     check_limit("source_bytes", len(text))
     scanner = Scanner(text.removeprefix("\ufeff"))
-    try:
+    with exhaustion_as_limit():
         graph = _TextParser(scanner).graph()
         if not scanner.at_end():
             scanner.fail("expected the end of the text")
         graph.check()
-    except RecursionError:
-        raise LimitError("the IR text is nested too deeply (limit source_nesting)") from None
     return graph
 
 

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from ..errors import ExecutionError
-from ..ir.dtypes import DType, Tensor
+from ..ir.dtypes import DType, Scalar, Tensor
 from ..limits import check_limit
 from .promotion import math_type
 
@@ -62,3 +64,8 @@ def check_allocation(shape: Sequence[int], dtype: DType) -> None:
     if min(shape, default=0) < 0:
         raise ExecutionError(f"Trying to create tensor with negative dimension: {list(shape)}")
     check_limit("allocation_bytes", math.prod(shape) * dtype.itemsize)
+
+
+def check_broadcast(dtype: DType, *operands: Tensor | Scalar) -> None:
+    """A row and a column broadcast to the product of their sizes."""
+    check_limit("allocation_bytes", np.broadcast(*operands).size * dtype.itemsize)

@@ -1,9 +1,12 @@
 """Which run-time values share mutable parts."""
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from ..ir.objects import ScriptObject
 
@@ -33,13 +36,41 @@ class Footprint:
 
     def __init__(self, values: Iterable[Any]) -> None:
         self._parts = {id(part): part for part in parts_of(list(values))}
-        self._tensors = [part for part in self._parts.values() if isinstance(part, np.ndarray)]
+        spans = sorted(byte_bounds(part) for part in self._parts.values() if _has_memory(part))
+        self._starts = [start for start, _ in spans]
+        self._furthest_ends = list(accumulate((end for _, end in spans), max))
 
     def overlaps(self, value: Any) -> bool:
         """Whether `value` shares any of it. Objects in `value` are not looked into."""
         return any(map(self._holds, parts_of(value, into_objects=False)))
 
     def _holds(self, part: Any) -> bool:
-        if isinstance(part, np.ndarray):
-            return any(np.may_share_memory(part, tensor) for tensor in self._tensors)
-        return id(part) in self._parts and not isinstance(part, ScriptObject)
+        if _has_memory(part):
+            start, end = byte_bounds(part)
+            earlier = bisect_left(self._starts, end)
+            return earlier > 0 and self._furthest_ends[earlier - 1] > start
+        return id(part) in self._parts and isinstance(part, list | dict)
+
+
+def _has_memory(part: Any) -> bool:
+    return isinstance(part, np.ndarray) and part.size > 0
+
+
+def unshared_size(value: Any, own_size: Callable[[Any], int]) -> int:
+    """The sum of `own_size` over a copy of `value` that repeats whatever is held twice.
+
+    A few short lists can hold one another so often that no such copy could ever be made.
+    """
+    sizes: dict[int, int] = {}
+
+    def size_of(part: Any) -> int:
+        if isinstance(part, ScriptObject):
+            part = part.attributes
+        if not isinstance(part, list | tuple | dict):
+            return own_size(part)
+        if id(part) not in sizes:
+            items = [*part, *part.values()] if isinstance(part, dict) else part
+            sizes[id(part)] = own_size(part) + sum(map(size_of, items))
+        return sizes[id(part)]
+
+    return size_of(value)

@@ -9,6 +9,7 @@ from typing import Any
 from ..ir import Function, Graph, Node, constant_of
 from ..ir.objects import ScriptObject
 from ..ir.types import ClassType, InterfaceType, Type, members_of
+from ..limits import LoadClock
 from .alias import AliasAnalysis
 from .attribute_folding import Attribute, fold_attributes
 from .constant_propagation import propagate_constants
@@ -66,6 +67,7 @@ class FrozenModule:
     def __init__(self, root: ScriptObject, functions: Iterable[Function]) -> None:
         self.root = root
         self.mutable: set[Attribute] = set()
+        self._clock = LoadClock()
         self._objects = [part for part in parts_of(root) if isinstance(part, ScriptObject)]
         self._values: dict[Attribute, list[Any]] = {}
         for instance in self._objects:
@@ -118,7 +120,8 @@ class FrozenModule:
         pending, seen = [entry], {entry}
         while pending:
             call = pending.pop()
-            usage, callees = self._examine(*call, is_entry=call is entry)
+            with self._clock.step():
+                usage, callees = self._examine(*call, is_entry=call is entry)
             total.include(usage)
             pending += callees - seen
             seen |= callees

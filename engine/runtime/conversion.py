@@ -16,8 +16,12 @@ from ..ir import types
 from ..ir.dtypes import BY_DTYPE, Tensor
 from ..ir.objects import Device, EnumValue, is_instance
 from ..ir.types import Type
+from ..limits import check_limit
+from ..passes.footprint import unshared_size
 
 Converter = Callable[[Any], Any]
+
+_POINTER_BYTES = 8
 
 
 class _Mismatch(Exception):
@@ -33,6 +37,8 @@ def convert_argument(convert: Converter, value: Any, name: str) -> Any:
     except _Mismatch as mismatch:
         path = name + mismatch.path
         raise ArgumentError(f"argument {path} {mismatch.problem}", path) from None
+    except RecursionError:
+        raise ArgumentError(f"argument {name} is nested too deeply", name) from None
 
 
 def argument_converter(type_: Type) -> Converter:
@@ -56,15 +62,32 @@ def argument_converter(type_: Type) -> Converter:
 
 def result_converter(type_: Type) -> Converter | None:
     """None where the result can go out as it is."""
+    copy = _copier(type_)
+    if copy is None or _container_depth(type_) < 2:
+        return copy
+
+    def checked_copy(value: Any) -> Any:
+        check_limit("allocation_bytes", unshared_size(value, lambda _: _POINTER_BYTES))
+        return copy(value)
+
+    return checked_copy
+
+
+def _container_depth(type_: Type) -> int:
+    inner = max(map(_container_depth, type_.contained), default=0)
+    return inner + isinstance(type_, types.ListType | types.DictType)
+
+
+def _copier(type_: Type) -> Converter | None:
     match type_:
         case types.ListType(element):
-            item = result_converter(element)
+            item = _copier(element)
             return (lambda values: list(map(item, values))) if item else list
         case types.DictType(_, value_type):
-            entry = result_converter(value_type)
+            entry = _copier(value_type)
             return (lambda values: {k: entry(v) for k, v in values.items()}) if entry else dict
         case types.OptionalType(element):
-            present = result_converter(element)
+            present = _copier(element)
             return (lambda value: None if value is None else present(value)) if present else None
         case types.TupleType():
             return _tuple_result(type_)
@@ -72,7 +95,7 @@ def result_converter(type_: Type) -> Converter | None:
 
 
 def _tuple_result(type_: types.TupleType) -> Converter | None:
-    items = [result_converter(element) for element in type_.elements]
+    items = [_copier(element) for element in type_.elements]
     if type_.field_names is None and not any(items):
         return None
     build: Callable[[Any], Any] = tuple

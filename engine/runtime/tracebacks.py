@@ -8,9 +8,10 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..errors import ExecutionError, JitError, LimitError
+from ..errors import ExecutionError, JitError
 from ..ir import Node
 from ..ir.source import CallStack, SourceRange
+from ..limits import out_of_memory, too_deep
 
 LINE_TABLE = "__lines__"
 _HEADING = "TorchScript traceback (most recent call last):"
@@ -49,10 +50,11 @@ def _frame(function_name: str, place: SourceRange, otherwise: str) -> Iterator[s
 
 def script_error(error: Exception) -> JitError:
     """The error to report for `error`, which a run has just raised."""
+    traceback.clear_frames(error.__traceback__)  # They hold all the run's values.
     if isinstance(error, JitError) and not isinstance(error, ExecutionError):
         return error
     if isinstance(error, RecursionError):
-        return LimitError("calls or values are nested too deeply (limit call_depth)")
+        return too_deep()
     origins = [
         origin
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -61,7 +63,7 @@ def script_error(error: Exception) -> JitError:
     lines = [line for origin in origins for line in origin.frames()]
     where = f"{origins[-1].kind}: " if origins else ""
     if isinstance(error, MemoryError):
-        return LimitError(f"{where}out of memory (limit allocation_bytes): {error}")
+        return out_of_memory(f"{where}{error}")
     if not isinstance(error, ExecutionError):
         return ExecutionError(f"{where}{error or type(error).__name__}", _joined(lines))
     return type(error)(error.reason, _joined(lines + error.script_traceback.splitlines()[1:]))

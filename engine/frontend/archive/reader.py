@@ -5,7 +5,8 @@ from typing import Any
 
 from ...errors import ArchiveError
 from ...ir.objects import ScriptObject
-from ..compiler import Caller, bounded_recursion
+from ...limits import exhaustion_as_limit
+from ..compiler import Caller
 from .code import ArchiveProgram
 from .container import ArchiveSource, Container, open_container
 from .foreign import explain_zip
@@ -29,7 +30,7 @@ def read_archive(source: ArchiveSource, mmap: bool | None = None, *, call: Calle
     With `mmap`, weights are mapped from the file in place of being copied. That is the default
     for a file without write permission.
     """
-    with open_container(source, mmap) as container, bounded_recursion():
+    with exhaustion_as_limit(), open_container(source, mmap) as container:
         if "data.pkl" not in container or "constants.pkl" not in container:
             raise ArchiveError(explain_zip(container.full_names))
         version = _read_version(container)

@@ -7,7 +7,7 @@ from .classes import decorators_of, define
 from .functions import define_function, evaluate
 from .names import builtin_named, resolve_global
 from .symbols import Caller, Known, Program, Symbol
-from .syntax import SourceFile, bounded_recursion, dotted_name
+from .syntax import SourceFile, dotted_name
 
 __all__ = [
     "Annotations",
@@ -16,7 +16,6 @@ __all__ = [
     "Program",
     "SourceFile",
     "Symbol",
-    "bounded_recursion",
     "builtin_named",
     "decorators_of",
     "define",

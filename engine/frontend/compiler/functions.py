@@ -7,6 +7,7 @@ from typing import Any
 from ...ir import Function, Graph, Value, constant_of, is_constant
 from ...ir.schema import NO_DEFAULT, Argument, FunctionSchema
 from ...ir.types import ANY, NONE, TENSOR, ClassType, Type, union_of
+from ...limits import exhaustion_as_limit
 from .annotations import Annotations
 from .builder import Builder
 from .conversions import coerce
@@ -14,7 +15,7 @@ from .emitter import Emitter
 from .frames import Frame
 from .invocation import compiling
 from .symbols import Known, Program
-from .syntax import SourceFile, bounded_recursion
+from .syntax import SourceFile
 
 _LITERAL_KINDS = ("prim::Constant", "prim::ListConstruct", "prim::TupleConstruct")
 
@@ -41,7 +42,7 @@ def define_function(
         emitter.declared_result = declared_result
         if isinstance(owner, ClassType) and definition.name == "__init__":
             emitter.initializing = owner
-        with compiling(defined), bounded_recursion():
+        with compiling(defined), exhaustion_as_limit():
             result_type = _emit_function(emitter, definition, schema)
         defined.schema = replace(schema, returns=(Argument("", result_type),))
         return emitter.builder.graph

@@ -1,13 +1,12 @@
 """Source files: parsing them, and pointing at places in them."""
 
 import ast
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from ...errors import CompileError, LimitError
+from ...errors import CompileError
 from ...ir.source import Source, SourceRange
-from ...limits import get_limits
+from ...limits import too_deep
 
 _LONGEST_EXACT_LINE = 1000  # counting characters for every node of a huge line is quadratic
 
@@ -21,16 +20,15 @@ class SourceFile:
     def parse(self, text: str, first_line: int = 1) -> list[ast.stmt]:
         """The statements of `text`, which stands at `first_line` of the file."""
         try:
-            with bounded_recursion():
-                module = ast.parse(text)
+            module = ast.parse(text)
         except SyntaxError as error:
             line, column = (error.lineno or 1) + first_line - 1, max((error.offset or 1) - 1, 0)
             place = SourceRange(self.source, line, column, column + 1)
             raise CompileError(describe(place, error.msg)) from error
         except ValueError as error:  # a null byte or a lone surrogate
             raise CompileError(f"{self.source.filename} is not text: {error}") from error
-        except MemoryError as error:  # how the parser reports that its own stack is full
-            raise _too_deep() from error
+        except (RecursionError, MemoryError) as error:  # the latter if the parser's stack is full
+            raise too_deep() from error
         if first_line != 1:
             ast.increment_lineno(module, first_line - 1)
         return module.body
@@ -61,23 +59,6 @@ def describe(place: SourceRange, problem: str) -> str:
     summary, newline, details = problem.partition("\n")
     where = f"{place.source.filename}, line {place.line}, column {place.column + 1}"
     return f"{where}: {summary}\n{place.highlight()}{newline}{details}".rstrip()
-
-
-@contextmanager
-def bounded_recursion() -> Iterator[None]:
-    """Nested blocks, expressions and calls can each be within their limit, yet too deep in sum."""
-    try:
-        yield
-    except RecursionError:
-        raise _too_deep() from None
-
-
-def _too_deep() -> LimitError:
-    limits = get_limits()
-    return LimitError(
-        "the code nests too deeply; the limits are "
-        f"source_nesting={limits.source_nesting} and call_depth={limits.call_depth}"
-    )
 
 
 def dotted_name(node: ast.AST) -> str | None:

@@ -1,3 +1,12 @@
 """Operators on script values other than tensors."""
 
-from . import dicts, formatting, language, lists, math_functions, numbers, strings  # noqa: F401
+from . import (  # noqa: F401
+    dicts,
+    formatting,
+    language,
+    lists,
+    math_functions,
+    numbers,
+    output,
+    strings,
+)

@@ -1,21 +1,16 @@
 """Operators behind the language itself: identity, errors, printing, enums, devices and modes."""
 
-import logging
 import operator
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ...errors import ExecutionError
 from ...ir.context import KernelContext
 from ...ir.dtypes import BFLOAT16, FLOAT16, code_of_dtype
-from ...ir.node import Node
 from ...ir.objects import Device
 from ...ir.operators import Effects
 from ..registry import op
-from .formatting import to_text
 
 _OPAQUE = Effects(opaque=True)
-_logger = logging.getLogger("jitserve.model")
 
 op("aten::__is__(t1 self, t2 obj) -> bool", expression="{0} is {1}")(operator.is_)
 op("aten::__isnot__(t1 self, t2 obj) -> bool", expression="{0} is not {1}")(operator.is_not)
@@ -47,25 +42,6 @@ def hash_of(value: Any) -> int:
 def raise_exception(message: str, class_name: str | None) -> NoReturn:
     name = (class_name or "").removeprefix("builtins.")
     raise ExecutionError(f"{name}: {message}" if name else message)
-
-
-@op("prim::Print(...) -> ()", effects=_OPAQUE)
-def print_values(*values: Any) -> None:
-    line = " ".join(map(to_text, values))
-    print(line.encode(errors="surrogateescape").decode(errors="replace"))
-
-
-@op("aten::warn(str message, int stacklevel=2) -> ()", effects=_OPAQUE, takes_node=True)
-def warn_once(node: Node) -> Callable[[str, int], None]:
-    has_warned = False
-
-    def warn(message: str, stacklevel: int) -> None:
-        nonlocal has_warned
-        if not has_warned:
-            has_warned = True
-            _logger.warning("%s", message)
-
-    return warn
 
 
 # Schemas cannot say "any enum", so the frontend sets the type of the value.

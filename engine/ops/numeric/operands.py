@@ -9,7 +9,7 @@ from numpy import asarray, ndarray
 
 from ...errors import ExecutionError
 from ...ir.dtypes import BFLOAT16, BOOL, BY_DTYPE, FLOAT32, FLOAT64, INT64, DType, Scalar, Tensor
-from ..checks import widened
+from ..checks import check_broadcast, widened
 from ..promotion import floating, math_type, result_type
 
 Operand = Tensor | Scalar
@@ -19,6 +19,7 @@ TensorKernel = Callable[..., Tensor]
 # The numbers that leave a tensor's dtype as it is, in NumPy as in torch.
 _ABSORBED_NUMBERS = {"b": (), "i": (int,), "f": (float, int)}
 _TRACED = {FLOAT64, INT64}  # the dtypes of the 0-d tensors that a trace makes of numbers
+_WORTH_CHECKING = 1 << 20  # elements that two operands could broadcast to
 
 
 class Domain(NamedTuple):
@@ -96,6 +97,7 @@ def narrow(result: Any, dtype: DType) -> Tensor:
 
 def apply(formula: Formula, domain: Domain, *operands: Operand) -> Tensor:
     dtype = domain.admit(result_type(*operands))
+    check_broadcast(dtype, *operands)
     return narrow(formula(*[widened(cast(operand, dtype)) for operand in operands]), dtype)
 
 
@@ -126,10 +128,13 @@ def binary(formula: Formula, domain: Domain, *, keeps_number_wide: bool = False)
                 if type(right) in _ABSORBED_NUMBERS[dtype.kind]:
                     return asarray(formula(left, right))
             elif right.dtype is dtype:
+                if left.size * right.size > _WORTH_CHECKING:
+                    check_broadcast(dtype, left, right)
                 return asarray(formula(left, right))
             elif right.ndim == 0 < left.ndim and dtype.kind == "f" and right.dtype in _TRACED:
                 return asarray(formula(left, right.astype(dtype)))
         dtype = domain.admit(result_type(left, right))
+        check_broadcast(dtype, left, right)
         if not (keeps_number_wide and np.size(right) == 1):
             right = cast(right, dtype)
         return narrow(formula(widened(cast(left, dtype)), cast(right, math_type(dtype))), dtype)

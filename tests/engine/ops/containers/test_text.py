@@ -64,7 +64,7 @@ def test_print_joins_its_values(capsys):
 def test_a_warning_in_a_loop_is_logged_once(caplog):
     method = compiled("a: int", "for _ in range(a): warnings.warn('mind the gap'); a")
     method(3)
-    assert caplog.messages == ["mind the gap"]
+    assert caplog.messages == ["a model warns 'mind the gap'"]
 
 
 def test_a_raise_names_the_class_and_message():
