@@ -1,6 +1,7 @@
 """Answers a model's questions about its tensors and lists from what the guard establishes."""
 
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -89,6 +90,21 @@ def _rearranged(builder: Builder, node: Node) -> Value:
         for v in operands
     ]
     (result,) = evaluate(node, [*arguments, *node.inputs[len(operands) :]])
+    _require_count_checked(arguments, result)
     if isinstance(result, list):
         return builder.make_list(result, node.output().type)
     return result if isinstance(result, Value) else builder.constant(result)
+
+
+def _require_count_checked(arguments: list[Any], result: Any) -> None:
+    """How many pieces a split gives can vary with sizes. Unpacking them checks the count, but the
+    unpacking is dead code unless one of them lives on in the result."""
+    if _uncounted_splits(arguments) - _uncounted_splits(result):
+        raise Untraceable("it depends on the number of pieces of a split, which may vary")
+
+
+def _uncounted_splits(held: Any) -> set[Node]:
+    if isinstance(held, list):
+        return set().union(*map(_uncounted_splits, held))
+    is_piece = isinstance(held, Value) and held.node.kind == "prim::ListUnpack"
+    return {held.node} if is_piece and not is_static(held) else set()
