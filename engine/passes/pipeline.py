@@ -1,6 +1,7 @@
 """The orders in which the executor runs the passes."""
 
 from ..ir import Graph
+from .argument_views import make_argument_views_strict
 from .constant_pooling import pool_constants
 from .constant_propagation import propagate_constants
 from .cse import eliminate_common_subexpressions
@@ -47,5 +48,5 @@ def optimize(graph: Graph, frozen: FrozenModule | None = None) -> bool:
 
     The subgraph of a fork is inlined and frozen here; its own executor does the rest.
     """
-    freezing = [frozen.fold_attributes] if frozen else []
-    return run_to_fixed_point(graph, [inline_calls, *freezing, *SIMPLIFICATION])
+    of_a_method = [frozen.fold_attributes, make_argument_views_strict] if frozen else []
+    return run_to_fixed_point(graph, [inline_calls, *of_a_method, *SIMPLIFICATION])

@@ -26,7 +26,7 @@ _RANK_OF_CHANNELS_LAST_FORMAT = {2: 4, 3: 5}
 
 
 # Torch's `view` refuses where this copies. Backends choose their own layouts, so here
-# that refusal could stop a model that torch runs.
+# that refusal could stop a model that torch runs. Only arguments get `prim::StrictView`.
 @op(
     "aten::view(Tensor(a) self, int[] size) -> Tensor(a)",
     "aten::reshape(Tensor(a) self, int[] shape) -> Tensor(a)",
@@ -39,6 +39,18 @@ def reshape(x: Tensor, shape: list[int]) -> Tensor:
     except ValueError:
         pass
     raise ExecutionError(f"shape '{shape}' is invalid for input of size {x.size}")
+
+
+@op("prim::StrictView(Tensor(a) self, int[] size) -> Tensor(a)", effects=VIEWS_IF_IT_CAN)
+def strict_view(x: Tensor, size: list[int]) -> Tensor:
+    """Negative strides are let through: torch has none, so it has no rule for them."""
+    result = reshape(x, size)
+    if not (x.flags.c_contiguous or np.may_share_memory(result, x) or min(x.strides) < 0):
+        raise ExecutionError(
+            f"view size {size} is not compatible with the input tensor's size and strides; "
+            "pass a contiguous array"
+        )
+    return result
 
 
 @composite("aten::_unsafe_view(Tensor self, int[] size) -> Tensor", effects=VIEWS_IF_IT_CAN)
