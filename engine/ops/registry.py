@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from ..errors import ExecutionError
 from ..ir.dtypes import Tensor
@@ -95,6 +96,23 @@ def check_writable(target: Tensor) -> None:
         raise ExecutionError("the model writes in place to an array that is read-only")
 
 
+def check_no_partial_overlap(target: Tensor, source: Any) -> None:
+    """Like torch, look only at dense tensors: for those, bounds tell whether elements overlap."""
+    if type(source) is not np.ndarray or (source.base is None and target.base is None):
+        return
+    if not (np.may_share_memory(target, source) and target.flags.forc and source.flags.forc):
+        return
+    if byte_bounds(target) == byte_bounds(source):
+        is_refused = target.flags.c_contiguous != source.flags.c_contiguous
+    else:  # a slice of columns may be dense only here, where a kernel chose another order
+        is_refused = target.flags.c_contiguous
+    if is_refused:
+        raise ExecutionError(
+            "some elements of the input tensor and the written-to tensor refer to a single "
+            "memory location; clone() the input first"
+        )
+
+
 def _store(result: Tensor, target: Tensor) -> Tensor:
     if result is not target:
         check_storable(result, target)
@@ -121,7 +139,10 @@ def _inplace_form(build: Callable[[], Operator], name: str) -> Operator:
     )
 
     def run(*args: Any) -> Tensor:
-        return _store(kernel(*args), args[position])
+        target = args[position]
+        for source in args[position + 1 :]:
+            check_no_partial_overlap(target, source)
+        return _store(kernel(*args), target)
 
     return Operator(schema, run, pure.effects, pure_form=pure, takes_context=pure.takes_context)
 

@@ -21,7 +21,7 @@ from ...ir.objects import Device
 from ...ir.operators import Effects
 from ...limits import check_limit
 from ..checks import widened
-from ..registry import check_writable, op
+from ..registry import check_no_partial_overlap, check_writable, op
 from .memory import PRESERVE, allocate_like, check_strided, has_format
 from .operands import Operand, cast, cast_exactly
 
@@ -152,6 +152,7 @@ def clone(tensor: Tensor, memory_format: int | None = None) -> Tensor:
 )
 def copy_into(target: Tensor, source: Operand, non_blocking: bool = False) -> Tensor:
     check_writable(target)
+    check_no_partial_overlap(target, source)
     values = cast(source, target.dtype)
     if values.ndim > target.ndim:
         raise ExecutionError(f"cannot copy shape {list(values.shape)} into {list(target.shape)}")

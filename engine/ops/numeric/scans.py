@@ -13,7 +13,7 @@ from .sums import as_accumulated, doubled
 def _scan(combine: np.ufunc, tensor: Tensor, dim: int) -> Tensor:
     values = np.atleast_1d(widened(tensor))
     running = combine.accumulate(values, wrap_dim(dim, tensor.ndim), doubled(values.dtype))
-    return cast(running, tensor.dtype).reshape(tensor.shape)
+    return np.ascontiguousarray(cast(running, tensor.dtype)).reshape(tensor.shape)
 
 
 @op("aten::cumsum(Tensor self, int dim, *, int? dtype=None) -> Tensor", inplace=True, out=True)
