@@ -18,6 +18,8 @@ Launcher = Callable[[Task], object]
 
 logger = logging.getLogger("jitserve.engine")
 
+_SHARED_POOL_NAME = "jitserve-shared"
+
 
 class InlineLauncher:
     """Runs each task at once, on the calling thread."""
@@ -37,10 +39,13 @@ class AsyncioLauncher:
 
     def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self._loop = loop or _running_loop()
+        self._was_given_loop = loop is not None
 
     def __call__(self, task: Task) -> None:
         running = _running_loop()
-        loop = self._loop = self._loop or running
+        if self._loop is None or (self._loop.is_closed() and not self._was_given_loop):
+            self._loop = running
+        loop = self._loop
         if loop is None or loop.is_closed():
             raise StateError("this AsyncioLauncher has no open event loop")
         if loop is running:
@@ -62,14 +67,14 @@ class ThreadPoolLauncher:
     It is not a `ThreadPoolExecutor`, whose exit hook would wait for ever on an endless run.
     """
 
-    def __init__(self, workers: int | None = None) -> None:
+    def __init__(self, workers: int | None = None, name: str = "jitserve-run") -> None:
         self.workers = get_num_threads() if workers is None else workers
         if self.workers < 1:
             raise ArgumentError(f"a thread pool needs at least one worker, not {workers}")
         self._tasks: SimpleQueue[Task | None] = SimpleQueue()
         self._lock = threading.Lock()
         self._threads = [
-            threading.Thread(target=_work, args=(self._tasks,), name="jitserve-run", daemon=True)
+            threading.Thread(target=_work, args=(self._tasks,), name=name, daemon=True)
             for _ in range(self.workers)
         ]
         self._close = weakref.finalize(self, self._tasks.put, None)
@@ -107,6 +112,14 @@ def _work(tasks: SimpleQueue[Task | None]) -> None:
     tasks.put(None)  # for the next thread
 
 
+def launcher_for_blocking_call() -> Launcher | None:
+    """None for the default one, unless this is one of its threads, which could all end up waiting.
+
+    That happens when a future's callback calls a method that forks.
+    """
+    return InlineLauncher() if threading.current_thread().name == _SHARED_POOL_NAME else None
+
+
 def default_launcher() -> ThreadPoolLauncher:
     return _shared_pool(get_num_threads(), os.getpid())
 
@@ -114,4 +127,4 @@ def default_launcher() -> ThreadPoolLauncher:
 @cache
 def _shared_pool(workers: int, _process: int) -> ThreadPoolLauncher:
     """Keyed by process too, since a forked child inherits no threads."""
-    return ThreadPoolLauncher(workers)
+    return ThreadPoolLauncher(workers, _SHARED_POOL_NAME)
