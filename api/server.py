@@ -9,6 +9,8 @@ from collections.abc import Callable
 
 import uvicorn
 
+from ..engine import memory, set_limits
+from ..engine.threads import available_cpus
 from ..service.errors import InvalidRequestError
 from ..service.logs import log, log_to_stderr
 from .app import App
@@ -19,6 +21,8 @@ _KEEP_ALIVE_SECONDS = 75
 _SECONDS_TO_ANSWER_AFTER_DRAIN = 2
 # A model that holds the GIL must hand it to the event loop sooner than Python's 5 ms.
 _GIL_SWITCH_SECONDS = 0.001
+# Stacks and BLAS buffers count as memory, though they are hardly touched.
+_RESERVED_BYTES_PER_CPU = 512 << 20
 
 
 class _Server(uvicorn.Server):
@@ -33,6 +37,10 @@ def run_server(app: App, on_ready: Callable[[str], None]) -> None:
     settings = app.service.settings
     log_to_stderr(settings.log_level)
     sys.setswitchinterval(_GIL_SWITCH_SECONDS)
+    if sys.platform == "linux" and settings.device == "cpu":
+        share = max(memory.available_bytes() * 3 // 4, available_cpus() * _RESERVED_BYTES_PER_CPU)
+        set_limits(memory_bytes=share)
+    set_limits(**settings.engine_limits)
     config = uvicorn.Config(
         app,
         lifespan="off",  # `_serve` runs it, so that a failure to start is an ordinary exception.
