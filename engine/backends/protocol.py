@@ -19,6 +19,7 @@ class Backend(Protocol):
     group. Weights are constants. Inputs are tensors, ints and floats. An input tensor may have any
     strides, be unaligned or read-only, and be empty in a dynamic group. Outputs are tensors and
     ints; each tensor must be a new C-contiguous array. Many threads call a compiled group at once.
+    One that is a `resident.DeviceGroup` may also exchange tensors that stay on its device.
     """
 
     name: str

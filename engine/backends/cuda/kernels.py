@@ -140,7 +140,7 @@ def split_features(checks: Checks, x: Tensor, widths: list[int]) -> Sequence[Ten
 
 @implements("cuda::require_finite")
 def require_finite(checks: Checks, x: Tensor) -> tuple[()]:
-    checks.fail_if(~x.sum(dtype=torch.float32).isfinite())
+    checks.fail_if((x.sum(dtype=torch.float32) * 0).isnan())  # fewer kernels than `isfinite`
     return ()
 
 

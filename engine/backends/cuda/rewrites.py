@@ -11,7 +11,9 @@ from ...ir.types import NONE, TensorType
 from .operators import CONVOLUTIONS, dtype_of
 from .weights import derive, recipe_of
 
+_FINITE_CHECK = "cuda::require_finite"
 _WINDOW = ("stride", "padding", "dilation")
+_FEWEST_FUSED_CHANNELS = 8  # the fused kernel is reported to be slow on an image's three
 
 
 def save_kernels(graph: Graph) -> None:
@@ -118,6 +120,10 @@ def _is_fusible(value: Value, user: Node) -> bool:
     node = value.node
     if not (_is_forward_convolution(node) and _only_feeds(value, user) and _rank(value) == 4):
         return False
+    filters = node.input(1).type
+    assert isinstance(filters, TensorType) and filters.shape is not None, "they are constant"
+    if filters.shape[1] < _FEWEST_FUSED_CHANNELS:
+        return False
     has_pairs = all(np.shape(node.get(name)) == (2,) for name in _WINDOW)
     return has_pairs and node.get("groups") == 1 and dtype_of(value) in (FLOAT32, FLOAT16)
 
@@ -127,8 +133,8 @@ def _replace_with_fused(relu: Node, convolution: Node, skip: Value | None) -> No
     x, weight, bias = convolution.inputs[:3]
     # cuDNN does not promise that its fused ReLU passes NaN on, so such a call goes to NumPy.
     for operand in (x, skip):
-        if operand is not None and not _is_known_finite(operand):
-            _insert_before(relu, "cuda::require_finite", [operand])
+        if operand is not None and not _is_known_finite(operand, relu):
+            _insert_before(relu, _FINITE_CHECK, [operand])
     with graph.inserting_at(relu):
         inputs = [x, weight, bias, skip or graph.insert_constant(None)]
     inputs += map(convolution.named_input, _WINDOW)
@@ -138,11 +144,18 @@ def _replace_with_fused(relu: Node, convolution: Node, skip: Value | None) -> No
         node.destroy()
 
 
-def _is_known_finite(value: Value) -> bool:
-    """Short of an overflow, these layers keep a checked input finite."""
-    while value.node.kind == "aten::max_pool2d" or _is_forward_convolution(value.node):
+def _is_known_finite(value: Value, user: Node) -> bool:
+    """Short of an overflow, convolutions keep a checked input finite."""
+    while not _is_checked_beside(value, user):
+        if not _is_forward_convolution(value.node):
+            return value.node.kind == "cuda::conv_relu"
         value = value.node.input(0)
-    return value.node.kind == "cuda::conv_relu"
+    return True
+
+
+def _is_checked_beside(value: Value, node: Node) -> bool:
+    checks = (use.user for use in value.uses if use.user.kind == _FINITE_CHECK)
+    return any(check.owning_block is node.owning_block for check in checks)
 
 
 def _merge_sibling_linears(graph: Graph) -> None:

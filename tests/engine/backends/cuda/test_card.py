@@ -34,6 +34,14 @@ def test_a_capture_outlives_the_others():
     assert_agrees(methods[0], model, x)
 
 
+def test_a_fused_convolution_ignores_what_its_memory_held():
+    model, x = nn.Sequential(nn.Conv2d(64, 64, 3), nn.ReLU()), torch.randn(1, 64, 32, 32)
+    method, poison = on_device(model), on_device(nn.Tanh())
+    for _ in range(CALLS_TO_REPLAY):
+        poison(np.full(x.shape, np.nan, np.float32))
+    assert_agrees(method, model, x)
+
+
 def outer_sum(x):
     return (x[:, None] * x[None]).sum()
 

@@ -70,7 +70,7 @@ def test_batch_norm_is_folded(host):
 class SharedConvolution(nn.Module):
     def __init__(self):
         super().__init__()
-        self.convolve, self.norm = nn.Conv2d(3, 3, 1), norm(3)
+        self.convolve, self.norm = nn.Conv2d(8, 8, 1), norm(8)
 
     def forward(self, x):
         h = self.convolve(x)
@@ -78,14 +78,18 @@ class SharedConvolution(nn.Module):
 
 
 def test_a_result_with_another_user_is_not_fused_away(accelerator):
-    assert_agrees(on_device(model := SharedConvolution()), model, images())
+    assert_agrees(on_device(model := SharedConvolution()), model, torch.randn(2, 8, 4, 4))
 
 
-def test_nan_passes_through_a_fused_convolution(accelerator):
+@pytest.mark.parametrize("special", [math.nan, math.inf])
+def test_numpy_answers_where_a_fused_convolution_could_drop_nan(special, host):
     method, x = on_device(model := Residual()), images()
     assert_agrees(method, model, x)
-    x[0, 0, 3, 3] = math.nan
-    assert_agrees(method, model, x)
+    assert host.last_capture["isnan"] == 1
+    (group,) = method.current_plan().find_all("prim::FusionGroup")
+    x[0, 0, 3, 3] = special
+    assert group.compiled(x.numpy()) is None
+    assert np.isnan(method(x.numpy())[0]).all()
 
 
 @pytest.mark.parametrize("window", [([1, 1], [0, 0], [1, 1]), ([2, 3], [1, 2], [2, 1])])
