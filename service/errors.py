@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..engine.errors import ArgumentError, ExecutionError, JitError
+from ..engine.limits import out_of_memory, too_deep
 from .values import valid_text
 
 
@@ -88,6 +89,10 @@ class Failure:
             case ExecutionError():
                 traceback = valid_text(error.script_traceback) or None
                 return cls(error.code, valid_text(error.reason), traceback=traceback)
+            case MemoryError():
+                return cls.of(out_of_memory(error))
+            case RecursionError():
+                return cls.of(too_deep())
             case JitError():
                 return cls(error.code, valid_text(str(error)))
         return cls("internal_error", f"unexpected {type(error).__name__}; see the server's log")

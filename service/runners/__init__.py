@@ -6,4 +6,8 @@ from .protocol import Runner
 
 
 def create_runner(settings: Settings) -> Runner:
+    if settings.runner == "process":
+        from .process import ProcessRunner
+
+        return ProcessRunner(settings)
     return LocalRunner(settings)

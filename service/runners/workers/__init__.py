@@ -1,0 +1,1 @@
+"""What the process runner and the Ray runner share: workers, their supervision and routing."""
