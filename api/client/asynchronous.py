@@ -15,7 +15,7 @@ from urllib.parse import quote
 import httpx
 
 from ..wire.packing import MSGPACK, name_enums, pack
-from .connection import Body, Connection
+from .connection import Body, Connection, header_value
 from .errors import ArgumentError, DeadlineError, NotFoundError, error_from
 
 Document = dict[str, Any]
@@ -153,7 +153,7 @@ class AsyncMethod:
     ) -> "AsyncFuture":
         """Submit a call that survives the server's restart. A retry never submits it twice."""
         path, body = self._path("/run-async"), self._call(args, kwargs, timeout)
-        key = idempotency_key or secrets.token_hex(16)
+        key = header_value("idempotency_key", idempotency_key or secrets.token_hex(16))
         headers = {"content-type": MSGPACK, "idempotency-key": key}
         reply = await self._connection.request(
             "POST", path, body, headers=headers, is_idempotent=True

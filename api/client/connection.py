@@ -1,25 +1,23 @@
 """Sends requests, repeats those that are safe to repeat, and turns failures into our errors."""
 
 import asyncio
+import json
 import random
 from collections.abc import AsyncIterator, Callable, Mapping
-from functools import lru_cache
 from typing import Any
 
 import httpx
 
 from ..wire.packing import MSGPACK, TAGGED_MSGPACK, unpack
+from .direct import CONNECT_SECONDS, DirectPool, Response, is_direct
 from .errors import ClientError, OverloadedError, TransportError, error_from
 
 Body = bytes | Callable[[], AsyncIterator[bytes]]  # a stream is made afresh for each attempt
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 5.0
-_CONNECT_SECONDS = 10.0
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 _GATEWAY_STATUSES = (502, 503, 504)
-
-_parse_url = lru_cache(maxsize=256)(httpx.URL)  # Parsing is a tenth of a small request's cost.
 
 
 class Connection:
@@ -32,15 +30,22 @@ class Connection:
     ) -> None:
         self._url = url.rstrip("/")
         self._retries = retries
+        headers = {"accept": TAGGED_MSGPACK}
+        if api_key:
+            headers["authorization"] = f"Bearer {header_value('api_key', api_key)}"
         self._http = httpx.AsyncClient(
-            headers={"accept": TAGGED_MSGPACK}
-            | ({"authorization": f"Bearer {api_key}"} if api_key else {}),
-            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),  # A run has its own timeout.
+            headers=headers,
+            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),  # A run has its own timeout.
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
             transport=transport,
         )
+        parsed = _parse_url(self._url)
+        self._direct = DirectPool(parsed, headers) if not transport and is_direct(parsed) else None
 
     async def close(self) -> None:
+        if self._direct:
+            self._direct.close()
+            self._direct = None
         await self._http.aclose()
 
     async def request(
@@ -55,44 +60,72 @@ class Connection:
     ) -> Any:
         """The decoded reply. A request that may have run is repeated only if it is idempotent."""
         is_idempotent |= verb == "GET"
-        params = {name: value for name, value in (query or {}).items() if value is not None}
-        url, attempt = _parse_url(self._url + path), 0
+        attempt, pause = 0, _FIRST_PAUSE_SECONDS
         while True:
-            content = body() if callable(body) else body
-            pause = min(_FIRST_PAUSE_SECONDS * 2**attempt, _LONGEST_PAUSE_SECONDS)
             try:
-                response = await self._http.request(
-                    verb, url, content=content, params=params or None, headers=headers
-                )
+                response = await self._send(verb, path, body, query or {}, headers or {})
             except httpx.TransportError as cause:
-                if attempt >= self._retries or not (
-                    is_idempotent or isinstance(cause, _NEVER_SENT)
-                ):
-                    raise TransportError(f"{verb} {url} failed: {cause!r}") from cause
+                is_safe = is_idempotent or isinstance(cause, _NEVER_SENT)
+                if attempt >= self._retries or not is_safe:
+                    raise TransportError(f"{verb} {self._url}{path} failed: {cause!r}") from cause
             else:
-                if response.is_success:
+                if response.status < 300:
                     return _decode(response)
                 error = _error_of(response)
                 if attempt >= self._retries or not _is_worth_repeating(error, is_idempotent):
                     raise error
                 pause = max(pause, _retry_after(response))
             await asyncio.sleep(pause * random.uniform(1.0, 1.5))  # or clients return in step
-            attempt += 1
+            attempt, pause = attempt + 1, min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    async def _send(
+        self,
+        verb: str,
+        path: str,
+        body: Body | None,
+        query: Mapping[str, Any],
+        headers: Mapping[str, str],
+    ) -> Response:
+        if self._direct and verb == "POST" and isinstance(body, bytes) and not query:
+            return await self._direct.post(path, headers, body)
+        response = await self._http.request(
+            verb,
+            self._url + path,
+            content=body() if callable(body) else body,
+            params={name: value for name, value in query.items() if value is not None},
+            headers=headers,
+        )
+        return Response(response.status_code, response.headers, response.content)
 
 
-def _decode(response: httpx.Response) -> Any:
-    media_type = response.headers.get("content-type", "")
+def header_value(name: str, text: str) -> str:
+    """Without the line break that follows a key read from a file."""
+    text = text.strip()
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError(f"{name} must be printable ASCII, because it is sent as a header")
+    return text
+
+
+def _parse_url(url: str) -> httpx.URL:
+    if not url.lower().startswith(("http://", "https://")):
+        raise ValueError(f"the server's URL must begin with http:// or https://, unlike {url!r}")
+    return httpx.URL(url)
+
+
+def _decode(response: Response) -> Any:
+    media_type, body = response.headers.get("content-type", ""), response.body
     if media_type.startswith(MSGPACK):
-        return unpack(response.content)
-    return response.json() if "json" in media_type and response.content else response.text
+        return unpack(body)
+    return json.loads(body) if "json" in media_type and body else body.decode(errors="replace")
 
 
-def _error_of(response: httpx.Response) -> ClientError:
+def _error_of(response: Response) -> ClientError:
+    status, _, body = response
     try:
-        return error_from(response.json()["error"], response.status_code)
+        return error_from(json.loads(body)["error"], status)
     except (ValueError, LookupError, TypeError, AttributeError):  # A proxy answered.
-        message = f"{response.status_code} {response.reason_phrase}: {response.text[:200]}"
-        return error_from({"message": message}, response.status_code)
+        reason, text = httpx.codes.get_reason_phrase(status), body[:200].decode(errors="replace")
+        return error_from({"message": f"{status} {reason}: {text}"}, status)
 
 
 def _is_worth_repeating(error: ClientError, is_idempotent: bool) -> bool:
@@ -100,6 +133,6 @@ def _is_worth_repeating(error: ClientError, is_idempotent: bool) -> bool:
     return isinstance(error, OverloadedError) or (is_idempotent and is_from_gateway)
 
 
-def _retry_after(response: httpx.Response) -> float:
+def _retry_after(response: Response) -> float:
     seconds = response.headers.get("retry-after", "")
     return min(float(seconds), _LONGEST_PAUSE_SECONDS) if seconds.isdecimal() else 0.0
