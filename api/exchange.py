@@ -13,10 +13,11 @@ from starlette.types import Message, Receive, Scope
 from ..engine.errors import RunCancelledError
 from ..service import Service
 from ..service.errors import InvalidRequestError
+from ..service.values import size_in_bytes
 from . import bodies
 from .access import AccessPolicy, Role
 from .bodies import Chunks
-from .wire.documents import is_msgpack, parse_document, reply_format
+from .wire.documents import is_bulky, is_msgpack, parse_document, reply_format
 
 T = TypeVar("T")
 
@@ -39,8 +40,6 @@ class Reply(NamedTuple):
 
 
 class Exchange:
-    __slots__ = ("_access", "_receive", "_was_msgpack", "headers", "scope", "server", "service")
-
     def __init__(
         self, service: Service, access: AccessPolicy, scope: Scope, receive: Receive
     ) -> None:
@@ -51,6 +50,7 @@ class Exchange:
         self._access = access
         self._receive = receive
         self._was_msgpack = False
+        self.is_bulky = False  # whether `document` was too much work for the event loop
 
     def authorize(self, role: Role) -> None:
         self._access.authorize(role, self.headers, self.server)
@@ -95,7 +95,9 @@ class Exchange:
         body = await (self._form_as_json(form_fields) if self.is_form else self.body())
         if body.startswith(bodies.GZIP_MAGIC):
             body = await bodies.joined(self._limited(bodies.inflated(_once(body)), _REQUEST_LIMIT))
-        self._was_msgpack = is_msgpack(body)
+        self._was_msgpack, self.is_bulky = is_msgpack(body), is_bulky(body)
+        if self.is_bulky:
+            return await asyncio.to_thread(parse_document, body)
         return parse_document(body)
 
     async def upload(self) -> Chunks:
@@ -104,12 +106,13 @@ class Exchange:
         async for chunk in self._limited(bodies.inflated_if_gzip(file), _UPLOAD_LIMIT):
             yield chunk
 
-    def reply(
-        self, document: Any, status: int = 200, headers: dict[str, str] | None = None
-    ) -> Reply:
-        """Plain values, in the format that the caller wants."""
-        media_type, encode = reply_format(self.headers.get(b"accept", b""), self._was_msgpack)
-        return Reply(encode(document), media_type, status, headers)
+    async def reply(self, document: dict[str, Any]) -> Reply:
+        """Plain values, in the format that the caller wants. A result is under `stack`."""
+        accept = self.headers.get(b"accept", b"")
+        media_type, encode, bulky_bytes = reply_format(accept, self._was_msgpack)
+        if size_in_bytes(document.get("stack")) > bulky_bytes:
+            return Reply(await asyncio.to_thread(encode, document), media_type)
+        return Reply(encode(document), media_type)
 
     async def while_connected(self, work: asyncio.Future[T]) -> T:
         """Await `work`, which is cancelled if the caller leaves. Read the body first."""

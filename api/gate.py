@@ -17,9 +17,11 @@ from .access import AccessPolicy, Role
 from .errors import failure_of, headers_of, status_of
 from .exchange import SCOPE_KEY, Exchange, Reply
 from .families import RouteFamily, native_error
+from .transport import send_at_once
 from .wire.documents import JSON
 
 _REQUEST_ID = re.compile(rb"[\w.:/+=-]{1,128}")
+_HEADER_LINES = b"content-type: %s\r\ncontent-length: %d\r\nx-request-id: %s\r\n"
 
 
 class Gate:
@@ -86,6 +88,10 @@ class Gate:
 
 async def _send_reply(reply: Reply, request_id: bytes, send: Send) -> int:
     body, media_type, status, extra_headers = reply
+    if status == 200 and not extra_headers:
+        lines = _HEADER_LINES % (media_type.encode(), len(body), request_id)
+        if send_at_once(send, lines, body):
+            return status
     headers = [
         (b"content-type", media_type.encode()),
         (b"content-length", b"%d" % len(body)),

@@ -1,9 +1,10 @@
-"""Sends a reply's head and body in one system call, where uvicorn would make two."""
+"""Shortcuts through uvicorn, whose work for each request outweighs a small model's."""
 
 import asyncio
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 _MOST_HELD_BYTES = 1 << 16
 
@@ -39,6 +40,43 @@ class JoiningTransport:
             self._transport.write(held)
 
 
+def send_at_once(send: Send, header_lines: bytes, body: bytes) -> bool:
+    """Write a 200 reply, if `send` is our own server's and the connection needs no care.
+
+    Checking and rebuilding the headers is otherwise a tenth of a small call's cost.
+    """
+    cycle = getattr(send, "__self__", None)
+    if type(cycle) is not RequestResponseCycle or not isinstance(cycle.transport, JoiningTransport):
+        return False
+    if cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive:
+        return False
+    cycle.response_started = cycle.response_complete = True
+    defaults = b"".join([b"%s: %s\r\n" % header for header in cycle.default_headers])
+    cycle.transport.write(b"HTTP/1.1 200 OK\r\n%s%s\r\n%s" % (defaults, header_lines, body))
+    cycle.on_response()
+    return True
+
+
 class JoiningProtocol(HttpToolsProtocol):
+    """Also looks for idleness now and then, where uvicorn would set a timer for each request."""
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, JoiningTransport(transport, self.loop)))
+        self._was_active = True
+        self._close_if_idle()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._idle_check.cancel()
+        super().connection_lost(exc)
+
+    def on_response_complete(self) -> None:
+        self._was_active = True
+        if self.pipeline or self.flow.read_paused:
+            super().on_response_complete()
+
+    def _close_if_idle(self) -> None:
+        if self._was_active or (self.cycle and not self.cycle.response_complete):
+            self._was_active = False
+            self._idle_check = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
+        else:
+            self.transport.close()

@@ -21,13 +21,14 @@ _WAIT = parameter("wait", "query", "number", "Seconds to wait for the future to 
 async def get_future(exchange: Exchange, future_id: str) -> Reply:
     """A future's state, and then its result or error."""
     wait = _seconds(exchange.query.get("wait", "0"))
-    return exchange.reply(_document(await exchange.service.future(future_id, wait)))
+    return await exchange.reply(_document(await exchange.service.future(future_id, wait)))
 
 
 @family.inference.delete("/v1/futures/{future_id}", response_model=FutureReply)
 async def cancel_future(exchange: CurrentExchange, future_id: str) -> Response:
     """Cancel a future. One that has finished stays as it is."""
-    return exchange.reply(_document(await exchange.service.cancel_future(future_id))).as_response()
+    reply = await exchange.reply(_document(await exchange.service.cancel_future(future_id)))
+    return reply.as_response()
 
 
 @family.management.get("/v1/futures")

@@ -1,5 +1,6 @@
 """Running a method, at once or as a stored future."""
 
+import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
@@ -7,6 +8,7 @@ import msgspec
 
 from ...service.errors import InvalidRequestError
 from ...service.jobs import Target
+from ...service.runners.protocol import Arguments
 from ..exchange import Exchange, Reply
 from ..families import RouteFamily, parameter
 from ..models import ErrorReply, FastRunRequest, FutureReply, RunReply, RunRequest
@@ -26,10 +28,9 @@ async def run(exchange: Exchange, name: str, method: str) -> Reply:
     """Run a method and return its result. Disconnecting cancels the run."""
     request = _checked(await exchange.document(_FIELDS))
     with await _resolve(exchange, name, method, request) as target:
-        args, kwargs = decode_arguments(target.description, request.stack, request.kwargs)
+        args, kwargs = await _arguments(exchange, target, request)
         running = exchange.service.run(target, args, kwargs, request.timeout)
-    del request  # As Python objects, the numbers take far more memory than their arrays.
-    return exchange.reply({"stack": [await exchange.while_connected(running)]})
+    return await exchange.reply({"stack": [await exchange.while_connected(running)]})
 
 
 @family.hot(
@@ -45,10 +46,11 @@ async def run_async(exchange: Exchange, name: str, method: str) -> Reply:
     request = _checked(await exchange.document(_FIELDS))
     key = exchange.header("idempotency-key") or None
     with await _resolve(exchange, name, method, request) as target:
-        args, kwargs = decode_arguments(target.description, request.stack, request.kwargs)
+        args, kwargs = await _arguments(exchange, target, request)
         future = await exchange.service.submit(target, args, kwargs, request.timeout, key)
     location = {"location": exchange.url_of(f"/v1/futures/{future.id}")}
-    return exchange.reply({"id": future.id, "state": future.state}, 202, location)
+    reply = await exchange.reply({"id": future.id, "state": future.state})
+    return reply._replace(status=202, headers=location)
 
 
 def _checked(document: dict[str, Any]) -> FastRunRequest:
@@ -56,6 +58,15 @@ def _checked(document: dict[str, Any]) -> FastRunRequest:
         return msgspec.convert(document, FastRunRequest)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InvalidRequestError(f"{error}; a run has the fields {', '.join(_FIELDS)}") from error
+
+
+async def _arguments(exchange: Exchange, target: Target, request: FastRunRequest) -> Arguments:
+    """Takes them out of the request, where numbers need far more memory than in arrays."""
+    method, stack, kwargs = target.description, request.stack, request.kwargs
+    request.stack, request.kwargs = [], {}
+    if exchange.is_bulky:
+        return await asyncio.to_thread(decode_arguments, method, stack, kwargs)
+    return decode_arguments(method, stack, kwargs)
 
 
 def _resolve(

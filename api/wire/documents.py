@@ -10,9 +10,13 @@ import numpy as np
 
 from ...service.errors import InvalidRequestError, TooLargeError
 from .packing import MSGPACK, pack, tag_types
-from .tensors import spell_float, tensor_as_json
+from .pieces import PIECE_ELEMENTS, PiecewiseDecoder, encode_in_pieces
+from .tensors import Array, nested_lists, spell_float, tensor_object
 
-_MAX_JSON_ELEMENTS = 1 << 25
+MAX_JSON_ELEMENTS = 1 << 25
+# Past these sizes, decoding takes milliseconds.
+_BULKY_JSON_BYTES = 1 << 18
+_BULKY_MSGPACK_BYTES = 1 << 22
 _MSGPACK_MAP_BYTES = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 
 _decode_json = msgspec.json.Decoder().decode
@@ -22,6 +26,7 @@ _encode_json = msgspec.json.Encoder().encode
 class Format(NamedTuple):
     media_type: str
     encode: Callable[[Any], bytes]
+    bulky_bytes: int  # the size of the values that take milliseconds to encode
 
 
 def is_msgpack(body: bytes) -> bool:
@@ -29,10 +34,16 @@ def is_msgpack(body: bytes) -> bool:
     return bool(body) and body[0] in _MSGPACK_MAP_BYTES
 
 
+def is_bulky(body: bytes) -> bool:
+    """Whether it is too much work for the event loop."""
+    size = len(body)
+    return size > _BULKY_JSON_BYTES and (size > _BULKY_MSGPACK_BYTES or not is_msgpack(body))
+
+
 def parse_document(body: bytes) -> dict[str, Any]:
     """A JSON object or a MessagePack map. An empty body counts as an empty one."""
     try:
-        document = msgspec.msgpack.decode(body) if is_msgpack(body) else parse_json(body)
+        document = msgspec.msgpack.decode(body) if is_msgpack(body) else _parse_json(body)
     except (ValueError, TypeError, RecursionError, msgspec.DecodeError) as error:
         language = "MessagePack" if is_msgpack(body) else "JSON"
         raise InvalidRequestError(f"the body is not valid {language}: {error}") from error
@@ -41,7 +52,9 @@ def parse_document(body: bytes) -> dict[str, Any]:
     return document
 
 
-def parse_json(body: bytes) -> Any:
+def _parse_json(body: bytes) -> Any:
+    if len(body) > _BULKY_JSON_BYTES:
+        return json.loads(body, cls=PiecewiseDecoder)
     try:
         return _decode_json(body or b"{}")
     except msgspec.DecodeError:
@@ -49,37 +62,61 @@ def parse_json(body: bytes) -> Any:
         return json.loads(body)
 
 
-def jsonable(value: Any) -> Any:
+def encode_json(document: Any) -> bytes:
+    """Most documents need none of what `jsonable` does, and are quicker without it."""
+    try:
+        text = _encode_if_ordinary(document)
+        # msgspec writes a float that is not finite as null, or as nan or inf if it is a key.
+        if text.find(b"null") == text.find(b'nan"') == text.find(b'inf"') == -1:
+            return text
+    except TypeError:
+        pass
+    return _encode_json(jsonable(document, _tensor_data))
+
+
+def _ordinary_tensor(value: Any) -> dict[str, Any]:
+    if type(value) is not np.ndarray or not 0 < value.size <= PIECE_ELEMENTS:
+        raise TypeError
+    return tensor_object(value, value.tolist())
+
+
+def _tensor_data(tensor: Array) -> msgspec.Raw:
+    return msgspec.Raw(encode_in_pieces(tensor))
+
+
+def jsonable(value: Any, data_of: Callable[[Array], Any] = nested_lists) -> Any:
     """A plain value in JSON's terms."""
     kind = type(value)
     if kind is np.ndarray:
-        if not 0 < value.size <= _MAX_JSON_ELEMENTS:
-            check_fits_json(value.shape)
-        return tensor_as_json(value)
+        check_fits_json(value.shape)
+        return tensor_object(value, data_of(value))
     if kind is list or kind is tuple:
-        return [*map(jsonable, value)]
+        return [jsonable(item, data_of) for item in value]
     if kind is dict:
-        return {key if type(key) is str else _key(key): jsonable(v) for key, v in value.items()}
+        return {_key(key): jsonable(item, data_of) for key, item in value.items()}
     if kind is complex:
         return {"real": spell_float(value.real), "imag": spell_float(value.imag)}
     return spell_float(value) if kind is float else value
 
 
 def _key(key: Any) -> str:
-    return json.dumps(jsonable(key))
+    spelt = jsonable(key)
+    return spelt if type(spelt) is str else json.dumps(spelt)
 
 
 def check_fits_json(shape: tuple[int, ...]) -> None:
     """Nested lists cost memory even where a later size of 0 leaves them empty."""
-    if math.prod(size or 1 for size in shape) > _MAX_JSON_ELEMENTS:
+    if math.prod(size or 1 for size in shape) > MAX_JSON_ELEMENTS:
         raise TooLargeError(
             f"a result of shape {list(shape)} is too large for JSON; accept {MSGPACK} instead"
         )
 
 
-JSON = Format("application/json", lambda document: _encode_json(jsonable(document)))
-_PLAIN_MSGPACK = Format(MSGPACK, pack)
-_TAGGED_MSGPACK = Format(MSGPACK, lambda document: pack(tag_types(document)))
+_encode_if_ordinary = msgspec.json.Encoder(enc_hook=_ordinary_tensor).encode
+
+JSON = Format("application/json", encode_json, _BULKY_JSON_BYTES // 4)
+_PLAIN_MSGPACK = Format(MSGPACK, pack, _BULKY_MSGPACK_BYTES)
+_TAGGED_MSGPACK = Format(MSGPACK, lambda document: pack(tag_types(document)), _BULKY_MSGPACK_BYTES)
 
 
 def reply_format(accept: bytes, request_was_msgpack: bool) -> Format:

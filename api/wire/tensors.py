@@ -85,19 +85,19 @@ def read_tensor(value: Any, wants_floats: bool = False) -> Array:
     return _shaped(flat, shape)
 
 
-def tensor_as_json(tensor: Array) -> dict[str, Any]:
+def tensor_object(tensor: Array, data: Any) -> dict[str, Any]:
+    return {"dtype": dtype_name(tensor.dtype), "shape": tensor.shape, "data": data}
+
+
+def nested_lists(tensor: Array) -> Any:
     """A complex element becomes the pair of its real and imaginary parts."""
     numbers = np.stack([tensor.real, tensor.imag], axis=-1) if tensor.dtype.kind == "c" else tensor
-    data = numbers.tolist()
-    if 0 in np.isfinite(numbers).tobytes():  # For a small tensor, far cheaper than a reduction.
-        data = _spell_floats(data)
-    return {"dtype": dtype_name(tensor.dtype), "shape": tensor.shape, "data": data}
+    return numbers.tolist() if np.isfinite(numbers).all() else _spell_floats(numbers.tolist())
 
 
 def tensor_as_msgpack(tensor: Array) -> dict[str, Any]:
     native = np.ascontiguousarray(tensor, tensor.dtype.newbyteorder("="))
-    data = native.reshape(-1).view(np.uint8).data
-    return {"dtype": dtype_name(tensor.dtype), "shape": tensor.shape, "data": data}
+    return tensor_object(tensor, native.reshape(-1).view(np.uint8).data)
 
 
 def _spell_floats(data: Any) -> Any:
