@@ -131,8 +131,11 @@ class Service:
 
         `timeout` bounds the whole call, and `max_wait` only its time in the queue.
         """
+        if self._scheduler.has_room_for(target):
+            return self._scheduler.start(target, (args, kwargs or {}), timeout)
         job = Job(target, args, kwargs or {}, timeout, self._loop.create_future())
-        self._scheduler.submit(job)
+        self._scheduler.admit(job)
+        self._scheduler.enqueue(job)
         if max_wait is not None:
             late = OverloadedError(f"the call passed its timeout of {max_wait:g} s in the queue")
             timer = self._loop.call_later(max_wait, job.fail_if_waiting, late)

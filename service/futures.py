@@ -19,7 +19,7 @@ from .registry import Registry
 from .scheduler import Scheduler
 from .settings import Settings
 from .store.codec import pack
-from .store.futures import FutureRecord, FutureTable
+from .store.futures import FutureRecord, FutureTable, pack_payload
 from .versions import Version
 
 # After a restart each module resumes this many futures at a time. Only those spend an attempt,
@@ -60,7 +60,7 @@ class StoredFutures:
         return len(self._live)
 
     async def submit(self, job: Job, idempotency_key: str | None) -> FutureRecord:
-        arguments = pack((job.args, job.kwargs))
+        arguments = pack_payload((job.args, job.kwargs))
         record = _create_record(job, arguments, idempotency_key)
         if idempotency_key is not None and (earlier := self._find(record.id)):
             if earlier.fingerprint != record.fingerprint:
@@ -203,12 +203,13 @@ class StoredFutures:
     async def _store_outcome(self, live: _Live) -> None:
         try:
             ended = replace(live.record, state="done", result=await live.outcome)
+            result = pack_payload(ended.result)
         except Exception as error:
-            ended = _failed(live.record, error)
+            ended, result = _failed(live.record, error), None
         ended.finished = time.time()
         while True:
             try:
-                await self._table.finish(ended)
+                await self._table.finish(ended, result)
                 break
             except StorageError as error:
                 if not live.settled.is_set():

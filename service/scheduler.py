@@ -7,9 +7,9 @@ from typing import Any
 from ..engine.errors import RunCancelledError, RunTimeoutError
 from . import batching
 from .errors import RunInterruptedError, ShuttingDownError
-from .jobs import Execution, Job
+from .jobs import Execution, Job, MethodHistory, Target
 from .queues import Queues
-from .runners.protocol import Call, Runner
+from .runners.protocol import Arguments, Call, Runner
 from .settings import Settings
 
 _SAMPLE_SECONDS = 2.0  # A slower call is not worth repeating as a warm-up.
@@ -27,24 +27,31 @@ class Scheduler:
         self._loop = asyncio.get_running_loop()
         self._unfinished: set[Job] = set()
 
-    def submit(self, job: Job) -> None:
-        """Start a job or queue it. Its result may be ready on return."""
-        lane = job.target.lane
-        must_wait = (
-            lane.waiting
-            or lane.max_batch_rows
-            or lane.running >= lane.width
-            or self.running >= self._runner.capacity
+    def has_room_for(self, target: Target) -> bool:
+        """Whether a call may skip the queue."""
+        lane = target.lane
+        return (
+            not (lane.waiting or lane.max_batch_rows or self.is_draining)
+            and lane.running < lane.width
+            and self.running < self._runner.capacity
         )
-        if must_wait or self.is_draining:
-            self.admit(job)
-            self.enqueue(job)
-            return
-        self._start([job])
-        if job.result.done():
-            _record_outcome(job)
-        else:
-            self._watch(job)
+
+    def start(
+        self, target: Target, arguments: Arguments, timeout: float | None
+    ) -> asyncio.Future[Any]:
+        """Start a call that there is room for. A tiny one is done on return, and needs no job."""
+        accepted, (args, kwargs) = time.perf_counter(), arguments
+        call = Call(target.key, target.method, args, kwargs, target.session)
+        target.history.statistics.count_direct_start()
+        stopped = self._runner.run(call)
+        if stopped.done():
+            _record_outcome(target.history, arguments, stopped, accepted)
+            return stopped
+        job = Job(target, args, kwargs, timeout, self._loop.create_future(), accepted)
+        job.execution = Execution([job], call)
+        self._occupy_slot(job.execution, stopped)
+        self._watch(job)
+        return job.result
 
     def admit(self, job: Job, force: bool = False) -> None:
         """Refuse a job, or keep room for it until `enqueue`. Its deadline runs from now."""
@@ -86,7 +93,7 @@ class Scheduler:
             self._unfinished.remove(job)
             self.queues.remove(job)
             job.target.release()
-            _record_outcome(job)
+            _record_outcome(job.target.history, (job.args, job.kwargs), job.result, job.accepted)
             if job.execution and all(other.result.done() for other in job.execution.jobs):
                 self._runner.cancel(job.execution.call)
 
@@ -167,15 +174,17 @@ class Scheduler:
                 self.queues.line_up(job, first=True)
 
 
-def _record_outcome(job: Job) -> None:
-    history, seconds = job.target.history, time.perf_counter() - job.accepted
-    if job.result.cancelled():
+def _record_outcome(
+    history: MethodHistory, arguments: Arguments, result: asyncio.Future[Any], accepted: float
+) -> None:
+    seconds = time.perf_counter() - accepted
+    if result.cancelled():
         outcome = RunCancelledError.code
-    elif error := job.result.exception():
+    elif error := result.exception():
         outcome = getattr(error, "code", "internal_error")
     else:
         outcome = "ok"
         if seconds < _SAMPLE_SECONDS:
-            history.sample = job.args, job.kwargs
+            history.sample = arguments
     history.statistics.outcomes[outcome] += 1
     history.statistics.latency.observe(seconds)

@@ -46,3 +46,9 @@ class MethodStatistics:
     latency: Histogram = field(default_factory=Histogram)  # from acceptance to the outcome
     queue_time: Histogram = field(default_factory=Histogram)
     batch_size: Histogram = field(default_factory=lambda: Histogram(_CALLS))  # once an execution
+
+    def count_direct_start(self) -> None:
+        """A call that ran alone and did not wait belongs in the first bucket of both."""
+        self.queue_time.counts[0] += 1
+        self.batch_size.counts[0] += 1
+        self.batch_size.total += 1

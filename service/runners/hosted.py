@@ -27,10 +27,11 @@ class HostedModule:
         for name, arguments in spec.warm_up.items():
             with suppress(JitError):
                 _warm_up(self._saved.new_session().get_method(name), arguments)
-        self._saved.compile_in_background(compiler)
+        self.tiny_calls = TinyCalls()
+        self._saved.compile_in_background(self.tiny_calls.watching(compiler))
         self._sessions: dict[str | None, Module] = {None: self._saved.new_session()}
-        self.tiny_calls = {
-            name: TinyCalls()
+        self.bounded_methods = {
+            name
             for name in self.description.methods
             if self._saved.get_method(name).has_bounded_cost
         }
@@ -55,8 +56,7 @@ class HostedModule:
         return str(method.graph if view == "graph" else method.current_plan())
 
     def flush(self, name: str) -> None:
-        if name in self.tiny_calls:
-            self.tiny_calls[name].known.clear()
+        self.tiny_calls.forget()
         self.method(name).get_executor().debug_flush_compilation_cache()
 
 

@@ -2,15 +2,17 @@
 
 import pkgutil
 import time
-from collections.abc import Hashable
 from typing import Any
 
-from ...engine import AsyncioLauncher, Launcher, ThreadPoolLauncher
+from ...engine import AsyncioLauncher, Launcher, Method, ThreadPoolLauncher
 from ...engine.runtime.launchers import Task
 from ..errors import InvalidRequestError
+from ..values import outline
+from .protocol import Call
 
 # A trip to the pool and back costs about as much as a tiny call does.
 TINY_SECONDS = 250e-6
+_SLOW_SECONDS = 4 * TINY_SECONDS
 _REMEMBERED_OUTLINES = 1024
 _SLOW_CALLS_IN_A_ROW = 3  # One slow call more likely means that the process lost its CPU.
 
@@ -33,32 +35,59 @@ def create_launcher(name: str, threads: int) -> Launcher:
 
 
 class TinyCalls:
-    """The argument outlines for which one method, whose cost follows from them, proved tiny."""
+    """The calls of one module, of methods whose cost follows from outlines, that proved tiny."""
 
     def __init__(self) -> None:
-        self.known: set[Hashable] = set()
+        self.known: set[int] = set()
+        self._builds: set[Task] = set()
         self._slow_calls = 0
 
-    def measuring(self, launcher: Launcher, outline: Hashable) -> Launcher:
+    @staticmethod
+    def key_of(call: Call) -> int:
+        """A hash, since an outline can hold a long string."""
+        named = outline(call.kwargs) if call.kwargs else None
+        return hash((call.method, named, *map(outline, call.args)))
+
+    def forget(self) -> None:
+        self.known = set()  # A measurement under way adds to the old set.
+
+    def watching(self, compiler: Launcher) -> Launcher:
+        """Each new plan is measured afresh, because its first call may compile machine code."""
+
+        def build(task: Task) -> None:
+            try:
+                task()
+            finally:
+                self.forget()
+                self._builds.discard(task)
+
+        def launch(task: Task) -> None:
+            self._builds.add(task)
+            self.forget()
+            compiler(lambda: build(task))
+
+        return launch
+
+    def measuring(self, launcher: Launcher, key: int) -> Launcher:
         """A launcher that notes whether the call was tiny."""
 
         def measure(task: Task) -> None:
-            start = time.thread_time()  # The wall clock would count waiting for the GIL.
+            known, start = self.known, time.thread_time()  # Wall time includes waits for the GIL.
             task()
-            if time.thread_time() - start < TINY_SECONDS:
-                if len(self.known) >= _REMEMBERED_OUTLINES:
-                    self.known.clear()
-                self.known.add(outline)
+            if time.thread_time() - start < TINY_SECONDS and not self._builds:
+                if len(known) >= _REMEMBERED_OUTLINES:
+                    known.clear()
+                known.add(key)
 
         return lambda task: launcher(lambda: measure(task))
 
-    def run(self, outline: Hashable, task: Task) -> Any:
+    def run(self, key: int, method: Method, call: Call) -> Any:
         """Run a known call here. If such calls keep turning out slow, they are measured again."""
         start = time.perf_counter()
         try:
-            return task()
+            return method(*call.args, **call.kwargs)
         finally:
-            is_slow = time.perf_counter() - start > 4 * TINY_SECONDS
+            is_slow = time.perf_counter() - start > _SLOW_SECONDS
             self._slow_calls = self._slow_calls + 1 if is_slow else 0
             if self._slow_calls >= _SLOW_CALLS_IN_A_ROW:
-                self.known.discard(outline)
+                self.known.discard(key)

@@ -14,7 +14,6 @@ from ...engine.backends import available
 from ...engine.errors import NotFoundError
 from ...engine.threads import available_cpus
 from ..settings import Settings
-from ..values import outline
 from .hosted import HostedModule
 from .launchers import create_launcher
 from .protocol import Call, ModuleDescription, ModuleSpec, View
@@ -92,13 +91,12 @@ class LocalRunner:
         method = module.method(call.method, call.session)
         copy = module.description.methods[call.method].is_stateful
         launcher = self._launcher
-        if self._runs_tiny_calls_inline and (tiny := module.tiny_calls.get(call.method)):
-            shapes = outline([*call.args, call.kwargs] if call.kwargs else call.args)
-            if shapes in tiny.known:
-                result = tiny.run(shapes, lambda: method(*call.args, **call.kwargs))
-                stopped.set_result(plain_result(result, copy))
+        if self._runs_tiny_calls_inline and call.method in module.bounded_methods:
+            tiny = module.tiny_calls
+            if (key := tiny.key_of(call)) in tiny.known:
+                stopped.set_result(plain_result(tiny.run(key, method, call), copy))
                 return
-            launcher = tiny.measuring(launcher, shapes)
+            launcher = tiny.measuring(launcher, key)
         self._launch(call, method, launcher, lambda run: _settle(stopped, run, copy))
 
     def _launch(

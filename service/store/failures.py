@@ -11,6 +11,6 @@ from ..errors import StorageError
 def storage_errors(action: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, sqlite3.Error) as error:
+    except (OSError, OverflowError, sqlite3.Error) as error:
         reason = getattr(error, "strerror", None) or str(error)
         raise StorageError(f"cannot {action}: {reason}") from error

@@ -7,11 +7,14 @@ from typing import Any, Literal
 
 import msgspec
 
-from ..errors import Failure
+from ..errors import Failure, TooLargeError
+from ..values import size_in_bytes
 from .codec import pack, unpack
 from .database import Database
 
 FutureState = Literal["pending", "running", "done", "failed", "cancelled"]
+
+MAX_PAYLOAD_BYTES = 900 << 20  # SQLite refuses a row of 10^9 bytes.
 
 
 @dataclass
@@ -37,6 +40,13 @@ _COLUMNS = ", ".join(_NAMES)
 _INSERT = f"INSERT INTO futures ({_COLUMNS}, payload) VALUES ({'?, ' * len(_NAMES)}?)"
 _FINISH = "UPDATE futures SET state = ?, finished = ?, error = ?, payload = ? WHERE id = ?"
 _row_of = attrgetter(*_NAMES)
+
+
+def pack_payload(value: Any) -> bytes:
+    """Arguments or a result. It is measured before too, since a small view can pack large."""
+    if size_in_bytes(value) > MAX_PAYLOAD_BYTES or len(data := pack(value)) > MAX_PAYLOAD_BYTES:
+        raise TooLargeError(f"a future holds up to {MAX_PAYLOAD_BYTES} bytes; use run for more")
+    return data
 
 
 class FutureTable:
@@ -68,9 +78,9 @@ class FutureTable:
         update = "UPDATE futures SET attempts = attempts + 1 WHERE id = ?"
         await self._database.write((update, (future_id,)))
 
-    async def finish(self, record: FutureRecord) -> None:
+    async def finish(self, record: FutureRecord, result: bytes | None) -> None:
         error = record.error and msgspec.json.encode(record.error).decode()
-        row = (record.state, record.finished, error, pack(record.result), record.id)
+        row = (record.state, record.finished, error, result, record.id)
         await self._database.write((_FINISH, row))
 
     async def remove_finished(self, before: float) -> int:

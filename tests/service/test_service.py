@@ -4,9 +4,10 @@ import pickle
 import numpy as np
 import pytest
 
-from jitserve.engine import NotFoundError, RunTimeoutError
+from jitserve.engine import InlineLauncher, NotFoundError, RunTimeoutError
 from jitserve.service import ModuleOptions, Registration, Service, Settings
 from jitserve.service.errors import ShuttingDownError
+from jitserve.service.runners.launchers import TinyCalls
 from tests.programs import BASICS, ENDLESS, adding, counter_archive
 
 SHAPES = """
@@ -133,3 +134,28 @@ async def test_a_draining_service_is_not_ready_and_takes_no_calls(open_service):
     assert not service.is_ready
     with pytest.raises(ShuttingDownError):
         service.run(target, [1, 2])
+
+
+async def test_a_result_too_large_to_store_fails_its_future_alone(open_service):
+    service = await open_service()
+    source = "def wide(n: int):\n    return torch.ones(1).expand(n)"
+    target = await target_of(service, source, "wide")
+    large, small = [await service.submit(target, [n]) for n in (250_000_000, 2)]
+    assert (await service.future(large.id, wait=60)).error.code == "too_large"
+    assert (await service.future(small.id, wait=60)).result.tolist() == [1, 1]
+
+
+def test_calls_are_measured_afresh_for_each_new_plan():
+    tiny, builds = TinyCalls(), []
+
+    def proves_tiny():
+        for _ in range(10):
+            tiny.measuring(InlineLauncher(), key=1)(lambda: None)
+        return 1 in tiny.known
+
+    assert proves_tiny()
+    tiny.watching(builds.append)(lambda: None)
+    assert not proves_tiny(), "the plan that it measures is about to be replaced"
+    tiny.measuring(InlineLauncher(), key=1)(builds.pop())
+    assert not tiny.known, "the call began on the old plan"
+    assert proves_tiny()
