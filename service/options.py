@@ -1,6 +1,6 @@
 """How one version of a module is served. Over HTTP each option is a query parameter."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -15,3 +15,17 @@ class ModuleOptions(BaseModel):
     precision: Literal["int8", "float16"] | None = Field(
         default=None, description="Trades accuracy for speed: int8 on a CPU, float16 on a GPU."
     )
+    replicas: int | None = Field(
+        default=None, gt=0, le=1024, description="With Ray: actors. Default: the server's workers."
+    )
+    cpus: float | None = Field(
+        default=None, gt=0, le=1024, description="With Ray: CPUs to reserve for each replica."
+    )
+    gpus: float | None = Field(
+        default=None, ge=0, le=1, description="With Ray: the share of a GPU for each replica."
+    )
+
+    def missing_from(self, other: "ModuleOptions") -> dict[str, Any]:
+        """The options that are set here, and have their defaults in `other`."""
+        kept = set(other.model_dump(exclude_defaults=True))
+        return self.model_dump(exclude_defaults=True, exclude=kept)

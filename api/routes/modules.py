@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlencode
 
 from fastapi import Query, Response
 
@@ -46,12 +47,16 @@ async def register_module(
     check_name(name)
     service = exchange.service
     async with service.stored(exchange.upload()) as path:
+        previous = service.version(name) if name in service.modules else None
         if await asyncio.to_thread(is_model_archive, path):
             version, is_new = await register_archive(service, path, options, Overrides(name))
         else:
             version, is_new = await service.register(registration_of_upload(name, path, options))
     response.status_code = 201 if is_new else 200
-    return await _describe(service, version)
+    described = await _describe(service, version)
+    if previous:
+        described.warnings += _dropped_options(previous, version)
+    return described
 
 
 @family.inference.get("/v1/modules")
@@ -96,6 +101,16 @@ def registration_of_upload(name: str, path: Path, options: ModuleOptions) -> Reg
         case ModuleText(source=None, ir=str(ir)):
             return Registration(name, ir.encode(errors="replace"), "ir", options)
     raise InvalidRequestError('the body must have exactly one of "source" and "ir"')
+
+
+def _dropped_options(old: Version, new: Version) -> list[str]:
+    """None is inherited: batching or a precision that suited one model may spoil the next."""
+    dropped = old.record.options.missing_from(new.record.options)
+    return [
+        f"version {old.record.number} has {urlencode({name: value}, doseq=True)}, and this one "
+        "does not: options belong to a version, so register with it again to keep it"
+        for name, value in dropped.items()
+    ]
 
 
 def _summary(service: Service, version: Version) -> dict[str, Any]:

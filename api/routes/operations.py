@@ -10,12 +10,14 @@ from ..models import ErrorReply, Health
 family = RouteFamily("operations", error_model=ErrorReply)
 
 
+@family.public.head("/healthz", include_in_schema=False)
 @family.public.get("/healthz")
 async def health() -> Health:
     """The process answers."""
     return Health(status="ok")
 
 
+@family.public.head("/readyz", include_in_schema=False)
 @family.public.get("/readyz", responses={503: {"model": Health}})
 async def readiness(exchange: CurrentExchange, response: Response) -> Health:
     """The stored modules have loaded, and the server is not shutting down."""

@@ -118,3 +118,8 @@ async def test_the_app_can_be_mounted_in_another(tmp_path):
         call = f"{url}/v1/modules/basics/methods/add/run-async"
         location = (await http.post(call, json={"stack": [1, 2]})).headers["location"]
         assert (await http.get(f"http://localhost{location}?wait=60")).json()["stack"] == [3]
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/readyz"])
+def test_health_checks_answer_head_requests(server, path):
+    assert server.http.head(path).status_code == 200

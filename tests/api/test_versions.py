@@ -95,3 +95,12 @@ def test_replacing_and_deleting_free_the_memory(start_server):
     wait_until(lambda: memory() < one_version + len(archive) / 2)
     server.http.delete("/v1/modules/large")
     assert memory() < one_version - len(archive) / 2
+
+
+def test_options_are_not_inherited_and_the_reply_says_so(server):
+    server.register("options", adding(1), batch="scale", max_batch_size=4)
+    second = server.register("options", adding(2), max_batch_size=8)
+    assert second["options"]["batch"] == []
+    [warning] = second["warnings"]
+    assert "version 1 has batch=scale" in warning
+    assert server.register("options", adding(3), max_batch_size=8)["warnings"] == []
