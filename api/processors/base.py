@@ -1,6 +1,7 @@
 """What the author of a processor sees."""
 
 import asyncio
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from ...service import Service
 from ...service.errors import InvalidRequestError
 from ...service.jobs import Target
 from ...service.sources import decode_text
+from ...service.values import map_leaves, valid_text
 
 T = TypeVar("T")
 
@@ -35,8 +37,8 @@ class Request:
 
     def json(self) -> Any:
         try:
-            return msgspec.json.decode(self.text)
-        except (msgspec.DecodeError, RecursionError) as error:
+            return _parse_json(self.text)
+        except (ValueError, RecursionError) as error:
             raise InvalidRequestError(f"the body is not valid JSON: {error}") from error
 
     async def run(self, *args: Any, **kwargs: Any) -> Any:
@@ -68,3 +70,12 @@ class Processor:
             raise InvalidRequestError(str(error)) from error
         result = await request.run(*arguments if isinstance(arguments, tuple) else [arguments])
         return await request.in_thread(self.postprocess, result, request)
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        # Slower, but it reads bare NaN, and its errors give the line.
+        document = json.loads(text)
+    return map_leaves(lambda leaf: valid_text(leaf) if type(leaf) is str else leaf, document)

@@ -45,12 +45,12 @@ class ProcessorHost:
             body, form, exchange.query, headers, state, target, exchange.service, self._threads
         )
 
-        async def take_turn() -> Any:
+        async def take_turn() -> Reply:
             size = sum(map(len, form.values())) or len(body)
             async with self._lobby.admit(target.module, size, session_id):
-                return await processor.process(request)
+                return await request.in_thread(_as_reply, await processor.process(request))
 
-        return _as_reply(await exchange.while_connected(asyncio.create_task(take_turn())))
+        return await exchange.while_connected(asyncio.create_task(take_turn()))
 
 
 async def _read_body(exchange: Exchange) -> tuple[bytes, dict[str, bytes]]:

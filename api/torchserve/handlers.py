@@ -10,6 +10,7 @@ import numpy as np
 from ...engine.errors import ArchiveError, ExecutionError
 from ...engine.ir import types
 from ...service.errors import InvalidRequestError
+from ...service.runners.protocol import Arguments
 from ..processors import Processor, Request, images
 from ..wire.arguments import decode_arguments
 from ..wire.tensors import Array, read_tensor
@@ -44,6 +45,10 @@ class TensorHandler(Processor):
         self._advice = advice
 
     async def process(self, request: Request) -> Any:
+        args, kwargs = await request.in_thread(self._arguments, request)
+        return await request.run(*args, **kwargs)
+
+    def _arguments(self, request: Request) -> Arguments:
         try:
             document = _unwrapped(request.json())
         except InvalidRequestError as error:
@@ -55,8 +60,7 @@ class TensorHandler(Processor):
             stack, kwargs = [], document
         elif isinstance(document, dict) and isinstance(document.get("stack"), list):
             stack = document["stack"]
-        args, kwargs = decode_arguments(method, stack, kwargs)
-        return await request.run(*args, **kwargs)
+        return decode_arguments(method, stack, kwargs)
 
 
 class ImageHandler(Processor):

@@ -109,7 +109,7 @@ async def register_archive(
         )
         registered = await service.register(registration)
     for warning in warnings:
-        log("archive served in part", logging.WARNING, module=name, reason=warning)
+        log("model served in part", logging.WARNING, module=name, reason=warning)
     return registered
 
 

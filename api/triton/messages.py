@@ -1,10 +1,11 @@
 """The bodies of an inference: a JSON object, perhaps with raw tensors behind it."""
 
+import asyncio
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -13,14 +14,15 @@ from msgspec import Meta, Struct, field
 from ...engine.errors import ArgumentError
 from ...service.errors import InvalidRequestError, TooLargeError
 from ..exchange import Exchange, Reply
-from ..wire.documents import JSON, parse_document
+from ..wire.documents import JSON, MAX_JSON_ELEMENTS, is_bulky, parse_document
+from ..wire.pieces import encode_in_pieces
 from ..wire.tensors import Array
 from . import tensors
 from .config import ModelConfig
 
-LENGTH_HEADER = "inference-header-content-length"
+T = TypeVar("T")
 
-_MAX_JSON_ELEMENTS = 1 << 25
+LENGTH_HEADER = "inference-header-content-length"
 
 Count = Annotated[int, Meta(ge=0)]
 Tensors = dict[str, Array]
@@ -64,6 +66,12 @@ class InferRequest(Struct):
     parameters: Parameters = field(default_factory=Parameters)
 
 
+class ReplyTensor(NamedTuple):
+    name: str
+    tensor: Array
+    is_raw: bool
+
+
 @contextmanager
 def about(role: str, name: str) -> Iterator[None]:
     """Names the tensor that a `ValueError` is about."""
@@ -81,7 +89,15 @@ async def read_message(exchange: Exchange) -> tuple[InferRequest | None, memoryv
     body = await exchange.body()
     if not length.isdecimal() or len(length) > 18 or (end := int(length)) > len(body):
         raise InvalidRequestError(f"{LENGTH_HEADER} must be from 0 to {len(body)}, not {length!r}")
-    return _checked(parse_document(body[:end])) if end else None, memoryview(body)[end:]
+    if not end:
+        return None, memoryview(body)
+    exchange.is_bulky = is_bulky(head := body[:end])
+    return _checked(await _compute(exchange.is_bulky, parse_document, head)), memoryview(body)[end:]
+
+
+async def _compute(is_slow: bool, function: Callable[..., T], *args: Any) -> T:
+    """Only JSON is ever slow enough to need a thread."""
+    return await asyncio.to_thread(function, *args) if is_slow else function(*args)
 
 
 def _checked(document: dict[str, Any]) -> InferRequest:
@@ -93,9 +109,15 @@ def _checked(document: dict[str, Any]) -> InferRequest:
         raise InvalidRequestError(f"the inference request is malformed: {error}") from error
 
 
-def decode_inputs(request: InferRequest, raw: memoryview) -> Tensors:
+async def decode_inputs(exchange: Exchange, request: InferRequest, raw: memoryview) -> Tensors:
+    """Takes them out of the request, where numbers need far more memory than in arrays."""
+    inputs, request.inputs = request.inputs, []
+    return await _compute(exchange.is_bulky, _decode, inputs, raw)
+
+
+def _decode(inputs: list[Input], raw: memoryview) -> Tensors:
     decoded: Tensors = {}
-    for each in request.inputs:
+    for each in inputs:
         size = each.parameters.binary_data_size if each.parameters else None
         with about("input", each.name):
             dtype = tensors.dtype_of(each.datatype)
@@ -127,9 +149,13 @@ def decode_only_input(config: ModelConfig, raw: memoryview) -> Tensors:
         return {only.name: tensors.from_raw(raw, dtype, sizes)}
 
 
-def encode_reply(head: dict[str, Any], outputs: list[tuple[str, Array, bool]]) -> Reply:
-    """Each output is a name, a tensor, and whether it goes as raw bytes."""
-    entries, blobs, is_finite = [], [], True
+async def encode_reply(head: dict[str, Any], outputs: list[ReplyTensor]) -> Reply:
+    as_json = sum(each.tensor.nbytes for each in outputs if not each.is_raw)
+    return await _compute(as_json > JSON.bulky_bytes, _encode, head, outputs)
+
+
+def _encode(head: dict[str, Any], outputs: list[ReplyTensor]) -> Reply:
+    entries, blobs = [], []
     for name, tensor, is_raw in outputs:
         with about("output", name):
             datatype = tensors.datatype_of(tensor.dtype)
@@ -137,16 +163,19 @@ def encode_reply(head: dict[str, Any], outputs: list[tuple[str, Array, bool]]) -
         if is_raw:
             blobs.append(tensors.as_raw(tensor))
             entry["parameters"] = {"binary_data_size": len(blobs[-1])}
-        elif tensor.size > _MAX_JSON_ELEMENTS:
-            raise TooLargeError(f"output {name!r} is too large for JSON; ask for binary_data")
         else:
-            entry["data"] = tensor.ravel().tolist()
-            is_finite &= datatype == "BYTES" or bool(np.isfinite(tensor).all())
+            entry["data"] = msgspec.Raw(_json_data(name, tensor))
         entries.append(entry)
-    document = {**head, "outputs": entries}
-    # Triton writes bare NaN and Infinity, where the faster encoder would write null.
-    text = msgspec.json.encode(document) if is_finite else json.dumps(document).encode()
+    text = msgspec.json.encode({**head, "outputs": entries})
     if not blobs:
         return Reply(text, JSON.media_type)
     headers = {LENGTH_HEADER: str(len(text))}
     return Reply(b"".join([text, *blobs]), "application/octet-stream", headers=headers)
+
+
+def _json_data(name: str, tensor: Array) -> bytes:
+    if tensor.size > MAX_JSON_ELEMENTS:
+        raise TooLargeError(f"output {name!r} is too large for JSON; ask for binary_data")
+    if tensor.dtype != tensors.STRINGS and np.isfinite(tensor).all():
+        return encode_in_pieces(tensor.ravel())
+    return json.dumps(tensor.ravel().tolist()).encode()  # Like Triton, it writes a bare NaN.

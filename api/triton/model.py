@@ -25,6 +25,7 @@ from .messages import (
     InferRequest,
     Output,
     Parameters,
+    ReplyTensor,
     Tensors,
     about,
     decode_inputs,
@@ -63,13 +64,16 @@ class Model:
     ) -> Reply:
         start = time.perf_counter()
         try:
-            inputs = decode_inputs(request, raw) if request else decode_only_input(self.config, raw)
-            request = request or InferRequest([], parameters=Parameters(binary_data_output=True))
+            if request:
+                inputs = await decode_inputs(exchange, request, raw)
+            else:
+                inputs = decode_only_input(self.config, raw)
+                request = InferRequest([], parameters=Parameters(binary_data_output=True))
             decoded = time.perf_counter()
             running = self._start(exchange.service, target, inputs, request.parameters)
             result = await exchange.while_connected(running)
             computed = time.perf_counter()
-            reply = self._reply(request, result)
+            reply = await self._reply(request, result)
         except Exception:
             self.counters.fail.add(time.perf_counter() - start)
             raise
@@ -128,7 +132,7 @@ class Model:
                 "its first request must set the START flag, sequence_start"
             ) from None
 
-    def _reply(self, request: InferRequest, result: Any) -> Reply:
+    async def _reply(self, request: InferRequest, result: Any) -> Reply:
         tensors = self.contract.outputs(result, [each.name for each in request.outputs])
         outputs = []
         for each in request.outputs or map(Output, tensors):
@@ -140,10 +144,10 @@ class Model:
                     tensor = classify(tensor, wishes.classification, labels, is_batch)
             by_default = request.parameters.binary_data_output
             is_raw = by_default if wishes.binary_data is None else wishes.binary_data
-            outputs.append((each.name, tensor, is_raw))
+            outputs.append(ReplyTensor(each.name, tensor, is_raw))
         head = {"id": request.id} if request.id else {}
         head |= {"model_name": self.name, "model_version": str(self.number)}
-        return encode_reply(head, outputs)
+        return await encode_reply(head, outputs)
 
 
 _models: WeakKeyDictionary[Version, Model] = WeakKeyDictionary()

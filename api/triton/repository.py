@@ -3,10 +3,9 @@
 import asyncio
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from ...service import ModuleOptions, Registration, Service
 from ...service.errors import InvalidRequestError
 from ...service.logs import log
 from ...service.runners.protocol import Arguments
-from ...service.sources import kind_of, open_module
+from ...service.sources import decode_text, kind_of, open_module
 from ..wire.tensors import Array
 from .binding import METHOD, InputBinding
 from .config import MAX_CONFIG_BYTES, ModelConfig, WarmUpInput, read_config
@@ -83,11 +82,12 @@ async def register_model(
             bare = Registration(name, path, options=options, number=number, only_if_new=True)
             registration = await asyncio.to_thread(_configured, bare, path, config, files, ignored)
             await service.register(registration)
-    await service.set_default_version(name, numbers[-1])
+    if service.version(name).record.number != numbers[-1]:
+        await service.set_default_version(name, numbers[-1])
     for stale in set(service.entry(name).versions) - set(numbers):
         await service.delete_version(name, stale)
     for warning in registration.metadata["warnings"]:
-        log("setting ignored", logging.WARNING, module=name, reason=warning)
+        log("model served in part", logging.WARNING, module=name, reason=warning)
 
 
 def _config_of(
@@ -114,7 +114,7 @@ def _configured(
     """Checks the configuration against the method, before it can replace a working version."""
     if not config.input and not config.output:
         in_vain = [name for name in _NEED_TENSORS if getattr(config, name)]
-        return replace(bare, metadata=_warnings(ignored + in_vain))
+        return replace(bare, metadata={"warnings": _no_effect(ignored + in_vain)})
     method = open_module(path, kind_of(path)).get_method(METHOD)
     binding = ConfiguredContract(config, method.schema).binding
     start = Parameters(sequence_id=1, sequence_start=True)
@@ -126,17 +126,26 @@ def _configured(
     elif config.dynamic_batching:
         ignored = [*ignored, "dynamic_batching"]
     labels = [output.label_filename for output in config.output if output.label_filename]
+    warnings = [*_no_effect(ignored), *_encoding_warnings(labels, files)]
     return replace(
         bare,
         options=options,
-        metadata={CONFIG_KEY: config.as_json(), **_warnings(ignored)},
+        metadata={CONFIG_KEY: config.as_json(), "warnings": warnings},
         side_files={name: files.find(name) for name in labels + state_files(config)},
         warm_up=_warm_up(config, files, binding, implicit),
     )
 
 
-def _warnings(ignored: list[str]) -> dict[str, Any]:
-    return {"warnings": [f"the setting {setting} has no effect" for setting in ignored]}
+def _no_effect(ignored: list[str]) -> list[str]:
+    return [f"the setting {setting} has no effect" for setting in ignored]
+
+
+def _encoding_warnings(labels: list[str], files: ModelFiles) -> Iterator[str]:
+    for name in labels:
+        try:
+            decode_text(files.read(name))
+        except UnicodeDecodeError as error:
+            yield f"{name} is neither UTF-8 nor UTF-16, so some labels are garbled: {error}"
 
 
 def _can_batch(config: ModelConfig, method: Method) -> bool:

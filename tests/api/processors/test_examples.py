@@ -84,8 +84,9 @@ def test_texts_become_embeddings_that_padding_does_not_change(server, tokenizer)
         [tokens] = Encoder()(ids, torch.ones_like(ids))
         expected = nn.functional.normalize(tokens.mean(1))[0]
         torch.testing.assert_close(torch.tensor(embedding), expected)
-    for body in (b'{"texts": []}', b'{"texts": [1]}', b'{"texts": ["\\ud800"]}', b"{"):
+    for body in (b'{"texts": []}', b'{"texts": [1]}', b"{"):
         error_of(process(server, "bert", content=body), 400)
+    assert process(server, "bert", content=rb'{"texts": ["half \ud800"]}').is_success
 
 
 def test_interleaved_streams_each_hear_what_one_whole_recording_would(server):

@@ -122,6 +122,11 @@ def test_a_bare_module_takes_json_and_a_sequence_keeps_its_state(server):
     assert [count([1.0], end="true"), count([1.0])] == [[7], [1]]
 
 
+def test_json_may_have_a_byte_order_mark_and_a_bare_nan(server):
+    body, headers = "[NaN]".encode("utf-16"), {"ts_request_sequence_id": "nan"}
+    assert server.http.post("/predictions/counter", content=body, headers=headers).json() == ["NaN"]
+
+
 @pytest.mark.parametrize(
     "labels",
     [{"0": "a", "1": "b"}, {"0": ["n1", "a"], "1": ["n2", "b"]}, {"object_type_names": ["a", "b"]}],

@@ -59,6 +59,7 @@ def test_binding_rules_ignore_the_order_of_the_request(triton, model, inputs, ou
         np.array([2**53 + 1], np.int64),
         np.array([0.1, np.nan, -np.inf], np.float32),
         np.array(0.1),
+        np.linspace(0, 1, 40_000, dtype=np.float32).reshape(2, -1),
         np.zeros((0, 3), np.float32),
     ],
     ids=lambda array: f"{array.dtype}{array.shape}",
@@ -111,6 +112,13 @@ def test_classification_uses_the_labels(triton):
     outputs = [InferRequestedOutput("output__0", class_count=1)]
     result = triton.infer("identity", inputs_of(x=np.array([1, 7], np.uint8)), outputs=outputs)
     assert result.as_numpy("output__0").tolist() == [b"7:1"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_may_be_written_by_hand_on_windows(server, encoding):
+    body = json.dumps({"id": None, "inputs": [entry(datatype="float", data=[1, 2])]}, indent=1)
+    response = server.http.post("/v2/models/latest/infer", content=body.encode(encoding))
+    assert response.json()["outputs"] == [entry("y", shape=[2], data=[10, 20])]
 
 
 def test_a_body_may_be_the_only_input_and_nothing_else(server):

@@ -6,6 +6,7 @@ from tritonclient.http import InferenceServerClient, InferenceServerException
 
 from tests.api.server import error_of
 from tests.api.triton.models import (
+    CLASSIFIER,
     X_TO_Y,
     AddSub,
     Counter,
@@ -115,6 +116,15 @@ def test_batching_follows_the_configuration_across_reloads(server, triton, repos
         write_model(repository, "toggled", f"max_batch_size: 4 {X_TO_Y} {extra}", {1: Scale(1.0)})
         triton.load_model("toggled")
         assert server.http.get("/v1/modules/toggled").json()["options"]["batch"] == batched
+
+
+def test_labels_in_a_legacy_encoding_get_a_warning(server, triton, repository):
+    files = {"labels.txt": "åsna".encode("cp1252")}
+    write_model(
+        repository, "legacy", CLASSIFIER.replace("classifier", "legacy"), {1: Scale(1.0)}, files
+    )
+    triton.load_model("legacy")
+    assert "labels.txt is neither" in server.http.get("/v1/modules/legacy").json()["warnings"][-1]
 
 
 def test_a_stateful_model_is_served_without_batching(server, triton, repository):
