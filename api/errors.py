@@ -21,13 +21,14 @@ class ForbiddenError(JitError):
 
 
 # Any other failure is the caller's mistake, or a model refusing its input: 400.
-_STATUSES = {
+STATUSES = {
     "unauthorized": 401,
     "forbidden": 403,
     "not_found": 404,
     "method_not_allowed": 405,
     "conflict": 409,
     "invalid_state": 409,
+    "state_lost": 410,
     "too_large": 413,
     "invalid_argument": 422,
     "execution_error": 422,
@@ -37,6 +38,7 @@ _STATUSES = {
     "cancelled": 499,  # nginx's number for a caller that left; only logs and metrics see it
     "internal_error": 500,
     "device_error": 500,
+    "worker_lost": 500,
     "overloaded": 503,
     "shutting_down": 503,
     "interrupted": 503,
@@ -59,7 +61,7 @@ def failure_of(error: Exception) -> Failure:
 
 
 def status_of(failure: Failure) -> int:
-    return _STATUSES.get(failure.code, 400)
+    return STATUSES.get(failure.code, 400)
 
 
 def headers_of(error: Exception, status: int) -> dict[str, str]:
