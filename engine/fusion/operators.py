@@ -20,7 +20,6 @@ from ..ir.types import (
     holds_tensors,
     members_of,
 )
-from ..passes.argument_views import STRICT_VIEW
 from .builder import Builder, leaves
 from .queries import answer_query, is_static, size_of
 from .samples import Sample, Sampler, Untraceable, evaluate
@@ -57,7 +56,7 @@ class OperatorSpecializer:
             return [answer]
         if not any(holds_tensors(value.type) for value in node.inputs + node.outputs):
             return self._scalar_results(node)
-        if not (self._admits(node) or _is_strict_view_of_input(node)):
+        if not self._admits(node):
             raise Untraceable("no backend takes it")
         _require_predictable(node, operator)
         builder.roll_back(mark)
@@ -126,11 +125,6 @@ class OperatorSpecializer:
 
 def _all_leaves(values: Sequence[Value]) -> list[Value]:
     return [leaf for value in values for leaf in leaves(value)]
-
-
-def _is_strict_view_of_input(node: Node) -> bool:
-    """It runs on NumPy ahead of the groups, where it sees the caller's strides."""
-    return node.kind == STRICT_VIEW and node.input(0).node.kind == "prim::Param"
 
 
 def _is_repeatable(node: Node) -> bool:

@@ -8,9 +8,10 @@ from ..ir import Block, Graph, Node, Value, is_constant
 from ..ir.extract import used_outside
 from ..ir.types import BOOL, FLOAT, INT, TensorType
 from ..passes.alias import AliasAnalysis
+from ..passes.argument_views import STRICT_VIEW
 from .builder import CONSTRUCTORS
 from .guards import Assumptions
-from .profiles import Profiles
+from .profiles import Profile, Profiles
 from .samples import Sampler, Untraceable
 from .tracer import Checkpoint, Tracer
 
@@ -130,6 +131,16 @@ class _RegionTracer(Tracer):
                 raise Untraceable("its result is changed in place later")
         super().trace(node)
 
+    def call_operator(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+        if node.kind != STRICT_VIEW:
+            return super().call_operator(node, inputs)
+        profile = self._profile_of(node.input(0), node)
+        if node.input(0) not in self._captured or not _was_contiguous(profile.tensor):
+            raise Untraceable("it may refuse the strides of its input")
+        self.builder.insert("prim::ExpectContiguous", inputs[:1], [])
+        is_private = self.is_private(node.output())
+        return self.operators.call("aten::reshape", inputs, [node.output().type], is_private)
+
     def is_private(self, value: Value) -> bool:
         return not self._survey.aliases.needs_own_memory(value)
 
@@ -143,9 +154,7 @@ class _RegionTracer(Tracer):
             items = self.operands(value.node)
             is_list = value.node.kind == "prim::ListConstruct"
             return builder.make_list(items, value.type) if is_list else builder.make_tuple(items)
-        profile = survey.profiles.get((value, user.owning_block or user.owning_graph.block))
-        if profile is None:
-            raise Untraceable(f"there is no profile of {value}")
+        profile = self._profile_of(value, user)
         if value.type is BOOL and _depends_on_data(value):
             raise Untraceable("its condition depends on tensor data")
         is_number = value.type in (INT, FLOAT)
@@ -159,6 +168,12 @@ class _RegionTracer(Tracer):
         else:
             raise Untraceable(f"{value} varied while profiling")
         return self._captured.setdefault(value, captured)
+
+    def _profile_of(self, value: Value, user: Node) -> Profile:
+        profile = self._survey.profiles.get((value, user.owning_block or user.owning_graph.block))
+        if profile is None:
+            raise Untraceable(f"there is no profile of {value}")
+        return profile
 
     def _guarded_type(self, value: Value, seen: TensorType) -> TensorType:
         if seen.dtype is None or seen.sizes is None:
@@ -188,6 +203,18 @@ class _RegionTracer(Tracer):
         literals = [value.node for value in values if value.node.kind in CONSTRUCTORS]
         items = [item for node in literals for item in node.inputs if item.node in self._members]
         return list(dict.fromkeys([*values, *self._with_items(items)])) if values else []
+
+
+def _was_contiguous(seen: TensorType | None) -> bool:
+    """A size or a stride that varied while profiling gets the benefit of the doubt."""
+    if seen is None or seen.sizes is None or seen.strides is None:
+        return False
+    expected: int | None = 1
+    for size, stride in zip(reversed(seen.sizes), reversed(seen.strides), strict=True):
+        if size != 1 and stride != expected and None not in (stride, expected):
+            return False
+        expected = None if size is None or expected is None else expected * size
+    return True
 
 
 def _depends_on_data(condition: Value) -> bool:

@@ -100,6 +100,8 @@ class Tracer:
             case "prim::Expect":
                 builder.pin(inputs[0])
                 return []
+            case "prim::ExpectContiguous":
+                return builder.insert(node.kind, inputs, []).outputs
             case kind if kind in _CASTS and inputs[0].type is not NONE:
                 return inputs
         return self.call_operator(node, inputs)

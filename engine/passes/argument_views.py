@@ -23,7 +23,7 @@ def make_argument_views_strict(graph: Graph) -> bool:
 
 
 def _outside_loops(block: Block) -> Iterator[Node]:
-    """No backend takes a strict view, so one in a loop would keep the whole loop unfused."""
+    """No backend can check strides, so a strict view in a loop would keep the loop unfused."""
     for node in block.nodes:
         yield node
         for arm in node.blocks if node.kind == "prim::If" else ():

@@ -284,3 +284,12 @@ def test_a_final_plan_prints_as_text_that_reads_back():
     text = str(subject.executor.current_graph())
     assert "prim::ValueGuard" in text and "with prim::FusionGroup_0" in text
     assert str(parse_ir(text)) == text
+
+
+def test_a_view_of_an_argument_is_fused_until_its_strides_matter():
+    module = compile_source("def forward(x: Tensor):\n    return x.view(2, -1).exp().sin() * 2")
+    dense, spaced = floats(2, 6), floats(2, 12)[:, :6]
+    for x in [dense] * 3 + [spaced] * 3:
+        assert_same(module(x), np.sin(np.exp(x)) * 2)
+    groups = module.forward.get_executor().report().fusion_groups
+    assert ["aten::reshape" in group.operators for group in groups] == [True, False]
