@@ -177,7 +177,11 @@ def nonzero(x: Tensor) -> Tensor:
     return np.argwhere(x)  # column-major, as torch's is
 
 
-@op("aten::nonzero_numpy(Tensor self) -> Tensor[]", effects=_DATA_DEPENDENT)
+@op(
+    "aten::nonzero_numpy(Tensor self) -> Tensor[]",
+    "aten::where(Tensor condition) -> Tensor[]",
+    effects=_DATA_DEPENDENT,
+)
 def nonzero_by_dimension(x: Tensor) -> list[Tensor]:
     return [positions.copy() for positions in np.atleast_1d(x).nonzero()]
 
