@@ -127,7 +127,7 @@ class Builder:
     def _fresh(self, value: Value) -> Value:
         if not isinstance(value.type, ListType | TupleType):
             return value
-        kind = CONSTRUCTORS[isinstance(value.type, TupleType)]
+        kind = "prim::ListConstruct" if isinstance(value.type, ListType) else "prim::TupleConstruct"
         items = [self._fresh(item) for item in self.items(value)]
         return self.insert(kind, items, [value.type]).output()
 

@@ -103,7 +103,8 @@ class _Fuser:
 
     def rewrite(self) -> None:
         # A stateful model's first call tends to differ from all later ones, so it costs no depth.
-        fallback_depth = self._depth - (not self._graph.find_all("prim::SetAttr"))
+        is_stateful = bool(self._graph.find_all("prim::SetAttr"))
+        fallback_depth = self._depth if is_stateful else self._depth - 1
         for region, specialised, fallback in self._regions:
             self._guard(region, specialised, fallback, fallback_depth)
         for block, body in self._blocks_not_run:

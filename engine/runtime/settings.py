@@ -27,12 +27,12 @@ class ExecutorSettings:
 
     def behavior_at(self, remaining_depth: int) -> FusionBehavior:
         """The strategy is spent from the front, so the last entry has the lowest depths."""
-        behavior = FusionBehavior.STATIC
-        for behavior, depth in reversed(self.fusion_strategy):  # noqa: B007
-            remaining_depth -= depth
-            if remaining_depth <= 0:
-                break
-        return behavior
+        spent = self.total_depth - remaining_depth
+        for behavior, depth in self.fusion_strategy:
+            if spent < depth:
+                return behavior
+            spent -= depth
+        return FusionBehavior.STATIC
 
 
 _current = ExecutorSettings()
