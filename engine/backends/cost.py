@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from ..ir import Node, Value, constant_of
+from ..ir import Graph, Node, Value, constant_of
 from ..ir.types import TensorType
 from ..threads import get_num_threads
 
@@ -32,6 +32,17 @@ _READS_FEW_ROWS = {"embedding", "index_select", "index", "gather"}
 def typical_shape(value: Value) -> tuple[int, ...]:
     type_ = value.type
     return (type_.typical_shape or type_.shape or ()) if isinstance(type_, TensorType) else ()
+
+
+def note_typical_ints(group: Graph, examples: list[int | None]) -> None:
+    """One for each input, since the type `int` has no place for a hint."""
+    group.param_node.ival_("typical", examples)
+
+
+def typical_int(value: Value) -> int | None:
+    """What an input of a group was while profiling, if that is known."""
+    is_noted = value.node.kind == "prim::Param" and value.node.has_attribute("typical")
+    return value.node.ival("typical")[value.offset] if is_noted else None
 
 
 def flops(node: Node) -> float:

@@ -9,6 +9,7 @@ from ..ir import Graph, Node
 # these inputs, which then run on NumPy. A group that holds a `prim::Loop` compiles to a generator
 # function that yields None every millisecond or so, and returns the same.
 CompiledGroup = Callable[..., Any]
+Launcher = Callable[[Callable[[], object]], object]
 
 
 class Backend(Protocol):

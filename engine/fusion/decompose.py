@@ -15,15 +15,15 @@ from ..ir.objects import type_of
 from ..ir.schema import substitute
 from ..ir.types import BOOL, ListType, TensorType, Type, VarType, members_of, unshaped
 from ..ops.dispatch import select_overload
-from .builder import CONSTRUCTORS, leaves
+from .builder import CONSTRUCTORS, Builder, leaves
 from .samples import Sampler, Untraceable, materialized
 from .tracer import Tracer
 
 
 def decomposed(
     graph: Graph, examples: Mapping[Value, Any], backend: Backend, sampler: Sampler
-) -> Graph:
-    """A copy of a specialised graph, for `backend`. `examples` covers its scalar inputs."""
+) -> Builder:
+    """The builder of a specialised graph's copy for `backend`. `examples` are of its scalars."""
     tracer = _DecomposingTracer(backend, sampler)
     for value in graph.inputs:
         if isinstance(value.type, TensorType):
@@ -32,7 +32,8 @@ def decomposed(
             tracer.values[value] = tracer.builder.add_scalar_input(examples[value], varies=False)
     for node in graph.nodes:
         tracer.trace(node)
-    return tracer.builder.finish(tracer.operands(graph.return_node))
+    tracer.builder.finish(tracer.operands(graph.return_node))
+    return tracer.builder
 
 
 class _DecomposingTracer(Tracer):

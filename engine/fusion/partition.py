@@ -8,7 +8,7 @@ from ..backends.protocol import Backend
 from ..ir import Block, Graph, Node, Value, is_constant
 from ..ir.extract import Extract, extract, free_values, used_outside
 from ..ir.types import FLOAT, INT, TensorType
-from .builder import CONSTRUCTORS, leaves
+from .builder import CONSTRUCTORS, Builder, leaves
 from .group_node import FusionGroup
 
 _SMALLEST_GAIN_SECONDS = 1e-6  # less is not worth a compilation
@@ -24,12 +24,12 @@ class Group:
 class Partition:
     """It reorders the graph, which is pure, so that the nodes of each group stand together."""
 
-    def __init__(self, graph: Graph, backend: Backend, refusals: dict[Node, str]) -> None:
-        self.graph, self.backend = graph, backend
+    def __init__(self, builder: Builder, backend: Backend, refusals: dict[Node, str]) -> None:
+        self.builder, self.graph, self.backend = builder, builder.graph, backend
         self.refusals = dict(refusals)
         self.groups: list[Group] = []
         self._shared: set[Node] = set()  # scalar work that both Python and a group may repeat
-        self._split(graph.block, repeats=1)
+        self._split(self.graph.block, repeats=1)
 
     @property
     def seconds(self) -> float:
@@ -72,14 +72,15 @@ class Partition:
             if node.kind in ("prim::Constant", "prim::ListUnpack"):
                 stage_of[node] = earliest
             elif node in self.refusals:
-                stage_of[node] = earliest + _is_fused(earliest)
+                stage_of[node] = earliest + 1 if _is_fused(earliest) else earliest
             elif not _is_fused(earliest) and _is_scalar_work(node):
                 stage_of[node] = earliest
                 self._shared.add(node)
             else:
-                stage_of[node] = earliest + (not _is_fused(earliest))
+                stage_of[node] = earliest if _is_fused(earliest) else earliest + 1
                 self._shared.discard(node)
-        stage_of[block.return_node] = 2 * max(stage_of.values(), default=0) + 2
+        last_stage = max(stage_of.values(), default=0)
+        stage_of[block.return_node] = last_stage + (1 if _is_fused(last_stage) else 2)  # in Python
         for node in reversed(block.nodes):
             if node.kind in CONSTRUCTORS:  # it goes with its one user
                 uses = node.output().uses
@@ -116,6 +117,8 @@ class Partition:
 
     def _consider(self, nodes: list[Node], repeats: int) -> None:
         body = extract(nodes, is_rebuilt=self._is_rebuilt)
+        ints = [self.builder.example(v) if v.type is INT else None for v in body.inputs]
+        cost.note_typical_ints(body.graph, ints)
         gain = 0.0
         if any(map(_is_tensor, body.outputs)):
             gain = repeats * (

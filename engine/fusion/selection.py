@@ -29,16 +29,16 @@ def fuse_region(region: Region, backends: Sequence[Backend], sampler: Sampler) -
     """The backend that saves most takes what it can; the others get what it leaves."""
     candidates = []
     for backend in backends:
-        graph = decomposed(region.graph, region.examples, backend, sampler)
-        kept = keep_shared_memory(graph)
-        eliminate_dead_code(graph)
-        candidates.append((Partition(graph, backend, kept), kept))
+        builder = decomposed(region.graph, region.examples, backend, sampler)
+        kept = keep_shared_memory(builder.graph)
+        eliminate_dead_code(builder.graph)
+        candidates.append((Partition(builder, backend, kept), kept))
     best, kept = min(candidates, key=lambda pair: (not pair[0].groups, pair[0].seconds))
     graph, refusals = best.graph, best.refusals
     _compile_groups(best, refusals)
     for backend in backends:
         if backend is not best.backend and best.groups:
-            _compile_groups(Partition(graph, backend, kept), refusals)
+            _compile_groups(Partition(best.builder, backend, kept), refusals)
     left = {node: refusals[node] for node in graph.walk() if node in refusals}
     return Fused(graph if graph.find_all(FusionGroup.KIND) else None, left)
 

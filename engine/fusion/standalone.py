@@ -48,4 +48,4 @@ def specialize(
     except Untraceable as reason:
         raise IRError(f"cannot specialise {builder.origin!r}: {reason}") from None
     scalars = dict(zip(group.inputs, examples, strict=True))
-    return decomposed(group, scalars, backend, sampler) if backend else group
+    return decomposed(group, scalars, backend, sampler).graph if backend else group

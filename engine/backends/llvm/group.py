@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from ...ir import Graph
 from ...ir.types import INT, TensorType, Type
 from ...limits import get_limits
 from ...threads import get_num_threads
-from ..protocol import CompiledGroup
+from ..cost import typical_int
+from ..protocol import CompiledGroup, Launcher
 from .codegen.driver import Status
 from .lowering import trace, typical_inputs
 from .variant import Variant
@@ -24,14 +26,15 @@ _REMEMBERED_MISFITS = 64
 _Accepted = tuple[Variant, Any, Sequence[Any]]
 
 
-def takes_ints(graph: Graph) -> bool:
-    return any(value.type is INT for value in graph.inputs)
+def takes_unknown_ints(graph: Graph) -> bool:
+    return any(value.type is INT and typical_int(value) is None for value in graph.inputs)
 
 
-def compile_group(graph: Graph) -> CompiledGroup:
-    variants = _Variants(graph.copy())
-    # The types do not tell what ints are typical, so a group that takes any waits for its call.
-    first = None if takes_ints(graph) else variants.add(typical_inputs(graph, 0))
+def compile_group(graph: Graph, launcher: Launcher | None = None) -> CompiledGroup:
+    """Later variants compile on `launcher` if there is one, and else on the calling thread."""
+    variants = _Variants(graph.copy(), launcher)
+    # A trace needs examples, so without them it waits for the first call.
+    first = None if takes_unknown_ints(graph) else variants.add(typical_inputs(graph, 0))
     if graph.find_all("prim::Loop"):
         return variants.run_in_slices
     return variants.run if first is None else first.bind(variants.run)
@@ -43,8 +46,9 @@ class _Variants:
     The usual cause is a size of 1, which the first trace took to be constant.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, launcher: Launcher | None) -> None:
         self._graph = graph
+        self._launcher = launcher or (lambda task: task())
         self._threads = get_num_threads()
         self._compiled: list[Variant] = []
         self._misfits: deque[list[Any]] = deque(maxlen=_REMEMBERED_MISFITS)
@@ -88,15 +92,19 @@ class _Variants:
         # While one call compiles, the others go on with NumPy.
         if is_futile or not self._compiling.acquire(blocking=False):
             return None
+        if (accepted := self._offer(inputs)) is not None:
+            self._compiling.release()
+            return accepted
+        self._misfits.append(examples)
+        self._launcher(lambda: self._add_if_possible(examples))
+        return self._offer(inputs)
+
+    def _add_if_possible(self, examples: Sequence[Any]) -> None:
         try:
-            if (accepted := self._offer(inputs)) is None:
-                self._misfits.append(examples)
+            with suppress(JitError, RecursionError):
                 self.add(examples)
-        except (JitError, RecursionError):
-            return None
         finally:
             self._compiling.release()
-        return accepted or self._offer(inputs)
 
 
 def _is_acceptable(argument: Any, type_: Type) -> bool:

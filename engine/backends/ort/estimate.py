@@ -8,7 +8,7 @@ from ..cost import bytes_moved, flops
 # Measured on one core of an AVX2 server, like the other backends' figures.
 _CALL_SECONDS = 10e-6
 _OPERATOR_SECONDS = 1e-6
-_PRODUCT_FLOPS = 80e9
+_PRODUCT_FLOPS = 90e9
 _BYTES_PER_SECOND = 35e9
 _INT8_SPEEDUP = 1.7
 _FLOPS_FOR_A_THREAD = 2e6  # less than this is not worth waking one for
@@ -42,4 +42,5 @@ def _node_seconds(node: Node, int8: bool) -> float:
     work = flops(node)
     threads = min(get_num_threads(), 1 + work // _FLOPS_FOR_A_THREAD)
     speedup = threads * (_INT8_SPEEDUP if int8 and name in _MATRIX_PRODUCTS else 1)
-    return passes * _OPERATOR_SECONDS + max(work / _PRODUCT_FLOPS, traffic) / speedup
+    # Its products wait for their weights: reading them does not overlap with the arithmetic.
+    return passes * _OPERATOR_SECONDS + (work / _PRODUCT_FLOPS + traffic) / speedup

@@ -6,7 +6,7 @@ from ....ir.dtypes import DType
 from ..machine.elementary import multiply_add
 from ..machine.functions import Function, LoopBody
 from ..machine.jit import host, install_routine
-from ..machine.values import I1, I64, POINTER, VOID, Type, Value, select
+from ..machine.values import I1, I32, I64, POINTER, VOID, Type, Value, select
 from ..program.statements import ELEMENT_TYPES, ZERO_SCAN, Product, panel_width
 from .access import KernelFunction, Position
 from .strips import Strip
@@ -29,13 +29,32 @@ def multiply_tile(
     pointers = tile, code.address(left, corner), code.address(right, corner)
     strides = left.strides[down.axis], head.left_step, right.strides[-1] * width, head.right_step
     panels = (across.length + (width - 1)) // width
-    code.call(VOID, routine, *pointers, *map(code.size, (*strides, head.depth)), panels)
+    ahead, pace = _next_weights(code, head, pointers[2], down)
+    code.call(
+        VOID, routine, *pointers, ahead, pace, *map(code.size, (*strides, head.depth)), panels
+    )
     return tile
+
+
+def _next_weights(
+    code: KernelFunction, head: Product, weights: Value, down: Strip
+) -> tuple[Value, Value]:
+    """Where to prefetch, and by how many elements a step.
+
+    The row tiles that share these packed panels each fetch a part of the next ones, so that
+    reading memory overlaps with arithmetic.
+    """
+    dtype = head.target.dtype
+    row_tiles = (code.size(head.shape[down.axis]) + (TILE_ROWS - 1)) // TILE_ROWS
+    pace = (row_tiles + (panel_width(dtype) - 1)) // row_tiles
+    steps = code.size(head.depth) * TILE_PANELS
+    start = steps * (pace * (down.start // TILE_ROWS) + panel_width(dtype))
+    return weights.advance(ELEMENT_TYPES[dtype], start), pace
 
 
 @cache
 def _routine(dtype: DType, rows: int, skips_zeros: bool = False) -> int:
-    code = Function(VOID, *[POINTER] * 3, *[I64] * 6)
+    code = Function(VOID, *[POINTER] * 4, *[I64] * 7)
     panels = code.parameters[-1]
     together = _panels_at_once(dtype, rows)
     grouped = panels - panels % together
@@ -58,7 +77,8 @@ def _block(
     code: Function, dtype: DType, rows: int, skips_zeros: bool, panels: int, first_panel: Value
 ) -> None:
     """Keeps the sums of `rows` by `panels` in registers for the whole depth."""
-    tile, left, right, row_stride, left_step, panel_stride, right_step, depth, _ = code.parameters
+    tile, left, right, ahead, pace = code.parameters[:5]
+    row_stride, left_step, panel_stride, right_step, depth, _ = code.parameters[5:]
     element, width = ELEMENT_TYPES[dtype], panel_width(dtype)
     vector = element.times(width)
     lefts = [left.advance(element, row_stride * row) for row in range(rows)]
@@ -66,6 +86,9 @@ def _block(
 
     def step(k: Value, sums: list[Value]) -> list[Value]:
         weights = [start.advance(element, k * right_step).load(vector) for start in rights]
+        if rows > 1:
+            coming = ahead.advance(element, (first_panel * depth + k * panels) * pace)
+            code.call(VOID, "llvm.prefetch.p0", coming, *(code.constant(I32, n) for n in (0, 2, 1)))
         updated: list[Value] = []
         for start in lefts:
             factor = start.advance(element, k * left_step).load(element).splat(width)

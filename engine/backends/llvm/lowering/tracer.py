@@ -8,7 +8,7 @@ import numpy as np
 from ....ir import Block, Graph, Node, Value, constant_of, is_constant
 from ....ir.dtypes import FLOAT64
 from ....ir.types import BOOL, FLOAT, INT, TensorType
-from ...cost import typical_shape
+from ...cost import typical_int, typical_shape
 from ..program.builder import Builder
 from ..program.constants import constant_view
 from ..program.errors import MismatchError, NotLowerableError
@@ -22,6 +22,7 @@ from .registry import apply_rule, has_rule, require
 Examples = Sequence[Any]
 Input = View | RuntimeFloat | Size
 
+_DEEPEST_LOOPS = 6  # scheduling a nest costs the cube of its depth
 _ALWAYS_TAKEN = {
     "prim::Collect",
     "prim::Expect",
@@ -143,7 +144,10 @@ def _symbolic_input(value: Value, example: Any) -> Input:
 
 
 def _typical(value: Value, some_int: int) -> Any:
-    return typical_shape(value) if isinstance(value.type, TensorType) else some_int
+    if isinstance(value.type, TensorType):
+        return typical_shape(value)
+    known = typical_int(value)
+    return some_int if known is None else known
 
 
 def _stand_in(value: Value) -> Any:
@@ -184,7 +188,13 @@ def _check_result(result: View, output: Value) -> None:
     require(agrees, "its result would have another type than the profiled one")
 
 
+def _loop_depth(loop: Node) -> int:
+    inner = (node for node in loop.blocks[0].nodes if node.kind == "prim::Loop")
+    return 1 + max(map(_loop_depth, inner), default=0)
+
+
 def _check_loop(loop: Node) -> None:
+    require(_loop_depth(loop) <= _DEEPEST_LOOPS, "the loops nest too deeply")
     conditions = loop.input(1), loop.blocks[0].outputs[0]
     require(all(constant_of(value) is True for value in conditions), "the loop is not counted")
     for value in loop.blocks[0].outputs[1:]:

@@ -11,11 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from jitserve.engine import get_num_threads, set_num_threads
-from jitserve.engine.backends.llvm import variant
+from jitserve.engine import get_num_threads, parse_ir, set_num_threads
+from jitserve.engine.backends.llvm import LlvmBackend, variant
 from jitserve.engine.backends.llvm.group import MAX_VARIANTS
 from jitserve.engine.backends.llvm.lowering import trace, typical_inputs
 from jitserve.engine.backends.llvm.program.errors import MismatchError
+from jitserve.engine.fusion import specialize
 
 from .groups import BACKEND, Script, floats, weights
 
@@ -160,3 +161,15 @@ def test_asking_does_not_load_llvm():
         assert "llvmlite" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_later_variant_compiles_on_the_background_launcher():
+    text = "graph(%x):\n  %y = aten::exp(%x)\n  return (%y)"
+    backend, tasks = LlvmBackend(), []
+    backend.background = tasks.append
+    run = backend.compile(specialize(parse_ir(text), [np.zeros((1, 3), np.float32)], dynamic=True))
+    batch = np.zeros((2, 3), np.float32)
+    assert run(batch) is None and run(batch) is None
+    (compile_variant,) = tasks
+    compile_variant()
+    assert run(batch)[0].tolist() == [[1, 1, 1]] * 2
