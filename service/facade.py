@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from ..engine.errors import JitError
+from ..engine.errors import JitError, NotFoundError
 from ..engine.runtime.signature import Signature
 from .errors import InvalidRequestError, OverloadedError
 from .futures import StoredFutures
@@ -173,7 +173,11 @@ class Service:
         idle_seconds: float | None = None,
     ) -> Session:
         """Open a session. One that already has the chosen `session_id` is closed."""
-        return await self._sessions.open(self.version(name, version), session_id, idle_seconds)
+        session = await self._sessions.open(self.version(name, version), session_id, idle_seconds)
+        if name not in self.modules:
+            self._sessions.close(session)
+            raise NotFoundError(f"{name} was deleted while the session was opening")
+        return session
 
     def session(self, session_id: str) -> Session:
         return self._sessions.find(session_id)

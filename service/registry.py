@@ -5,8 +5,8 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -170,21 +170,32 @@ class Registry:
             await previous.load(dict(registration.warm_up))
             return previous
         version = self._create_version(record)
+        with self._retired_on_failure(version):
+            await version.load((entry.default.samples if entry else {}) | {**registration.warm_up})
+        await _to_the_end(self._publish(version, registration.keeps_default))
+        return version
+
+    async def _publish(self, version: Version, keeps_default: bool) -> None:
+        record, entry = version.record, self.modules.get(version.record.module)
+        versions = entry.versions if entry else {}
         displaced = self._displaced_by(record.number, versions)
         default = version
-        if entry and registration.keeps_default and entry.default not in displaced:
+        if entry and keeps_default and entry.default not in displaced:
             default = entry.default
-        try:
-            await version.load((entry.default.samples if entry else {}) | {**registration.warm_up})
+        with self._retired_on_failure(version):
             await self._table.add(record, [old.record for old in displaced], default.record)
-        except BaseException:
-            self._retired.add(version)
-            raise
         for old in displaced:
             self._retired.add(versions.pop(old.record.number))
         self.modules[record.module] = ModuleEntry(default, versions | {record.number: version})
         log("module registered", module=record.module, version=record.number)
-        return version
+
+    @contextmanager
+    def _retired_on_failure(self, version: Version) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._retired.add(version)
+            raise
 
     def _create_record(
         self, registration: Registration, digests: list[str], next_number: int
@@ -209,6 +220,16 @@ class Registry:
         excess = max(len(versions) + 1 - self._max_versions, 0)
         oldest = [versions[number] for number in sorted(versions)[:excess]]
         return [version for version in oldest if not version.usage.users]
+
+
+async def _to_the_end(work: Coroutine[Any, Any, None]) -> None:
+    """A write to disk cannot be called back, so a cancel waits until memory agrees with it."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await task
+        raise
 
 
 def check_name(name: str) -> None:

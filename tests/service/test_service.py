@@ -8,6 +8,8 @@ from jitserve.engine import InlineLauncher, NotFoundError, RunTimeoutError
 from jitserve.service import ModuleOptions, Registration, Service, Settings
 from jitserve.service.errors import ShuttingDownError
 from jitserve.service.runners.launchers import TinyCalls
+from jitserve.service.runners.local import LocalRunner
+from jitserve.service.store.versions import VersionTable
 from tests.programs import BASICS, ENDLESS, adding, counter_archive
 
 SHAPES = """
@@ -159,3 +161,30 @@ def test_calls_are_measured_afresh_for_each_new_plan():
     tiny.measuring(InlineLauncher(), key=1)(builds.pop())
     assert not tiny.known, "the call began on the old plan"
     assert proves_tiny()
+
+
+async def test_a_registration_cancelled_while_it_is_written_stays_whole(tmp_path, monkeypatch):
+    add = VersionTable.add
+
+    async def cancel_and_add(*arguments):
+        registering.cancel()
+        await add(*arguments)
+
+    monkeypatch.setattr(VersionTable, "add", cancel_and_add)
+    async with Service(Settings(data_dir=tmp_path)) as service:
+        registering = asyncio.create_task(service.register(Registration("m", BASICS.encode())))
+        with pytest.raises(asyncio.CancelledError):
+            await registering
+        assert await call(service, "m", "add", 1, 2) == 3
+    async with Service(Settings(data_dir=tmp_path)) as service:
+        assert await call(service, "m", "add", 1, 2) == 3
+
+
+async def test_a_session_does_not_outlive_a_delete_that_overtakes_it(open_service, monkeypatch):
+    service = await open_service()
+    await service.register(Registration("m", BASICS.encode()))
+    monkeypatch.setattr(LocalRunner, "open_session", lambda *_: service.delete("m"))
+    with pytest.raises(NotFoundError, match="deleted"):
+        await service.open_session("m", session_id="late")
+    with pytest.raises(NotFoundError):
+        service.session("late")
