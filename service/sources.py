@@ -14,7 +14,7 @@ SourceKind = Literal["archive", "source", "ir"]
 
 _HEAD_BYTES = 1 << 16
 _IR = re.compile(r"^[ \t]*graph\(", re.MULTILINE)
-_SOURCE = re.compile(r"^[ \t]*def \w+", re.MULTILINE)
+_SOURCE = re.compile(r"(^|\r)[^\S\r\n]*def\s\w", re.MULTILINE)  # any space, even a wrong one
 
 
 def decode_text(data: bytes, errors: str = "strict") -> str:
@@ -46,7 +46,7 @@ def open_module(
         raise InvalidRequestError("precision applies to the weights of an archive, not to text")
     check_limit("source_bytes", path.stat().st_size)
     try:
-        text = decode_text(path.read_bytes()).replace("\r\n", "\n")
+        text = re.sub(r"\r\n?", "\n", decode_text(path.read_bytes()))
     except UnicodeDecodeError as error:
         raise CompileError(f"the text is neither UTF-8 nor UTF-16: {error}") from error
     if kind == "ir":

@@ -42,6 +42,7 @@ def test_every_way_of_writing_a_call_gives_the_same_result(server, request_):
     [
         {"content": adding(5).encode()},
         {"content": adding(5).replace("\n", "\r\n").encode("utf-16")},
+        {"content": adding(5).replace("\n", "\r").encode()},
         {"content": json.dumps({"source": adding(5)}).encode("utf-16")},
         {"content": gzip.compress(adding(5).encode())},
         {"files": {"file": ("model.py", adding(5).encode("utf-8-sig"))}},
@@ -50,6 +51,11 @@ def test_every_way_of_writing_a_call_gives_the_same_result(server, request_):
 def test_every_way_of_uploading_gives_the_same_module(server, request_):
     assert server.http.put("/v1/modules/uploaded", **request_).is_success
     assert server.run("uploaded", "forward", 1) == 6
+
+
+def test_source_with_no_break_spaces_is_not_taken_for_an_archive(server):
+    response = server.http.put("/v1/modules/pasted", content=adding(5).replace(" ", "\xa0"))
+    assert "U+00A0" in error_of(response, 400)["message"]
 
 
 @pytest.mark.parametrize(
