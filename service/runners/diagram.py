@@ -13,7 +13,6 @@ from ...engine.fusion.guards import GUARD_KINDS, GuardCounter, is_guarded
 from ...engine.ir import Block, Function, Graph, Node, Value, constant_of
 from ...engine.ir.extract import free_values
 from ...engine.ir.types import TensorType, Type
-from ...engine.passes.pipeline import canonicalize
 from ..values import valid_text
 
 Role = Literal["value", "operator", "control", "guard", "group"]
@@ -47,30 +46,28 @@ class Panel:
 
 
 def diagram_of(method: Method) -> Panel:
-    """Until the method has been specialised, this is its graph with the calls inlined."""
-    executor, graph = method.get_executor(), method.graph
-    if not executor.is_optimized:
-        canonicalize(graph := graph.copy())
-    drawing = _Drawing(executor, graph)
-    return drawing.graph(drawing.plan, method.name, "")
+    """Until the method has been specialised, this is its graph, inlined and simplified."""
+    return _Drawing(method.get_executor()).plan(method.name, "")
 
 
 class _Drawing:
     """Draws one executor's plan. Each fallback function has an executor of its own."""
 
-    def __init__(self, executor: GraphExecutor, unspecialised: Graph) -> None:
-        self.plan = unspecialised
+    def __init__(self, executor: GraphExecutor) -> None:
         self._executor = executor
         self._reasons = {(u.operator, u.location): u.reason for u in executor.report().unfused}
         self._counters: dict[Node, GuardCounter] = {}
-        final = executor.get_plan_for([]) if executor.is_optimized else None
-        if final and final.graph and final.code:
-            self.plan = final.graph
-            guards = [node for node in final.graph.walk() if is_guarded(node)]
-            if len(guards) == len(final.code.guards):  # Very deep blocks count theirs apart.
-                self._counters = dict(zip(guards, final.code.guards, strict=True))
 
-    def graph(self, graph: Graph, title: str, prefix: str) -> Panel:
+    def plan(self, title: str, prefix: str) -> Panel:
+        final = self._executor.get_plan_for([]) if self._executor.is_optimized else None
+        if not (final and final.graph and final.code):
+            return self._graph(self._executor.simplified_graph(), title, prefix)
+        guards = [node for node in final.graph.walk() if is_guarded(node)]
+        if len(guards) == len(final.code.guards):  # Very deep blocks count theirs apart.
+            self._counters = dict(zip(guards, final.code.guards, strict=True))
+        return self._graph(final.graph, title, prefix)
+
+    def _graph(self, graph: Graph, title: str, prefix: str) -> Panel:
         return self._block(graph.block, title, prefix, with_return=True)
 
     def _block(self, block: Block, title: str, prefix: str, with_return: bool = False) -> Panel:
@@ -105,7 +102,7 @@ class _Drawing:
             id_,
             "control" if node.blocks else "operator",
             node.s("name") if node.kind == "prim::MissingOperator" else node.kind,
-            inputs=_texts(node.inputs),
+            inputs=_input_texts(node),
             outputs=[_type_text(value.type) for value in node.outputs],
             location=valid_text(location),
             source=valid_text(node.source_range.text.strip()),
@@ -116,7 +113,7 @@ class _Drawing:
         elif node.has_attribute("Subgraph"):
             box.role = "group" if node.has_attribute("backend") else "control"
             box.backend = node.s("backend") if box.role == "group" else None
-            box.panels = [self.graph(node.g("Subgraph"), "", f"{id_}.0.")]
+            box.panels = [self._graph(node.g("Subgraph"), "", f"{id_}.0.")]
         elif function := _deferred_function(node):
             box.role, box.title = "control", "deferred"
             box.panels = [self._plan_of(function, "", f"{id_}.0.")]
@@ -140,8 +137,7 @@ class _Drawing:
                 box.panels.append(self._plan_of(function, "on a miss", f"{box.id}.1."))
 
     def _plan_of(self, function: Function, title: str, prefix: str) -> Panel:
-        drawing = _Drawing(self._executor.executor_for(function), function.graph)
-        return drawing.graph(drawing.plan, title, prefix)
+        return _Drawing(self._executor.executor_for(function)).plan(title, prefix)
 
 
 def _deferred_function(node: Node) -> Function | None:
@@ -153,6 +149,13 @@ def _unchecked(value: Value) -> Value:
     """A type check hands each tensor on under a new name."""
     is_checked = value.node.kind == "prim::TypeCheck" and isinstance(value.type, TensorType)
     return value.node.input(value.offset) if is_checked else value
+
+
+def _input_texts(node: Node) -> list[str]:
+    texts, schema = _texts(node.inputs), node.maybe_schema
+    if schema is None or len(schema.arguments) != len(texts):
+        return texts
+    return [f"{each.name} = {text}" for each, text in zip(schema.arguments, texts, strict=True)]
 
 
 def _texts(values: Sequence[Value]) -> list[str]:

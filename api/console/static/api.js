@@ -13,7 +13,8 @@ class ApiError extends Error {
 
 export const urlOf = (path) => new URL(path, ROOT).href;
 export const modulePath = (name) => `v1/modules/${encodeURIComponent(name)}`;
-export const methodPath = (name, method) => `${modulePath(name)}/methods/${encodeURIComponent(method)}`;
+export const methodPath = (name, method) =>
+  `${modulePath(name)}/methods/${encodeURIComponent(method)}`;
 
 export const apiKey = () => sessionStorage.getItem(KEY_ITEM) ?? "";
 export const setApiKey = (key) => sessionStorage.setItem(KEY_ITEM, key);
@@ -58,7 +59,9 @@ export function upload(path, body, { signal, onProgress }) {
 export function parseJson(text) {
   if (!LONG_INTEGER.test(text)) return JSON.parse(text || "null");
   return JSON.parse(text, (_, value, context) =>
-    !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source) ? BigInt(context.source) : value,
+    !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source)
+      ? BigInt(context.source)
+      : value,
   );
 }
 
@@ -75,6 +78,9 @@ function refusal(status, text) {
   try {
     return new ApiError(status, JSON.parse(text).error);
   } catch {
-    return new ApiError(status, { code: `HTTP ${status}`, message: "The reply is not jitserve's." });
+    return new ApiError(status, {
+      code: `HTTP ${status}`,
+      message: "The reply is not jitserve's.",
+    });
   }
 }

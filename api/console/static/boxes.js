@@ -2,6 +2,8 @@
 
 import { counted } from "./format.js";
 
+const OPERATORS_SHOWN_INSIDE = 12;
+
 /** Every box in a panel, at any depth, in order. */
 export function* allBoxes(panel) {
   for (const box of panel.boxes) {
@@ -17,7 +19,9 @@ export function ancestorIds(id) {
 }
 
 export function operatorsIn(box) {
-  return box.panels.flatMap((panel) => [...allBoxes(panel)]).filter(({ role }) => role === "operator");
+  return box.panels
+    .flatMap((panel) => [...allBoxes(panel)])
+    .filter(({ role }) => role === "operator");
 }
 
 export function titleOf(box) {
@@ -25,23 +29,36 @@ export function titleOf(box) {
 }
 
 export function subtitleOf(box) {
-  if (box.guard) return `${counted(box.guard.hits, "hit")} · ${counted(box.guard.misses, "miss", "misses")}`;
+  if (box.guard)
+    return `${counted(box.guard.hits, "hit")} · ${counted(box.guard.misses, "miss", "misses")}`;
   if (box.panels.length) return counted(operatorsIn(box).length, "operator");
   return box.outputs.join(", ");
 }
 
-export function matches(box, query) {
-  const unfused = box.unfused && `unfused ${box.unfused}`;
-  const texts = [box.title, titleOf(box), box.location, box.source, unfused, ...box.outputs];
-  return texts.some((text) => text?.toLowerCase().includes(query.toLowerCase()));
+/** The boxes with `query` in their name, or if there are none, anywhere in their details. */
+export function findBoxes(boxes, query) {
+  const wanted = query.trim().toLowerCase();
+  if (!wanted) return [];
+  const having = (textsOf) =>
+    boxes.filter((box) => textsOf(box).some((text) => text?.toLowerCase().includes(wanted)));
+  const named = having((box) => [box.title, titleOf(box)]);
+  return named.length ? named : having(detailsOf);
 }
 
-/** Everything starts open but the fusion groups, of which the first small ones are open too. */
+function detailsOf({ location, source, unfused, inputs, outputs }) {
+  return [location, source, unfused && `unfused: ${unfused}`, ...inputs, ...outputs];
+}
+
+/** Guards start open, and so does whatever holds one. Other boxes do while there is room. */
 export function initiallyCollapsed(plan) {
+  const boxes = [...allBoxes(plan)];
+  const guarded = new Set(
+    boxes.filter((box) => box.guard).flatMap(({ id }) => [id, ...ancestorIds(id)]),
+  );
   const collapsed = new Set();
-  let room = 8;
-  for (const box of allBoxes(plan)) {
-    if (box.role !== "group") continue;
+  let room = OPERATORS_SHOWN_INSIDE;
+  for (const box of boxes) {
+    if (!box.panels.length || guarded.has(box.id)) continue;
     const size = operatorsIn(box).length;
     if (size <= room) room -= size;
     else collapsed.add(box.id);

@@ -14,9 +14,18 @@ const LONGEST_CURL_BODY = 2000;
 export function callTab(module, method, pageSignal) {
   const path = methodPath(module.name, method.name);
   const fields = method.arguments.map(argumentField);
-  const repeats = html("input.count", { type: "number", min: 1, max: 1e6, value: 1, required: true });
+  const repeats = html("input.count", {
+    type: "number",
+    min: 1,
+    max: 1e6,
+    value: 1,
+    required: true,
+  });
   const stopButton = button("Stop", () => calling.abort(), { hidden: true });
-  const outcome = html("div.outcome", emptyState("No result yet", html("p", "Run the method to see it here.")));
+  const outcome = html(
+    "div.outcome",
+    emptyState("No result yet", html("p", "Run the method to see it here.")),
+  );
   let calling = new AbortController();
 
   /** Ends whatever the last click began, and gives `action` the form as a request's body. */
@@ -45,7 +54,11 @@ export function callTab(module, method, pageSignal) {
       reply = await requestText(`${path}/run`, { method: "POST", body, signal });
       progress.value = seconds.push((performance.now() - started) / 1000);
     }
-    fill(outcome, resultView(reply, timing(seconds)), body.length <= LONGEST_CURL_BODY && curlLine(path, body));
+    fill(
+      outcome,
+      resultView(reply, timing(seconds)),
+      body.length <= LONGEST_CURL_BODY && curlLine(path, body),
+    );
   }
 
   async function submit(body, signal) {
@@ -61,7 +74,9 @@ export function callTab(module, method, pageSignal) {
   const form = html(
     "form.stack.arguments",
     { onsubmit },
-    fields.length ? fields.map((field) => field.row) : html("p.muted", "The method takes no arguments."),
+    fields.length
+      ? fields.map((field) => field.row)
+      : html("p.muted", "The method takes no arguments."),
     html(
       "footer",
       html("button.primary", "Run"),

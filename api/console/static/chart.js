@@ -22,7 +22,11 @@ export function drawChart(container, points, { title, series, format, idleTop, s
     svg("line.grid", { x1: left, x2: right, y1: y(value), y2: y(value) }),
     svg("text", { x: left - 8, y: y(value) + 4, "text-anchor": "end" }, format(value)),
   ]);
-  const times = [[span, "start"], [span / 2, "middle"], [0, "end"]].map(([ago, anchor]) =>
+  const times = [
+    [span, "start"],
+    [span / 2, "middle"],
+    [0, "end"],
+  ].map(([ago, anchor]) =>
     svg("text", { x: x(end - ago), y: HEIGHT - 4, "text-anchor": anchor }, clock(end - ago)),
   );
   const lines = series.toReversed().map(({ key, tone, isFilled }) => {
@@ -32,13 +36,18 @@ export function drawChart(container, points, { title, series, format, idleTop, s
       const area = `${path}V${bottom}H${x(run[0].time)}Z`;
       return [isFilled && svg("path.area", { d: area }), svg("path.line", { d: path })];
     });
-    const dots = points.filter((point) => point[key]).map((point) => {
-      const tip = svg("title", `${clock(point.time)}  ${key} ${format(point[key])}`);
-      return svg("circle", { cx: x(point.time), cy: y(point[key]), r: 2.5 }, tip);
-    });
+    const dots = points
+      .filter((point) => point[key])
+      .map((point) => {
+        const tip = svg("title", `${clock(point.time)}  ${key} ${format(point[key])}`);
+        return svg("circle", { cx: x(point.time), cy: y(point[key]), r: 2.5 }, tip);
+      });
     return svg(`g.series.${tone}`, strokes, dots);
   });
-  fill(container, svg("svg", { width, height: HEIGHT, role: "img", "aria-label": title }, grid, times, lines));
+  fill(
+    container,
+    svg("svg", { width, height: HEIGHT, role: "img", "aria-label": title }, grid, times, lines),
+  );
 }
 
 function roundedUp(value) {

@@ -27,19 +27,28 @@ function drawPanel(panel, drawn) {
   const { width, height, edges } = layOut(items);
   for (const { element, x, y } of items) moveTo(element, x, y);
   for (const { from, path } of edges) drawn.edges.set(from, svg("path.edge", { d: path }));
-  const children = [edges.map(({ from }) => drawn.edges.get(from)), items.map((item) => item.element)];
+  const children = [
+    edges.map(({ from }) => drawn.edges.get(from)),
+    items.map((item) => item.element),
+  ];
   return { element: svg("g", children), width, height };
 }
 
 function drawBox(box, drawn) {
-  const [title, subtitle] = [titleOf(box), subtitleOf(box)].map((text) => shortened(text, LONGEST_LABEL));
+  const [title, subtitle] = [titleOf(box), subtitleOf(box)].map((text) =>
+    shortened(text, LONGEST_LABEL),
+  );
   const canOpen = box.panels.length > 0;
   const isOpen = canOpen && !drawn.collapsed.has(box.id);
   const inside = isOpen && drawInside(box, drawn);
   const textWidth = Math.max(title.length * TITLE_CHARACTER, subtitle.length * SUBTITLE_CHARACTER);
-  const contentWidth = Math.max(textWidth + (canOpen ? TOGGLE_WIDTH : 0), isOpen ? inside.width : 0);
+  const contentWidth = Math.max(
+    textWidth + (canOpen ? TOGGLE_WIDTH : 0),
+    isOpen ? inside.width : 0,
+  );
   const width = Math.ceil(contentWidth) + 2 * PADDING;
-  const height = (subtitle ? HEADER_HEIGHT : ONE_LINE_HEIGHT) + (isOpen ? inside.height + PADDING : 0);
+  const height =
+    (subtitle ? HEADER_HEIGHT : ONE_LINE_HEIGHT) + (isOpen ? inside.height + PADDING : 0);
   if (isOpen) moveTo(inside.element, (width - inside.width) / 2, HEADER_HEIGHT);
 
   const element = svg(
@@ -75,7 +84,11 @@ function drawInside(box, drawn) {
 function toggle(boxWidth, isOpen) {
   const sign = svg("path", { d: isOpen ? "M5,9h8" : "M5,9h8M9,5v8" });
   const tip = svg("title", isOpen ? "Collapse" : "Expand");
-  return moveTo(svg("g.toggle", tip, svg("rect", { width: 18, height: 18, rx: 5 }), sign), boxWidth - 26, 8);
+  return moveTo(
+    svg("g.toggle", tip, svg("rect", { width: 18, height: 18, rx: 5 }), sign),
+    boxWidth - 26,
+    8,
+  );
 }
 
 function moveTo(element, x, y) {

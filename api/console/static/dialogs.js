@@ -75,7 +75,9 @@ async function send(onUploaded) {
   setBusy(true);
   try {
     const path = modulePath(uploadForm.module.value.trim());
-    await onUploaded(await upload(path, body, { signal: closing.signal, onProgress: showProgress }));
+    await onUploaded(
+      await upload(path, body, { signal: closing.signal, onProgress: showProgress }),
+    );
     uploadDialog.close();
   } catch (error) {
     fill(uploadStatus, errorBox(error));
@@ -93,5 +95,8 @@ function setBusy(isBusy) {
 function showProgress(fraction) {
   if (fraction < 1) progress.value = fraction;
   else progress.removeAttribute("value");
-  fill(uploadStatus, fraction < 1 ? `Uploading: ${Math.floor(fraction * 100)}%` : "Loading the model…");
+  fill(
+    uploadStatus,
+    fraction < 1 ? `Uploading: ${Math.floor(fraction * 100)}%` : "Loading the model…",
+  );
 }

@@ -3,8 +3,10 @@
 const SVG = "http://www.w3.org/2000/svg";
 
 /** `html("a.link", {href, onclick}, "text", child)`. The attributes may be left out. */
-export const html = (selector, ...rest) => build((tag) => document.createElement(tag), selector, rest);
-export const svg = (selector, ...rest) => build((tag) => document.createElementNS(SVG, tag), selector, rest);
+export const html = (selector, ...rest) =>
+  build((tag) => document.createElement(tag), selector, rest);
+export const svg = (selector, ...rest) =>
+  build((tag) => document.createElementNS(SVG, tag), selector, rest);
 
 function build(create, selector, rest) {
   const [tag, ...classes] = selector.split(".");
@@ -55,7 +57,13 @@ export function emptyState(title, ...content) {
 
 export function errorBox({ code, message, traceback }) {
   const details = traceback && html("pre", traceback);
-  return html("div.notice.bad", { role: "alert" }, code && html("strong", code), html("pre", message), details);
+  return html(
+    "div.notice.bad",
+    { role: "alert" },
+    code && html("strong", code),
+    html("pre", message),
+    details,
+  );
 }
 
 /** Calls `task` now, and again after each pause while the tab is in view, until `signal` aborts. */

@@ -23,8 +23,12 @@ export function fieldFor(type, label, initial) {
   if (type.name === "str") return stringField(label, initial);
   if (type.name === "Tuple") return tupleField(type, label, initial);
   const isCollection = type.name === "List" || type.name === "Dict";
-  if (isCollection && holdsTensor(type) && initial === undefined) return collectionField(type, label);
-  return jsonField(label, initial === undefined ? (EXAMPLES.get(type.name) ?? "") : toJson(initial));
+  if (isCollection && holdsTensor(type) && initial === undefined)
+    return collectionField(type, label);
+  return jsonField(
+    label,
+    initial === undefined ? (EXAMPLES.get(type.name) ?? "") : toJson(initial),
+  );
 }
 
 function textInput(label, value, attributes = {}) {
@@ -50,7 +54,11 @@ function jsonField(label, text) {
 function optionalField(type, label, initial) {
   const inner = fieldFor(type.parts[0], label, initial ?? undefined);
   const onchange = () => (inner.element.hidden = isNone.checked);
-  const attributes = { type: "checkbox", "aria-label": `${label} is None`, checked: initial == null };
+  const attributes = {
+    type: "checkbox",
+    "aria-label": `${label} is None`,
+    checked: initial == null,
+  };
   const isNone = html("input", { ...attributes, onchange });
   onchange();
   return {
@@ -61,7 +69,9 @@ function optionalField(type, label, initial) {
 
 function tupleField(type, label, initial) {
   const fields = type.parts.map((part, i) => fieldFor(part, `${label}[${i}]`, initial?.[i]));
-  const rows = fields.map((field, i) => html("div.item", html("code.muted", `[${i}]`), field.element));
+  const rows = fields.map((field, i) =>
+    html("div.item", html("code.muted", `[${i}]`), field.element),
+  );
   return {
     element: html("div.stack.nested", rows),
     read: () => `[${fields.map((field) => field.read()).join(", ")}]`,
@@ -87,7 +97,9 @@ function collectionField(type, label) {
   }
 
   function read() {
-    const texts = [...items].map(({ key, field }) => (key ? `${JSON.stringify(key.value)}: ` : "") + field.read());
+    const texts = [...items].map(
+      ({ key, field }) => (key ? `${JSON.stringify(key.value)}: ` : "") + field.read(),
+    );
     return isDict ? `{${texts.join(", ")}}` : `[${texts.join(", ")}]`;
   }
 
@@ -98,19 +110,25 @@ function collectionField(type, label) {
 
 function tensorField(label, initial) {
   const source = select(`${label} source`, [...FILLS.keys(), "values"], showControls);
-  const shape = textInput(`${label} shape`, "1, 4", { placeholder: "shape: 1, 3, 224, 224" });
+  const shape = textInput(`${label} shape`, "1, 4");
+  const shapeBox = html("label.prefixed", html("span", "shape"), shape);
   const dtype = select(`${label} dtype`, DTYPES);
   const attributes = { "aria-label": `${label} values`, rows: 2, spellcheck: "false" };
-  const values = html("textarea", attributes, initial ? toJson(initial.data) : "[[1.0, 2.0, 3.0, 4.0]]");
-  const element = html("div.stack", html("div.tensor", source, shape, dtype), values);
+  const values = html(
+    "textarea",
+    attributes,
+    initial ? toJson(initial.data) : "[[1.0, 2.0, 3.0, 4.0]]",
+  );
+  const element = html("div.stack", html("div.tensor", source, shapeBox, dtype), values);
 
   function showControls() {
-    shape.hidden = source.value === "values";
-    values.hidden = !shape.hidden;
+    shapeBox.hidden = source.value === "values";
+    values.hidden = !shapeBox.hidden;
   }
 
   function read() {
-    if (source.value !== "values") return generateTensor(label, source.value, shape.value, dtype.value);
+    if (source.value !== "values")
+      return generateTensor(label, source.value, shape.value, dtype.value);
     const data = checkedJson(values.value, label);
     return data.startsWith("{") ? data : `{"dtype": "${dtype.value}", "data": ${data}}`;
   }

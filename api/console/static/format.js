@@ -4,7 +4,8 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 
 export const whole = (number) => number.toLocaleString("en");
 export const brief = (number) => compact.format(number);
-export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString([], { hour12: false });
+export const clock = (seconds) =>
+  new Date(seconds * 1000).toLocaleTimeString([], { hour12: false });
 
 export function counted(number, one, many = `${one}s`) {
   return `${whole(number)} ${number === 1 ? one : many}`;

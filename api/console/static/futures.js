@@ -8,7 +8,13 @@ import { moduleRoute } from "./routes.js";
 
 const REFRESH_SECONDS = 1;
 const LISTED = 100;
-const TONES = { pending: "warn", running: "accent", done: "good", failed: "bad", cancelled: "neutral" };
+const TONES = {
+  pending: "warn",
+  running: "accent",
+  done: "good",
+  failed: "bad",
+  cancelled: "neutral",
+};
 
 const pathOf = (id) => `v1/futures/${encodeURIComponent(id)}`;
 const isUnfinished = (state) => state === "pending" || state === "running";
@@ -20,8 +26,17 @@ export function futureView(id, signal) {
   const draw = whenChanged((reply) => {
     const { state, error } = parseJson(reply);
     const canceller = isUnfinished(state) && cancelButton(id, element);
-    const heading = html("div.caption", html("span", badge(state, TONES[state]), html("code.muted", id)), canceller);
-    fill(element, heading, state === "done" && resultView(reply, ""), state === "failed" && errorBox(error));
+    const heading = html(
+      "div.caption",
+      html("span", badge(state, TONES[state]), html("code.muted", id)),
+      canceller,
+    );
+    fill(
+      element,
+      heading,
+      state === "done" && resultView(reply, ""),
+      state === "failed" && errorBox(error),
+    );
   });
 
   async function follow() {
@@ -51,10 +66,22 @@ export function futuresPage(pageSignal) {
 
   const draw = whenChanged(({ futures, error }) => {
     if (error) return fill(list, errorBox(error));
-    if (!futures.length) return fill(list, emptyState("No futures", html("p", "Submit one from a method's Call tab.")));
-    const headings = ["State", "Id", "Method", "Submitted", "Took", ""].map((text) => html("th", text));
+    if (!futures.length)
+      return fill(
+        list,
+        emptyState("No futures", html("p", "Submit one from a method's Call tab.")),
+      );
+    const headings = ["State", "Id", "Method", "Submitted", "Took", ""].map((text) =>
+      html("th", text),
+    );
     const rows = futures.map((future) => futureRow(future, view, details));
-    return fill(list, html("div.card.scroll", html("table.list", html("thead", html("tr", headings)), html("tbody", rows))));
+    return fill(
+      list,
+      html(
+        "div.card.scroll",
+        html("table.list", html("thead", html("tr", headings)), html("tbody", rows)),
+      ),
+    );
   });
 
   poll(AbortSignal.any([pageSignal, denied.signal]), REFRESH_SECONDS, async () => {
@@ -67,7 +94,9 @@ export function futuresPage(pageSignal) {
   });
 
   const note = html("span.muted", `Unfinished ones first, then the newest, up to ${LISTED}`);
-  return { element: html("div.page", html("header.title", html("h1", "Futures"), note), details, list) };
+  return {
+    element: html("div.page", html("header.title", html("h1", "Futures"), note), details, list),
+  };
 }
 
 function futureRow({ id, state, module, version, method, created, finished }, view, problems) {
@@ -75,16 +104,23 @@ function futureRow({ id, state, module, version, method, created, finished }, vi
   const cells = [
     badge(state, TONES[state]),
     html("code", id),
-    [html("a", { href: moduleRoute(module, method) }, `${module}.${method}`), html("small.muted", ` v${version}`)],
+    [
+      html("a", { href: moduleRoute(module, method) }, `${module}.${method}`),
+      html("small.muted", ` v${version}`),
+    ],
     clock(created),
     finished ? duration(finished - created) : "",
     action,
   ];
-  return html("tr", cells.map((cell) => html("td", cell)));
+  return html(
+    "tr",
+    cells.map((cell) => html("td", cell)),
+  );
 }
 
 /** A refusal is shown in `problems`. */
 function cancelButton(id, problems) {
-  const cancel = () => request(pathOf(id), { method: "DELETE" }).catch((error) => fill(problems, errorBox(error)));
+  const cancel = () =>
+    request(pathOf(id), { method: "DELETE" }).catch((error) => fill(problems, errorBox(error)));
   return button("Cancel", cancel, { class: "danger" });
 }

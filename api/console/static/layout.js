@@ -19,7 +19,10 @@ export function layOut(items) {
   }
 
   const slots = layers.flat();
-  const left = slots.reduce((least, slot) => Math.min(least, slot.centre - slot.width / 2), Infinity);
+  const left = slots.reduce(
+    (least, slot) => Math.min(least, slot.centre - slot.width / 2),
+    Infinity,
+  );
   let [width, top] = [0, 0];
   for (const layer of layers) {
     const bottom = top + layer.reduce((most, slot) => Math.max(most, slot.height), 0);
@@ -40,7 +43,8 @@ function depthsOf(items) {
   for (const { id, after } of items) {
     const depth = after.reduce((most, source) => Math.max(most, depths.get(source) + 1), 0);
     depths.set(id, depth);
-    for (const source of after) firstUses.set(source, Math.min(firstUses.get(source) ?? depth, depth));
+    for (const source of after)
+      firstUses.set(source, Math.min(firstUses.get(source) ?? depth, depth));
   }
   for (const { id, after } of items) {
     if (!after.length && firstUses.has(id)) depths.set(id, firstUses.get(id) - 1);
@@ -84,7 +88,8 @@ function layersOf(items) {
 function pullTowards(layer, side) {
   for (const slot of layer) {
     const neighbours = slot[side];
-    if (neighbours.length) slot.centre = neighbours.reduce((sum, { centre }) => sum + centre, 0) / neighbours.length;
+    if (neighbours.length)
+      slot.centre = neighbours.reduce((sum, { centre }) => sum + centre, 0) / neighbours.length;
   }
   layer.sort((a, b) => a.centre - b.centre);
 
@@ -122,7 +127,10 @@ function edgesOf(slots) {
       const arrowhead = next.isLane ? "" : "m-3,-5l3,5l3,-5";
       return `M${centre},${bottom}C${centre},${middle} ${x},${middle} ${x},${next.top}${arrowhead}`;
     });
-    paths.set(item.id, `${paths.get(item.id) ?? ""}M${centre},${top + height}V${bottom}${branches.join("")}`);
+    paths.set(
+      item.id,
+      `${paths.get(item.id) ?? ""}M${centre},${top + height}V${bottom}${branches.join("")}`,
+    );
   }
   return [...paths].map(([from, path]) => ({ from, path }));
 }

@@ -72,10 +72,17 @@ function show(key, createPage) {
 
 const drawLinks = whenChanged(({ modules, current, isFutures }) => {
   const links = (modules ?? []).map(({ name, version }) => {
-    const attributes = { href: moduleRoute(name), title: name, "aria-current": name === current && "page" };
+    const attributes = {
+      href: moduleRoute(name),
+      title: name,
+      "aria-current": name === current && "page",
+    };
     return html("a", attributes, html("span", name), html("small", `v${version}`));
   });
-  fill(document.getElementById("modules"), links.length ? links : html("p", modules ? "None yet" : "…"));
+  fill(
+    document.getElementById("modules"),
+    links.length ? links : html("p", modules ? "None yet" : "…"),
+  );
   document.getElementById("futures-link").ariaCurrent = isFutures ? "page" : null;
 });
 

@@ -5,7 +5,8 @@ import { poll } from "./dom.js";
 
 export const HISTORY_SECONDS = 180;
 const SAMPLE_SECONDS = 2;
-const SAMPLE = /^jitserve_(requests_total|request_seconds_bucket|request_seconds_sum)\{(.*)\} (\S+)$/gm;
+const SAMPLE =
+  /^jitserve_(requests_total|request_seconds_bucket|request_seconds_sum)\{(.*)\} (\S+)$/gm;
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g;
 
 /** Fires "sample" after each one. */
@@ -33,7 +34,12 @@ export function trafficOf(module, method) {
   const points = samples.slice(1).map(({ time }, i) => {
     const change = difference(counters[i + 1], counters[i]);
     const elapsed = time - samples[i].time;
-    return { time, calls: change.calls / elapsed, errors: change.errors / elapsed, ...latencies(change) };
+    return {
+      time,
+      calls: change.calls / elapsed,
+      errors: change.errors / elapsed,
+      ...latencies(change),
+    };
   });
   const totals = counters.at(-1) ?? noCounters();
   return { totals: { ...totals, ...latencies(totals) }, points };
@@ -42,7 +48,9 @@ export function trafficOf(module, method) {
 function parseMetrics(text) {
   const methods = new Map();
   for (const [, name, labelText, valueText] of text.matchAll(SAMPLE)) {
-    const labels = Object.fromEntries([...labelText.matchAll(LABEL)].map((match) => match.slice(1)));
+    const labels = Object.fromEntries(
+      [...labelText.matchAll(LABEL)].map((match) => match.slice(1)),
+    );
     const key = keyOf(labels.module, labels.method);
     if (!methods.has(key)) methods.set(key, noCounters());
     const [counters, value] = [methods.get(key), Number(valueText)];
@@ -61,7 +69,10 @@ function parseMetrics(text) {
 
 function difference(now, before) {
   if (now.calls < before.calls) return noCounters(); // The server restarted, or dropped a version.
-  const buckets = [...now.buckets].map(([bound, count]) => [bound, count - (before.buckets.get(bound) ?? 0)]);
+  const buckets = [...now.buckets].map(([bound, count]) => [
+    bound,
+    count - (before.buckets.get(bound) ?? 0),
+  ]);
   return {
     calls: now.calls - before.calls,
     errors: now.errors - before.errors,
@@ -73,7 +84,11 @@ function difference(now, before) {
 function latencies({ seconds, buckets }) {
   const count = buckets.get(Infinity);
   if (!count) return { mean: null, p50: null, p95: null };
-  return { mean: seconds / count, p50: quantile(buckets, 0.5 * count), p95: quantile(buckets, 0.95 * count) };
+  return {
+    mean: seconds / count,
+    p50: quantile(buckets, 0.5 * count),
+    p95: quantile(buckets, 0.95 * count),
+  };
 }
 
 /** Interpolates within the cumulative bucket that holds `rank`, as Prometheus does. */

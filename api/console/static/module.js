@@ -52,10 +52,13 @@ export function modulePage(name, signal, onChanged) {
 function header(module, onChanged) {
   const problem = html("div.problem");
   const change = (options) =>
-    request(modulePath(module.name), options).then(onChanged, (error) => fill(problem, errorBox(error)));
+    request(modulePath(module.name), options).then(onChanged, (error) =>
+      fill(problem, errorBox(error)),
+    );
 
   function remove() {
-    if (confirm(`Delete every version and session of ${module.name}?`)) change({ method: "DELETE" });
+    if (confirm(`Delete every version and session of ${module.name}?`))
+      change({ method: "DELETE" });
   }
   function makeDefault({ target }) {
     change({ method: "PATCH", body: JSON.stringify({ version: Number(target.value) }) });
@@ -72,7 +75,8 @@ function header(module, onChanged) {
     module.options.precision && badge(module.options.precision, "accent"),
     html("code.muted", { title: `SHA-256 ${module.digest}` }, module.digest.slice(0, 10)),
     html("span.spacer"),
-    versions.length > 1 && html("label.inline", "Default", html("select", { onchange: makeDefault }, versions)),
+    versions.length > 1 &&
+      html("label.inline", "Default", html("select", { onchange: makeDefault }, versions)),
     button("Delete", remove, { class: "danger" }),
     problem,
   );
@@ -84,7 +88,10 @@ function warnings({ warnings }) {
     "details.notice.warn",
     { open: warnings.length <= WARNINGS_SHOWN_OPEN },
     html("summary", counted(warnings.length, "warning")),
-    html("ul", warnings.map((warning) => html("li", warning))),
+    html(
+      "ul",
+      warnings.map((warning) => html("li", warning)),
+    ),
   );
 }
 

@@ -1,7 +1,7 @@
 // The Plan tab: the diagram of what runs now, with its toolbar, search and inspector.
 
 import { methodPath, request } from "./api.js";
-import { allBoxes, ancestorIds, initiallyCollapsed, matches } from "./boxes.js";
+import { allBoxes, ancestorIds, findBoxes, initiallyCollapsed } from "./boxes.js";
 import { drawDiagram } from "./diagram.js";
 import { badge, button, errorBox, fill, html, poll } from "./dom.js";
 import { whole } from "./format.js";
@@ -9,7 +9,12 @@ import { boxDetails, planSummary } from "./inspector.js";
 import { Viewport, ZOOM_STEP } from "./viewport.js";
 
 const REFRESH_SECONDS = 2;
-const LEGEND = { guard: "guard", group: "fusion group", unfused: "unfused", control: "control flow" };
+const LEGEND = {
+  guard: "guard",
+  group: "fusion group",
+  unfused: "unfused",
+  control: "control flow",
+};
 
 export function planTab(module, method, signal) {
   const tab = new PlanTab(methodPath(module.name, method.name));
@@ -44,8 +49,9 @@ class PlanTab {
   constructor(path) {
     this.#path = path;
     const legend = Object.entries(LEGEND).map(([role, label]) => html(`span.key.${role}`, label));
-    const stage = html("div.stage", this.#viewport.element, this.#zoomButtons(), html("div.legend", legend));
-    this.element = html("div.card.plan", this.#toolbar(), this.#problem, stage, this.#inspector);
+    const stage = html("div.stage", this.#viewport.element, this.#zoomButtons());
+    const parts = [this.#toolbar(), this.#problem, stage, html("div.legend", legend)];
+    this.element = html("div.card.plan", parts, this.#inspector);
   }
 
   /** Fetches the diagram only if the executor has changed, and keeps the view if the plan has not. */
@@ -72,8 +78,12 @@ class PlanTab {
 
   #toolbar() {
     const flush = () =>
-      request(`${this.#path}/flush`, { method: "POST" }).then(() => this.refresh(), (error) => this.#report(error));
-    const groupIds = () => [...this.#boxes.values()].filter(({ role }) => role === "group").map(({ id }) => id);
+      request(`${this.#path}/flush`, { method: "POST" }).then(
+        () => this.refresh(),
+        (error) => this.#report(error),
+      );
+    const groupIds = () =>
+      [...this.#boxes.values()].filter(({ role }) => role === "group").map(({ id }) => id);
     return html(
       "div.toolbar",
       this.#query,
@@ -101,11 +111,18 @@ class PlanTab {
     [this.#plan, this.#state] = [plan, state];
     this.#boxes = new Map([...allBoxes(plan)].map((box) => [box.id, box]));
     this.#findMatches();
-    fill(this.#status, state.is_optimized ? badge("specialised", "good") : badge("not specialised yet"));
+    fill(
+      this.#status,
+      state.is_optimized ? badge("specialised", "good") : badge("not specialised yet"),
+    );
     if (isNewPlan || !this.#boxes.has(this.#selected)) this.#selected = null;
-    if (isNewPlan) return this.#startOver(initiallyCollapsed(plan));
-    for (const id of initiallyCollapsed(plan)) if (!known.has(id)) this.#collapsed.add(id);
-    return this.#draw();
+    if (isNewPlan) {
+      this.#startOver(initiallyCollapsed(plan));
+      this.#step(1); // to the first match of a search that was typed earlier
+    } else {
+      for (const id of initiallyCollapsed(plan)) if (!known.has(id)) this.#collapsed.add(id);
+      this.#draw();
+    }
   }
 
   #startOver(collapsed) {
@@ -171,7 +188,10 @@ class PlanTab {
   #toggle(id) {
     if (!this.#drawn.boxes.has(id)) this.#goTo(id);
     if (!this.#collapsed.delete(id)) this.#collapsed.add(id);
-    this.#viewport.holding(() => this.#drawn.boxes.get(id), () => this.#draw());
+    this.#viewport.holding(
+      () => this.#drawn.boxes.get(id),
+      () => this.#draw(),
+    );
   }
 
   #goTo(id) {
@@ -182,8 +202,7 @@ class PlanTab {
   }
 
   #findMatches() {
-    const query = this.#query.value.trim();
-    this.#found = query ? [...this.#boxes.values()].filter((box) => matches(box, query)).map(({ id }) => id) : [];
+    this.#found = findBoxes([...this.#boxes.values()], this.#query.value).map(({ id }) => id);
   }
 
   #search() {

@@ -23,14 +23,17 @@ function download(reply) {
 }
 
 const isPlain = (value) => value === null || typeof value !== "object";
-const isTensor = (value) => typeof value.dtype === "string" && Array.isArray(value.shape) && "data" in value;
+const isTensor = (value) =>
+  typeof value.dtype === "string" && Array.isArray(value.shape) && "data" in value;
 
 function valueView(value) {
   if (isPlain(value)) return html("code.scalar", scalarText(value));
   if (isTensor(value)) return tensorView(value);
   const entries = Object.entries(value);
   const shown = entries.slice(0, MOST_ITEMS);
-  const more = entries.length > shown.length && html("p.muted", `and ${whole(entries.length - shown.length)} more`);
+  const more =
+    entries.length > shown.length &&
+    html("p.muted", `and ${whole(entries.length - shown.length)} more`);
   if (Array.isArray(value) && value.every(isPlain)) {
     return [html("code.scalar", `[${shown.map(([, item]) => scalarText(item)).join(", ")}]`), more];
   }
@@ -51,19 +54,30 @@ function tensorView({ dtype, shape, data }) {
   for (let start = 0; start < elements.length && rows.length < MOST_ROWS; start += width) {
     const cells = elements.slice(start, start + Math.min(width, MOST_COLUMNS));
     const cut = width > MOST_COLUMNS && html("td.muted", "…");
-    rows.push(html("tr", cells.map((cell) => html("td", elementText(cell, dtype))), cut));
+    rows.push(
+      html(
+        "tr",
+        cells.map((cell) => html("td", elementText(cell, dtype))),
+        cut,
+      ),
+    );
   }
   const hiddenRows = elements.length / width - rows.length;
   return html(
     "div.tensor-value",
-    html("div", badge(`${dtype}[${shape.join(", ")}]`, "accent"), html("span.muted", summary(elements, dtype))),
+    html(
+      "div",
+      badge(`${dtype}[${shape.join(", ")}]`, "accent"),
+      html("span.muted", summary(elements, dtype)),
+    ),
     html("div.scroll", html("table", rows)),
     hiddenRows > 0 && html("p.muted", `and ${whole(hiddenRows)} more rows`),
   );
 }
 
 function elementText(element, dtype) {
-  if (Array.isArray(element)) return `(${element.map((part) => elementText(part, "float")).join(", ")})`;
+  if (Array.isArray(element))
+    return `(${element.map((part) => elementText(part, "float")).join(", ")})`;
   const isRounded = typeof element === "number" && dtype.includes("float");
   return String(isRounded ? Number(element.toPrecision(5)) : element);
 }
@@ -71,7 +85,8 @@ function elementText(element, dtype) {
 function summary(elements, dtype) {
   if (elements.length <= MOST_COLUMNS || !/float|int/.test(dtype)) return "";
   const finite = elements.filter((element) => typeof element !== "string");
-  const notFinite = finite.length < elements.length && `${whole(elements.length - finite.length)} not finite`;
+  const notFinite =
+    finite.length < elements.length && `${whole(elements.length - finite.length)} not finite`;
   if (!finite.length) return notFinite;
   const least = finite.reduce((a, b) => (b < a ? b : a));
   const most = finite.reduce((a, b) => (b > a ? b : a));

@@ -5,8 +5,18 @@ import { whole } from "./format.js";
 const MOST_ELEMENTS = 2 ** 24;
 
 export const DTYPES = [
-  "float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool",
-  "complex64", "complex128",
+  "float32",
+  "float64",
+  "float16",
+  "bfloat16",
+  "int64",
+  "int32",
+  "int16",
+  "int8",
+  "uint8",
+  "bool",
+  "complex64",
+  "complex128",
 ];
 
 /** Random floats are normal. Random integers are 0 or 1, which suits both ids and masks. */
@@ -26,7 +36,9 @@ export function generateTensor(label, fillName, shapeText, dtype) {
   const shape = sizes.map(Number);
   const length = shape.reduce((product, size) => product * size, 1);
   if (length > MOST_ELEMENTS) {
-    throw new Error(`${label} would have ${whole(length)} elements; the console makes up to ${whole(MOST_ELEMENTS)}.`);
+    throw new Error(
+      `${label} would have ${whole(length)} elements; the console makes up to ${whole(MOST_ELEMENTS)}.`,
+    );
   }
   const [valueAt, isWhole] = [FILLS.get(fillName), /int|bool/.test(dtype)];
   const numbers = Array.from({ length }, (_, index) => valueAt(isWhole, index));

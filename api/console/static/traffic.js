@@ -10,14 +10,20 @@ const orDash = (seconds) => (seconds === null ? "–" : duration(seconds));
 const CHARTS = [
   {
     title: "Throughput",
-    series: [{ key: "calls", tone: "accent", isFilled: true }, { key: "errors", tone: "bad" }],
+    series: [
+      { key: "calls", tone: "accent", isFilled: true },
+      { key: "errors", tone: "bad" },
+    ],
     format: (rate) => `${brief(rate)}/s`,
     idleTop: 1,
     stats: (totals) => [stat("Calls", whole(totals.calls)), stat("Errors", whole(totals.errors))],
   },
   {
     title: "Latency in the server",
-    series: [{ key: "p50", tone: "accent" }, { key: "p95", tone: "warn" }],
+    series: [
+      { key: "p50", tone: "accent" },
+      { key: "p95", tone: "warn" },
+    ],
     format: duration,
     idleTop: 1e-3,
     stats: (totals) => ["mean", "p50", "p95"].map((key) => stat(key, orDash(totals[key]))),
@@ -25,7 +31,11 @@ const CHARTS = [
 ];
 
 export function trafficView(module, method, signal) {
-  const views = CHARTS.map((chart) => ({ chart, stats: html("div.stats"), plot: html("div.chart") }));
+  const views = CHARTS.map((chart) => ({
+    chart,
+    stats: html("div.stats"),
+    plot: html("div.chart"),
+  }));
 
   function draw() {
     if (!views[0].plot.isConnected) return;

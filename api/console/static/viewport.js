@@ -17,7 +17,11 @@ export class Viewport {
 
   /** `onClick` gets the element under a press that did not become a drag. */
   constructor(label, onClick) {
-    this.element = svg("svg.canvas", { tabindex: 0, role: "application", "aria-label": label }, this.#content);
+    this.element = svg(
+      "svg.canvas",
+      { tabindex: 0, role: "application", "aria-label": label },
+      this.#content,
+    );
     this.element.addEventListener("pointerdown", (event) => this.#onPress(event, onClick));
     this.element.addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
     this.element.addEventListener("keydown", (event) => this.#onKey(event));
@@ -32,7 +36,11 @@ export class Viewport {
   fit(leastScale = LEAST_SCALE) {
     const frame = this.element.getBoundingClientRect();
     const { width, height } = this.#size;
-    const fitting = Math.min((frame.width - 2 * MARGIN) / width, (frame.height - 2 * MARGIN) / height, 1);
+    const fitting = Math.min(
+      (frame.width - 2 * MARGIN) / width,
+      (frame.height - 2 * MARGIN) / height,
+      1,
+    );
     const scale = Math.max(fitting, leastScale);
     const y = Math.max((frame.height - height * scale) / 2, MARGIN);
     this.#setView({ x: (frame.width - width * scale) / 2, y, scale });
@@ -43,7 +51,8 @@ export class Viewport {
     this.fit(READABLE_SCALE);
     const frame = this.element.getBoundingClientRect();
     const { left, right } = first.getBoundingClientRect();
-    if (left < frame.left || right > frame.right) this.#pan((frame.left + frame.right - left - right) / 2, 0);
+    if (left < frame.left || right > frame.right)
+      this.#pan((frame.left + frame.right - left - right) / 2, 0);
   }
 
   /** Brings the top of `target` to the middle, at a size that can be read. */
@@ -65,7 +74,11 @@ export class Viewport {
   zoom(factor, aboutX = this.element.clientWidth / 2, aboutY = this.element.clientHeight / 2) {
     const { x, y, scale } = this.#view;
     const ratio = Math.min(Math.max(scale * factor, LEAST_SCALE), MOST_SCALE) / scale;
-    this.#setView({ x: aboutX - (aboutX - x) * ratio, y: aboutY - (aboutY - y) * ratio, scale: scale * ratio });
+    this.#setView({
+      x: aboutX - (aboutX - x) * ratio,
+      y: aboutY - (aboutY - y) * ratio,
+      scale: scale * ratio,
+    });
   }
 
   #pan(right, down) {
@@ -81,7 +94,8 @@ export class Viewport {
   #onPress(press, onClick) {
     if (press.button !== 0 || !press.isPrimary) return;
     const pressed = new AbortController();
-    const listen = (type, listener) => this.element.addEventListener(type, listener, { signal: pressed.signal });
+    const listen = (type, listener) =>
+      this.element.addEventListener(type, listener, { signal: pressed.signal });
     let last = press;
     this.element.setPointerCapture(press.pointerId);
     listen("pointermove", (move) => {
