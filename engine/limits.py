@@ -1,10 +1,10 @@
 """Bounds on what loading and running one model may cost."""
 
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
+from time import monotonic
 from typing import Any
 
 from . import memory
@@ -100,12 +100,12 @@ class LoadClock:
         """Gives the seconds that are left."""
         if self._seconds >= _current.load_seconds:
             raise self.overrun()
-        started = time.monotonic()
+        started = monotonic()
         try:
             with exhaustion_as_limit():
                 yield _current.load_seconds - self._seconds
         finally:
-            self._seconds += time.monotonic() - started
+            self._seconds += monotonic() - started
 
     @staticmethod
     def overrun() -> LimitError:

@@ -1,7 +1,7 @@
 """Which run-time values share mutable parts."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
@@ -54,23 +54,3 @@ class Footprint:
 
 def _has_memory(part: Any) -> bool:
     return isinstance(part, np.ndarray) and part.size > 0
-
-
-def unshared_size(value: Any, own_size: Callable[[Any], int]) -> int:
-    """The sum of `own_size` over a copy of `value` that repeats whatever is held twice.
-
-    A few short lists can hold one another so often that no such copy could ever be made.
-    """
-    sizes: dict[int, int] = {}
-
-    def size_of(part: Any) -> int:
-        if isinstance(part, ScriptObject):
-            part = part.attributes
-        if not isinstance(part, list | tuple | dict):
-            return own_size(part)
-        if id(part) not in sizes:
-            items = [*part, *part.values()] if isinstance(part, dict) else part
-            sizes[id(part)] = own_size(part) + sum(map(size_of, items))
-        return sizes[id(part)]
-
-    return size_of(value)

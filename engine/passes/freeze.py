@@ -17,7 +17,7 @@ from .dead_code import eliminate_dead_code
 from .editing import graphs_in
 from .fixed_point import Pass, run_to_fixed_point
 from .footprint import Footprint, parts_of
-from .inline import inline_calls
+from .inline import check_inlined_sizes, inline_calls
 from .local_objects import dissolve_local_objects
 from .loop_unrolling import unroll_loops
 from .lower_tuples import lower_tuples
@@ -88,6 +88,7 @@ class FrozenModule:
 
     def _find_state(self, functions: list[Function]) -> dict[Function, _Usage]:
         """A small method such as `reset` goes first: it finds most of the state at little cost."""
+        check_inlined_sizes(function.graph for function in functions)
         usages: dict[Function, _Usage] = {}
         functions.sort(key=lambda function: len(function.graph.find_all("prim::CallMethod")))
         pending = deque(functions)

@@ -14,9 +14,15 @@ def inline_calls(graph: Graph) -> bool:
     """Inline at every depth, in forks too. A call through an interface stays."""
     if not any(map(callee_of, _all_nodes(graph.block))):
         return False
-    check_limit("graph_nodes", _inlined_size(graph, {}, depth=0))
+    check_inlined_sizes([graph])
     _Inliner(graph).inline_in(_all_nodes(graph.block))
     return True
+
+
+def check_inlined_sizes(graphs: Iterable[Graph]) -> None:
+    sizes: dict[Function, int] = {}
+    for graph in graphs:
+        check_limit("graph_nodes", _inlined_size(graph, sizes, depth=0))
 
 
 def callee_of(node: Node) -> Function | None:

@@ -11,17 +11,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..errors import ArgumentError, JitError
+from ..errors import ArgumentError, ExecutionError, JitError
 from ..ir import types
 from ..ir.dtypes import BY_DTYPE, Tensor
 from ..ir.objects import Device, EnumValue, is_instance
+from ..ir.sharing import check_unshared_size
 from ..ir.types import Type
-from ..limits import check_limit
-from ..passes.footprint import unshared_size
 
 Converter = Callable[[Any], Any]
-
-_POINTER_BYTES = 8
 
 
 class _Mismatch(Exception):
@@ -67,7 +64,7 @@ def result_converter(type_: Type) -> Converter | None:
         return copy
 
     def checked_copy(value: Any) -> Any:
-        check_limit("allocation_bytes", unshared_size(value, lambda _: _POINTER_BYTES))
+        check_unshared_size(value)
         return copy(value)
 
     return checked_copy
@@ -91,7 +88,15 @@ def _copier(type_: Type) -> Converter | None:
             return (lambda value: None if value is None else present(value)) if present else None
         case types.TupleType():
             return _tuple_result(type_)
-    return None
+    return _whole_text if type_ is types.STR else None
+
+
+def _whole_text(text: str) -> str:
+    """A model works on UTF-8 bytes, so it may cut a character in two."""
+    try:
+        return text.encode(errors="surrogateescape").decode()
+    except UnicodeError as error:
+        raise ExecutionError(f"the method returned text that is not UTF-8: {error}") from None
 
 
 def _tuple_result(type_: types.TupleType) -> Converter | None:

@@ -6,6 +6,7 @@ from ...engine import Method, Module
 from ...engine.errors import JitError
 from ...engine.ir.schema import Argument
 from ...engine.ir.types import ClassType, InterfaceType, Type
+from ...engine.limits import LoadClock
 from ...engine.passes.argument_hints import wants_floats
 from ..values import valid_text
 from .protocol import MethodDescription, ModuleDescription
@@ -13,10 +14,12 @@ from .protocol import MethodDescription, ModuleDescription
 
 def describe(module: Module) -> ModuleDescription:
     """A method that does not compile becomes a warning, unless no method compiles."""
-    methods, errors = {}, {}
+    is_stateful = module.is_stateful  # If this fails, it would fail again for every method.
+    methods, errors, clock = {}, {}, LoadClock()
     for name in module.method_names:
         try:
-            methods[name] = describe_method(module.get_method(name))
+            with clock.step():
+                methods[name] = describe_method(module.get_method(name))
         except JitError as error:
             errors[name] = error
     if errors and not methods:
@@ -24,7 +27,7 @@ def describe(module: Module) -> ModuleDescription:
     skipped = [f"the method {name} is not served: {error}" for name, error in errors.items()]
     return ModuleDescription(
         methods,
-        module.is_stateful,
+        is_stateful,
         warnings=tuple(map(valid_text, [*module.warnings, *skipped])),
         unsupported_operators=tuple(module.unsupported_operators),
     )

@@ -7,8 +7,8 @@ import numpy as np
 from ...engine import Future
 from ...engine.errors import ExecutionError
 from ...engine.ir.objects import Device, EnumValue, ScriptObject
+from ...engine.ir.sharing import check_unshared_size
 from ...engine.limits import check_limit
-from ...engine.passes.footprint import unshared_size
 from ..values import valid_text
 
 _BYTES_TO_SEND_A_VALUE = 256  # over all the copies that are made of it on the way
@@ -17,8 +17,10 @@ _BYTES_TO_SEND_A_VALUE = 256  # over all the copies that are made of it on the w
 def plain_result(value: Any, copy: bool) -> Any:
     """`copy` detaches tensors that may be module state, which the next call would overwrite."""
     try:
-        size = value.nbytes if type(value) is np.ndarray else unshared_size(value, _sent_size)
-        check_limit("allocation_bytes", size)
+        if type(value) is np.ndarray:
+            check_limit("allocation_bytes", value.nbytes)
+        else:
+            check_unshared_size(value, _sent_size)
         return _plain(value, copy)
     except RecursionError:
         raise ExecutionError("the result contains itself, or is nested too deeply") from None
@@ -26,8 +28,6 @@ def plain_result(value: Any, copy: bool) -> Any:
 
 def _sent_size(value: Any) -> int:
     """An expanded view, or a list that holds one thing many times, is cheap until it is sent."""
-    if isinstance(value, Future) and value.has_value:
-        return unshared_size(value.value, _sent_size)
     if isinstance(value, np.ndarray):
         return _BYTES_TO_SEND_A_VALUE + value.nbytes
     return _BYTES_TO_SEND_A_VALUE + (len(value) if isinstance(value, str) else 0)
@@ -54,5 +54,5 @@ def _plain(value: Any, copy: bool) -> Any:
         case Device():
             return str(value)
         case Future() if value.completed:
-            return _plain(value.result(), copy)
+            return plain_result(value.result(), copy)
     raise ExecutionError(f"the result holds a {type(value).__name__}, which cannot be sent")

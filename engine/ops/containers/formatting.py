@@ -9,6 +9,7 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.objects import EnumValue
+from ...ir.sharing import check_unshared_size
 from ...limits import check_limit
 from ..registry import op
 from .tensor_text import format_tensor
@@ -18,6 +19,12 @@ _PERCENT_FIELD = re.compile(r"%(.)", re.DOTALL)
 
 @op("aten::str(t elem) -> str")
 def to_text(value: Any) -> str:
+    if isinstance(value, list | tuple | dict):
+        check_unshared_size(value)
+    return _text(value)
+
+
+def _text(value: Any) -> str:
     match value:
         case float():
             return _float_text(value)
@@ -27,11 +34,11 @@ def to_text(value: Any) -> str:
         case np.ndarray():
             return format_tensor(value)
         case list():
-            return f"[{_join(map(to_text, value), ', ')}]"
+            return f"[{_join(map(_text, value), ', ')}]"
         case tuple():
-            return f"({_join(map(to_text, value), ', ')}{',' * (len(value) == 1)})"
+            return f"({_join(map(_text, value), ', ')}{',' * (len(value) == 1)})"
         case dict():
-            entries = (f"{to_text(key)}: {to_text(item)}" for key, item in value.items())
+            entries = (f"{_text(key)}: {_text(item)}" for key, item in value.items())
             return f"{{{_join(entries, ', ')}}}"
         case EnumValue():
             return f"Enum<{value.type.name.rpartition('.')[2]}.{value.name}>"

@@ -8,6 +8,7 @@ from ...ir.context import KernelContext
 from ...ir.dtypes import BFLOAT16, FLOAT16, code_of_dtype
 from ...ir.objects import Device
 from ...ir.operators import Effects
+from ...ir.sharing import check_unshared_size
 from ..registry import op
 
 _OPAQUE = Effects(opaque=True)
@@ -35,6 +36,7 @@ def identity_of(value: Any) -> int:
 
 @op("aten::hash.generic(t value) -> int")
 def hash_of(value: Any) -> int:
+    check_unshared_size(value)  # It also refuses nesting that would overflow the C stack.
     return int(value) if isinstance(value, int) else hash(value)
 
 

@@ -15,7 +15,7 @@ from ...ir.dtypes import (
     is_floating,
     is_integral,
 )
-from ..checks import check_same_dtype, widened
+from ..checks import check_broadcast, check_same_dtype, widened
 from ..promotion import floating, result_type
 from ..registry import op
 from .operands import (
@@ -191,6 +191,7 @@ def power(base: Any, exponent: Any) -> Tensor:
 )
 def float_power(base: Operand, exponent: Operand) -> Tensor:
     dtype = COMPLEX128 if is_complex(result_type(base, exponent)) else FLOAT64
+    check_broadcast(dtype, base, exponent)
     return np.asarray(np.power(cast(base, dtype), cast(exponent, dtype)))
 
 
@@ -228,6 +229,7 @@ def heaviside(tensor: Tensor, at_zero: Tensor) -> Tensor:
 @op(*tensor_schemas("nextafter"), inplace=True, out=True)
 def next_after(start: Tensor, toward: Tensor) -> Tensor:
     dtype = FLOATS.admit(result_type(start, toward))
+    check_broadcast(dtype, start, toward)
     return np.asarray(np.nextafter(cast(start, dtype), cast(toward, dtype)))
 
 

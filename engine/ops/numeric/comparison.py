@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, FLOAT32, UINT8, Tensor
 from ...ir.operators import Effects
-from ..checks import check_same_dtype, require, widened
+from ..checks import check_broadcast, check_same_dtype, require, widened
 from ..promotion import floating, result_type
 from ..registry import op
 from .operands import (
@@ -82,6 +82,7 @@ def clamp(tensor: Tensor, low: Any, high: Any) -> Tensor:
     result = widened(cast(tensor, dtype))
     for bound, limit in ((low, np.maximum), (high, np.minimum)):
         if bound is not None:
+            check_broadcast(dtype, result, bound)
             result = limit(result, widened(cast_exactly(bound, dtype)))
     return cast(result, dtype)
 
@@ -117,6 +118,7 @@ def where(condition: Tensor, chosen: Operand, other: Operand) -> Tensor:
     if condition.dtype not in (BOOL, UINT8):
         raise ExecutionError(f"where expected a boolean condition, but got dtype {condition.dtype}")
     dtype = result_type(chosen, other)
+    check_broadcast(dtype, condition, chosen, other)
     return np.where(condition, cast(chosen, dtype), cast(other, dtype))
 
 
@@ -130,7 +132,9 @@ def masked_fill(tensor: Tensor, mask: Tensor, value: Operand) -> Tensor:
         raise ExecutionError(f"masked_fill only supports boolean masks, but got dtype {mask.dtype}")
     if np.ndim(value):
         raise ExecutionError("masked_fill only supports a 0-dimensional value tensor")
-    return np.where(mask, cast_exactly(np.asarray(value).item(), tensor.dtype), tensor)
+    check_broadcast(tensor.dtype, tensor, mask)
+    filled = np.where(mask, cast_exactly(np.asarray(value).item(), tensor.dtype), tensor)
+    return np.asarray(filled, order="C")  # unlike torch's `where`, it ignores the input's strides
 
 
 _CLOSE = "Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False"
@@ -142,6 +146,7 @@ def is_close(left: Tensor, right: Tensor, rtol: float, atol: float, equal_nan: b
     if rtol < 0 or atol < 0:
         raise ExecutionError("rtol and atol must be greater than or equal to zero")
     a, b = (widened(cast(tensor, floating(tensor.dtype))) for tensor in (left, right))
+    check_broadcast(a.dtype, a, b)
     return np.asarray(np.isclose(a, b, rtol, atol, equal_nan))
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Tensor, is_complex
 from ...ir.operators import Effects
-from ..checks import check_same_dtype
+from ..checks import check_broadcast, check_same_dtype
 from ..registry import op
 from .operands import FLOATS
 
@@ -18,6 +18,7 @@ def from_parts(real: Tensor, imaginary: Tensor) -> Tensor:
         raise ExecutionError(
             f"expected two float32 or two float64 tensors, got {real.dtype} and {imaginary.dtype}"
         )
+    check_broadcast(_COMPLEX_OF[real.dtype], real, imaginary)
     result = np.empty(np.broadcast(real, imaginary).shape, _COMPLEX_OF[real.dtype])
     result.real, result.imag = real, imaginary
     return result
@@ -26,7 +27,7 @@ def from_parts(real: Tensor, imaginary: Tensor) -> Tensor:
 @op("aten::polar(Tensor abs, Tensor angle) -> Tensor", out=True)
 def from_polar(magnitude: Tensor, angle: Tensor) -> Tensor:
     check_same_dtype(magnitude, angle)
-    FLOATS.admit(angle.dtype)
+    check_broadcast(FLOATS.admit(angle.dtype), magnitude, angle)
     return from_parts(magnitude * np.cos(angle), magnitude * np.sin(angle))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import INT64, Tensor, is_floating
-from ..checks import widened, wrap_dim
+from ..checks import check_allocation, widened, wrap_dim
 from ..promotion import result_type
 from ..registry import op
 from .operands import FLOATS, NUMBERS, cast
@@ -47,6 +47,7 @@ def covariance(
         raise ExecutionError("cov(): weights sum to zero, can't be normalized")
     centered = rows - (rows * weights).sum(1, keepdims=True) / total
     freedom = total - correction * (weights @ importance) / total if weights.size else -correction
+    check_allocation([len(rows)] * 2, centered.dtype)
     result = centered @ (centered * weights).conj().T / max(freedom, 0)
     NUMBERS.admit(tensor.dtype)
     dtype = result_type(np.atleast_1d(tensor), 0.0 if importances is None else importances)
