@@ -7,6 +7,7 @@ from starlette.types import Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 _MOST_HELD_BYTES = 1 << 16
+_MOST_GATHERED_BYTES = 1 << 20
 
 
 class JoiningTransport:
@@ -68,6 +69,13 @@ class JoiningProtocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._idle_check.cancel()
         super().connection_lost(exc)
+
+    def on_body(self, body: bytes) -> None:
+        """A body the size of an image reaches the app in one piece, with no pause in reading."""
+        if self.cycle.response_complete or len(self.cycle.body) + len(body) > _MOST_GATHERED_BYTES:
+            super().on_body(body)
+        else:
+            self.cycle.body += body
 
     def on_response_complete(self) -> None:
         self._was_active = True
