@@ -1,5 +1,7 @@
 """Turns the INPUT words of `run` and `bench` into a method's arguments."""
 
+from __future__ import annotations  # or naming a type would import numpy.random at start-up
+
 import ast
 import json
 import math
