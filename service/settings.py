@@ -39,13 +39,16 @@ class Settings(BaseSettings):
         default=[], description="Folders to load models from on request, beside each PATH."
     )
 
-    runner: Literal["local", "process"] = Field(default="local", description="Where models run.")
+    runner: Literal["local", "process", "ray"] = Field(
+        default="local", description="Where models run."
+    )
     launcher: str = Field(default="auto", description="auto, thread, asyncio or module:factory.")
     device: str = Field(default="cpu", description="cpu, cuda or cuda:N.")
     threads: int | None = _positive(None, "Threads for one operator. Default: the CPUs.")
     concurrency: int | None = _positive(None, "Runs at once. Default: 2 per CPU, and at least 8.")
 
     workers: int = _positive(2, "Worker processes; with Ray, a module's replicas by default.")
+    ray_address: str = Field(default="auto", description="HOST:PORT of a running Ray cluster.")
     max_worker_bytes: int | None = _positive(None, "Memory past which a worker is replaced.")
     max_worker_losses: int = _positive(3, "Workers that may die under one call or one load.")
     kill_after_seconds: float = _positive(10, "Time that a worker gets to stop a cancelled run.")

@@ -1,5 +1,8 @@
 """Where models execute. Nothing outside this package holds an engine module."""
 
+from importlib.util import find_spec
+
+from ..errors import InvalidRequestError
 from ..settings import Settings
 from .local import LocalRunner
 from .protocol import Runner
@@ -10,4 +13,10 @@ def create_runner(settings: Settings) -> Runner:
         from .process import ProcessRunner
 
         return ProcessRunner(settings)
+    if settings.runner == "ray":
+        if find_spec("ray") is None:
+            raise InvalidRequestError("the Ray runner needs Ray: pip install 'jitserve[ray]'")
+        from .ray import RayRunner
+
+        return RayRunner(settings)
     return LocalRunner(settings)
