@@ -17,6 +17,7 @@ from ..ir.dtypes import BY_DTYPE, Tensor
 from ..ir.objects import Device, EnumValue, is_instance
 from ..ir.sharing import check_unshared_size
 from ..ir.types import Type
+from ..limits import exhaustion_as_limit
 
 Converter = Callable[[Any], Any]
 
@@ -60,9 +61,10 @@ def argument_converter(type_: Type) -> Converter:
 def result_converter(type_: Type) -> Converter | None:
     """None where the result can go out as it is."""
     copy = _copier(type_)
-    if copy is None or _container_depth(type_) < 2:
+    if copy is None or not _holds_copied_items(type_):
         return copy
 
+    @exhaustion_as_limit()
     def checked_copy(value: Any) -> Any:
         check_unshared_size(value)
         return copy(value)
@@ -70,9 +72,11 @@ def result_converter(type_: Type) -> Converter | None:
     return checked_copy
 
 
-def _container_depth(type_: Type) -> int:
-    inner = max(map(_container_depth, type_.contained), default=0)
-    return inner + isinstance(type_, types.ListType | types.DictType)
+def _holds_copied_items(type_: Type) -> bool:
+    """Whether a list or dict in it may hold one item many times, each of which gets copied."""
+    if isinstance(type_, types.ListType | types.DictType):
+        return _copier(type_.contained[-1]) is not None
+    return any(map(_holds_copied_items, type_.contained))
 
 
 def _copier(type_: Type) -> Converter | None:
@@ -94,7 +98,7 @@ def _copier(type_: Type) -> Converter | None:
 def _whole_text(text: str) -> str:
     """A model works on UTF-8 bytes, so it may cut a character in two."""
     try:
-        return text.encode(errors="surrogateescape").decode()
+        return text if text.isascii() else text.encode(errors="surrogateescape").decode()
     except UnicodeError as error:
         raise ExecutionError(f"the method returned text that is not UTF-8: {error}") from None
 
