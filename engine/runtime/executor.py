@@ -13,6 +13,7 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 from ..backends import available
+from ..backends.llvm import LlvmBackend
 from ..backends.protocol import Backend
 from ..errors import ArgumentError, StateError
 from ..fusion import Deferred, FusionWarning, Unfused, fuse
@@ -22,11 +23,12 @@ from ..ir import Function, Graph
 from ..ir.context import KernelContext
 from ..ir.extract import with_nested
 from ..ir.types import TupleType, Type, unshaped
+from ..limits import exhaustion_as_limit
 from ..passes.freeze import FrozenModule
 from ..passes.pipeline import canonicalize, optimize
 from .code import Code, PlainLinker, may_suspend
 from .future import Future
-from .launchers import Launcher
+from .launchers import InlineLauncher, Launcher, Task
 from .plan import ExecutionPlan
 from .report import ExecutorReport, GraphExecutorState, GroupReport
 from .run import Run, Strand, run_to_completion
@@ -45,6 +47,12 @@ class Toolchain:
 
     backends: Sequence[Backend] = field(default_factory=available)
     background: Launcher | None = None  # where final plans are built, if not by the caller
+
+    def compile_on(self, launcher: Launcher | None) -> None:
+        self.background = launcher
+        for backend in self.backends:
+            if isinstance(backend, LlvmBackend):
+                backend.background = launcher
 
 
 class _Linker(PlainLinker):
@@ -152,7 +160,7 @@ class GraphExecutor:
         self, stack: list[Any], remaining_bailout_depth: int | None = None
     ) -> ExecutionPlan:
         """The plan that the next run would use. It runs nothing and does not read the stack."""
-        with self._lock:
+        with self._lock, exhaustion_as_limit():
             plans = self._plans
             if plans.final is not None:
                 return plans.final
@@ -264,11 +272,14 @@ class GraphExecutor:
         profiler, profiling = plans.profiler, plans.profiling
         if profiler.is_done and not plans.is_compiling:
             plans.is_compiling = True
-            if self._toolchain.background is None:
-                self._specialize(plans, profiler)
-            else:
-                self._toolchain.background(lambda: self._specialize(plans, profiler))
+            self._launch_compilation(lambda: self._specialize(plans, profiler))
         return plans.final or profiling
+
+    def _launch_compilation(self, task: Task) -> None:
+        try:
+            (self._toolchain.background or InlineLauncher())(task)
+        except StateError:  # the background launcher was shut down
+            task()
 
     def _specialize(self, plans: _Plans, profiler: Profiler) -> None:
         started, depth = time.perf_counter(), plans.depth or 0
@@ -287,8 +298,9 @@ class GraphExecutor:
 
     def _settle(self, plans: _Plans, graph: Graph) -> ExecutionPlan:
         plan = ExecutionPlan(graph, self.function_name, plans.linker)
-        plans.final, plans.final_code = plan, plan.code
-        plans.profiler = plans.profiling = plans.unoptimised = None
+        with self._lock:  # a background compilation ends while callers are picking their plan
+            plans.final, plans.final_code = plan, plan.code
+            plans.profiler = plans.profiling = plans.unoptimised = None
         return plan
 
 

@@ -11,18 +11,20 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .. import memory
 from ..errors import JitError, RunCancelledError, RunTimeoutError, StateError
 from ..ir.context import KernelContext
 from ..ir.types import Type
-from ..limits import check_limit
+from ..limits import check_limit, out_of_memory
 from .future import Future
-from .launchers import Launcher, default_launcher
+from .launchers import Launcher, default_launcher, launcher_for_blocking_call
 from .tracebacks import script_error
 
 # Yields a future to wait for, or None to let the driver check on the run.
 Steps = Generator[Future | None, None, Any]
 
 _EXIT_SECONDS = 0.05
+_MEMORY_CHECK_SECONDS = 0.02
 
 
 class Compiled(Protocol):
@@ -53,6 +55,8 @@ class Run:
         self._timeout = timeout
         self._deadline = math.inf if timeout is None else monotonic() + timeout
         self._time_slice: float = getattr(launcher, "time_slice", math.inf)
+        self.takes_turns = self._time_slice != math.inf
+        self._memory_seen = math.inf
         self._is_cancelled = False
         self._lock = threading.Lock()
         self._tasks = 0  # queued or executing
@@ -71,9 +75,17 @@ class Run:
             return RunTimeoutError(f"the run did not finish within {self._timeout:g} s")
         return None
 
-    def begin_time_slice(self) -> None:
-        if self._time_slice != math.inf:
-            self.next_check = min(self._deadline, monotonic() + self._time_slice)
+    def schedule_check(self) -> None:
+        if self.takes_turns or memory.ceiling != math.inf:
+            pause = self._time_slice if self.takes_turns else _MEMORY_CHECK_SECONDS
+            self.next_check = min(self._deadline, monotonic() + pause)
+
+    def outgrows_memory(self) -> bool:
+        """Being past the ceiling is not enough, since the allocator may keep what others freed."""
+        if memory.ceiling == math.inf:
+            return False
+        before, self._memory_seen = self._memory_seen, memory.bytes_in_use()
+        return self._memory_seen > max(before, memory.ceiling)
 
     def count_forks(self, change: int) -> None:
         with self._lock:
@@ -185,7 +197,7 @@ class Strand(KernelContext):
             with np.errstate(all="ignore"):
                 awaited = self._advance()
         except StopIteration as end:
-            self.future.try_complete(self._finish(end.value) if self._finish else end.value, None)
+            self._complete(end.value)
         except Interrupt as interrupt:
             self.future.try_complete(None, interrupt.args[0])
         except Exception as error:
@@ -196,14 +208,24 @@ class Strand(KernelContext):
             else:
                 awaited.add_callback(lambda _: self.run.launch(self))
 
+    def _complete(self, result: Any) -> None:
+        try:
+            value = self._finish(result) if self._finish else result
+        except Exception as error:
+            self.future.try_complete(None, script_error(error))
+        else:
+            self.future.try_complete(value, None)
+
     def _advance(self) -> Future | None:
         run = self.run
-        run.begin_time_slice()
+        run.schedule_check()
         reason = run.reason_to_stop()
         while reason is None:
             awaited = next(self._steps)
-            reason = run.reason_to_stop()
-            if reason is None and (awaited is not None or monotonic() > run.next_check):
+            if is_due := monotonic() > run.next_check:
+                run.schedule_check()
+            reason = out_of_memory() if is_due and run.outgrows_memory() else run.reason_to_stop()
+            if reason is None and (awaited is not None or (is_due and run.takes_turns)):
                 return awaited
         return self._steps.throw(Interrupt(reason))
 
@@ -212,7 +234,7 @@ def run_to_completion(
     callee: Callee, inputs: Sequence[Any], result_type: Type, timeout: float | None = None
 ) -> Any:
     """Start on this thread, and block if the run moves to the default launcher."""
-    strand = Strand(Run(timeout=timeout), callee, inputs, result_type)
+    strand = Strand(Run(launcher_for_blocking_call(), timeout), callee, inputs, result_type)
     try:
         strand.resume()
         return strand.future.result()

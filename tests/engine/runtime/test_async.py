@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from jitserve.engine import (
     parse_ir,
     register_operator,
 )
+from jitserve.engine.runtime.launchers import default_launcher
 
 PATIENCE = 120
 SOURCE = """
@@ -214,3 +216,32 @@ async def test_an_asyncio_launcher_takes_tasks_from_other_threads(module):
     launcher = AsyncioLauncher(asyncio.get_running_loop())
     future = await asyncio.to_thread(module.once.run_async, [4], None, launcher)
     assert await future == 4
+
+
+def test_an_asyncio_launcher_without_a_loop_outlives_the_first_one():
+    leaf, launcher = compile_source(SOURCE).leaf, AsyncioLauncher()
+
+    async def call(n):
+        return await leaf.run_async([n], launcher=launcher)
+
+    assert [asyncio.run(call(n)) for n in (1, 2)] == [1, 2]
+
+
+def test_every_thread_of_the_default_pool_may_block_on_a_method_that_forks():
+    once, pool = compile_source(SOURCE).once, default_launcher()
+    all_busy = threading.Barrier(pool.workers)
+    answers = [Future() for _ in range(pool.workers)]
+
+    def callback(answer):
+        all_busy.wait(PATIENCE)
+        answer.set_result(once(3))
+
+    for answer in answers:
+        pool(partial(callback, answer))
+    assert {answer.result(PATIENCE) for answer in answers} == {3}
+
+
+def test_a_result_that_cannot_be_converted_fails_the_future():
+    executor = GraphExecutor(parse_ir("graph(%n : int):\n  return (%n)"))
+    future = executor.run_async([0], InlineLauncher(), finish=lambda n: 1 / n)
+    assert isinstance(future.error, ExecutionError)

@@ -1,4 +1,5 @@
 import gc
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -222,6 +223,30 @@ def test_the_earlier_plan_answers_while_the_final_one_waits_to_be_built(manual):
     manual.drain()
     run(executor, 4)
     assert executor.is_optimized and executor.report().guard_hits == 1
+
+
+def test_a_background_launcher_that_was_shut_down_costs_no_answer(one_thread):
+    one_thread.shutdown()
+    executor = chain(background=one_thread)
+    for _ in range(2):
+        run(executor, 4)
+    assert executor.is_optimized and not executor.report().is_compiling
+
+
+def test_the_final_plan_does_not_arrive_while_a_caller_picks_its_plan():
+    compilers = []
+
+    def background(task):
+        compilers.append(threading.Thread(target=task))
+        compilers[0].start()
+        compilers[0].join(0.3)
+        assert not executor.is_optimized
+
+    executor = chain(background=background)
+    for _ in range(2):
+        run(executor, 4)
+    compilers[0].join()
+    assert executor.is_optimized
 
 
 def test_many_threads_share_an_executor_through_every_state():
