@@ -283,7 +283,7 @@ def squeeze_follows_the_sizes(x):
 
 
 @case(
-    lambda: [(text, x) for text, x in [("a b", 0.25), ("né é", 3.0), ("", 1e-9), (" 猫\tb ", 1e21)]]
+    lambda: [(text, x) for text, x in [("a b", 0.25), ("nü ü", 3.0), ("", 1e-9), (" 猫\tb ", 1e21)]]
 )
 def strings_count_bytes(text: str, x: float):
     return len(text), text.find("b"), text.upper(), text.split(), text.islower(), f"{text}:{x}"
@@ -348,6 +348,17 @@ def some_results_are_always_contiguous(x):
     return running, filled
 
 
+@case(lambda: [("abc", 1), ("über", 2), ("über", 1)])
+def half_a_character_cannot_be_returned(text: str, cut: int):
+    return [text[:cut]], text[:cut] + text[cut:]
+
+
+@case(lambda: [(torch.randn(3, 4),), (-torch.ones(3, 4),), (torch.randn(5),)])
+def where_alone_gives_positions(x):
+    found = torch.where(x.exp() > 1)
+    return found, x[found[0]].exp() * 2, torch.where(x > 0, x, 0.0)
+
+
 def eager(backend):
     backend.estimate = lambda group: -1.0
     return backend
@@ -374,7 +385,7 @@ def assert_case_follows_torch(name, backends):
         try:
             with torch.no_grad(), torch.jit.optimized_execution(False):
                 expected = theirs(*their_args)
-        except (RuntimeError, torch.jit.Error):
+        except (RuntimeError, UnicodeDecodeError, torch.jit.Error):
             with pytest.raises(JitError):
                 ours(*our_args)
         else:
