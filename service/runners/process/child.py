@@ -71,7 +71,7 @@ def _spawn(connection: socket.socket, threads: int) -> subprocess.Popen[bytes]:
         stdin=subprocess.DEVNULL,
         pass_fds=[descriptor],
         env=inherited | own,
-        start_new_session=True,  # Ctrl-C is for the server, which needs its workers to drain.
+        process_group=0,  # Ctrl-C is for the server, which needs its workers to drain.
     )
 
 
