@@ -124,7 +124,7 @@ class Block:
         for node in reversed(self.nodes):
             node.destroy()
 
-    def link_after(self, previous: Node, node: Node) -> None:
+    def _link_after(self, previous: Node, node: Node) -> None:
         following = previous._next
         node._block, node._prev, node._next = self, previous, following
         previous._next = following._prev = node
@@ -144,22 +144,22 @@ class Block:
         for index, node in enumerate(crowded, 1):
             node._position = start._position + index * step
 
-    def require_movable(self, node: Node) -> None:
+    def _require_movable(self, node: Node) -> None:
         if node is self.param_node or node is self.return_node:
             raise IRError(f"{node.kind} cannot leave its block")
 
-    def unlink(self, node: Node) -> None:
+    def _unlink(self, node: Node) -> None:
         node._prev._next, node._next._prev = node._next, node._prev
         node._block, node._prev, node._next = None, node, node
 
-    def precedes(self, first: Node, second: Node) -> bool:
+    def _precedes(self, first: Node, second: Node) -> bool:
         if not self._is_numbered:
             for index, node in enumerate([self.param_node, *self.nodes, self.return_node]):
                 node._position = index * _GAP
             self._is_numbered = True
         return first._position < second._position
 
-    def walk_from(self, node: Node, backwards: bool) -> Iterator[Node]:
+    def _walk_from(self, node: Node, backwards: bool) -> Iterator[Node]:
         end = self.param_node if backwards else self.return_node
         while node is not end and node._block is self:
             following = node._prev if backwards else node._next

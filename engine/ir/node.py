@@ -222,13 +222,13 @@ class Node(Attributes):
 
     def destroy(self) -> None:
         if self._block is not None:
-            self._block.require_movable(self)
+            self._block._require_movable(self)
         self.remove_all_outputs()
         while self._blocks:
             self.erase_block(len(self._blocks) - 1)
         self.remove_all_inputs()
         if self._block is not None:
-            self._block.unlink(self)
+            self._block._unlink(self)
         if self._handle is not None:
             self._handle.elem = None
         self._handle = _DESTROYED
@@ -281,17 +281,17 @@ class Node(Attributes):
         return len(self._ancestry()) - 1
 
     def iterator(self) -> Iterator[Node]:
-        return self._attached_block().walk_from(self, backwards=False)
+        return self._attached_block()._walk_from(self, backwards=False)
 
     def reverse_iterator(self) -> Iterator[Node]:
-        return self._attached_block().walk_from(self, backwards=True)
+        return self._attached_block()._walk_from(self, backwards=True)
 
     def insert_before(self, node: Node) -> Self:
-        self._block_for_insertion(node, "prim::Param").link_after(node._prev, self)
+        self._block_for_insertion(node, "prim::Param")._link_after(node._prev, self)
         return self
 
     def insert_after(self, node: Node) -> Self:
-        self._block_for_insertion(node, "prim::Return").link_after(node, self)
+        self._block_for_insertion(node, "prim::Return")._link_after(node, self)
         return self
 
     def move_before(self, node: Node) -> None:
@@ -302,14 +302,14 @@ class Node(Attributes):
 
     def is_before(self, node: Node) -> bool:
         mine, theirs = self._siblings_with(node)
-        return mine._attached_block().precedes(mine, theirs)
+        return mine._attached_block()._precedes(mine, theirs)
 
     def is_after(self, node: Node) -> bool:
         return node.is_before(self)
 
     def is_dominated_by(self, node: Node) -> bool:
         mine, theirs = self._siblings_with(node)
-        return theirs is node and mine._attached_block().precedes(node, mine)
+        return theirs is node and mine._attached_block()._precedes(node, mine)
 
     def find_common_ancestor_block_with(self, node: Node) -> Block:
         return self._siblings_with(node)[0]._attached_block()
@@ -342,8 +342,8 @@ class Node(Attributes):
         self._block_beside(node, forbidden)
         if node is self:
             raise IRError("a node cannot move next to itself")
-        block.require_movable(self)
-        block.unlink(self)
+        block._require_movable(self)
+        block._unlink(self)
         return self
 
     def _ancestry(self) -> list[Node]:
@@ -396,7 +396,7 @@ class Node(Attributes):
         kernel: Kernel = operator.kernel(self) if operator.takes_node else operator.kernel
         return kernel
 
-    def forget_operator(self) -> None:
+    def _forget_operator(self) -> None:
         self._operator = None
 
     def get_operation(self) -> Callable[[list[Any]], None]:

@@ -42,7 +42,7 @@ class Value:
     def type(self, type_: Type) -> None:
         self._type = type_
         for use in self._uses:
-            use.user.forget_operator()
+            use.user._forget_operator()
 
     @property
     def has_debug_name(self) -> bool:
