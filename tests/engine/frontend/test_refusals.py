@@ -80,7 +80,9 @@ def test_a_foreign_file_is_named(message):
 
 
 @pytest.mark.parametrize(
-    "source", ["no/such/file.pt", ".", "a\0b", 3, io.StringIO("text")], ids=repr
+    "source",
+    ["no/such/file.pt", ".", "a\0b", 3, io.StringIO("text")],
+    ids=lambda source: type(source).__name__,
 )
 def test_what_is_no_readable_file_is_refused(source):
     with pytest.raises(ArchiveError):
