@@ -31,7 +31,7 @@ def add(a: int, b: int):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    limits = {"JITSERVE_LIMITS": f"memory_bytes={512 << 20},allocation_bytes={64 << 20}"}
+    limits = {"JITSERVE_LIMITS": f"memory_bytes={256 << 20},allocation_bytes={64 << 20}"}
     directory = tmp_path_factory.mktemp("hostile")
     with Server(directory, "--threads=1", "--concurrency=2", env=limits) as running:
         running.register("hostile", HOSTILE)
