@@ -15,6 +15,7 @@ from ..ir import Function, Graph
 from ..ir.dtypes import Tensor
 from ..ir.objects import ScriptObject
 from ..ir.types import ClassType
+from ..limits import exhaustion_as_limit
 from . import findings
 from .executor import GraphExecutor, Toolchain
 from .future import Future
@@ -141,6 +142,7 @@ class Module:
         self._methods: dict[str, Method] = {}
 
     @classmethod
+    @exhaustion_as_limit()
     def from_graph(cls, graph: Graph, device: str = "cpu") -> Module:
         """A module whose `forward` is `graph`. Several outputs come back as a tuple."""
         graph.check()
@@ -193,12 +195,13 @@ class Module:
 
     def new_session(self) -> Module:
         """A module with a copy of the present state, which shares weights and plans."""
-        state = copy_state(self._object, self._program.frozen.mutable)
+        with exhaustion_as_limit():
+            state = copy_state(self._object, self._program.frozen.mutable)
         return Module(self._program, state, self.extra_files, self.archive_version)
 
     def compile_in_background(self, launcher: Launcher | None) -> None:
         """Build final plans on `launcher`, and answer from the earlier plans meanwhile."""
-        self._program.toolchain.background = launcher
+        self._program.toolchain.compile_on(launcher)
 
     def flush(self) -> None:
         """Forget the profiles and plans of every method."""

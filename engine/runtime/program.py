@@ -6,11 +6,15 @@ from functools import cached_property
 from ..errors import CompileError, StateError
 from ..ir import Function, Graph
 from ..ir.objects import ScriptObject
+from ..limits import LoadClock, exhaustion_as_limit
 from ..passes.freeze import FrozenModule
 from .executor import GraphExecutor, Toolchain
 
 _UNBOUNDED = {"prim::Loop", "prim::fork", "aten::wait", "prim::CallMethod", "aten::item"}
 _UNBOUNDED |= {"aten::Int", "aten::IntImplicit", "aten::ScalarImplicit", "prim::tolist"}
+# These too turn a tensor's contents into a number, which may choose a size or a costly branch.
+_UNBOUNDED |= {"aten::Bool", "aten::Float", "aten::FloatImplicit", "aten::is_nonzero"}
+_UNBOUNDED |= {"aten::equal", "aten::allclose"}
 
 
 class Program:
@@ -22,6 +26,7 @@ class Program:
             for name, function in root.type.methods.items()
             if name not in ("__getstate__", "__setstate__", "__init__")
         }
+        self._clock = LoadClock()
         self._lock = threading.RLock()
 
     @cached_property
@@ -41,7 +46,7 @@ class Program:
         return FrozenModule(self.root, runnable)
 
     def executor_of(self, function: Function) -> GraphExecutor:
-        with self._lock:
+        with self._lock, exhaustion_as_limit():
             if function.executor is None:
                 if len(function.graph.outputs) != 1:
                     raise StateError(f"the graph of {function.name} must have exactly one output")
@@ -53,7 +58,8 @@ class Program:
 
     def frozen_graph(self, function: Function) -> Graph:
         """The method inlined and simplified, for questions about what it can do."""
-        return self.executor_of(function).simplified_graph()
+        with self._clock.step():
+            return self.executor_of(function).simplified_graph()
 
     def has_bounded_cost(self, function: Function) -> bool:
         for node in self.frozen_graph(function).walk():

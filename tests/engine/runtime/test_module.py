@@ -211,8 +211,10 @@ def test_a_profile_counts_the_calls_of_each_operator():
     [
         ("x + n", True),
         ("x.nonzero()", False),
-        ("[x for _ in range(n)]", False),
+        ("[x * i for i in range(n)]", False),
         ("torch.ones(int(x))", False),
+        ("torch.ones(9999, 9999) if bool(x.sum() > 0) else x", False),
+        ("torch.arange(float(x))", False),
     ],
 )
 def test_bounded_cost(body, bounded):
