@@ -11,7 +11,12 @@ from .inspection import inspect
 from .run import run
 from .serve import serve
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Rich's tables cut the longer flags short on 80 columns.
+)
 app.command()(serve)
 app.command()(inspect)
 app.command(context_settings=TAKES_NEGATIVE_NUMBERS)(run)

@@ -36,9 +36,7 @@ def settings_from(flags: dict[str, Any]) -> Settings:
 def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
     has_default = field.default not in (None, [], False)
     option = typer.Option(
-        help=field.description,
-        show_default=str(field.default) if has_default else False,
-        rich_help_panel="Settings (each is also a JITSERVE_* variable)",
+        help=field.description, show_default=str(field.default) if has_default else False
     )
     annotation: Any = Annotated[_optional(field.annotation), option]
     return inspect.Parameter(

@@ -41,7 +41,10 @@ def serve(
     ] = None,
     **flags: Any,
 ) -> None:
-    """Serve modules over HTTP: those in the data directory, and each PATH."""
+    """Serve modules over HTTP: those in the data directory, and each PATH.
+
+    Each option is also a variable: --data-dir is JITSERVE_DATA_DIR.
+    """
     from ..app import create_app
     from ..model_store import serve_path
     from ..processors.loading import load_processors
