@@ -40,11 +40,11 @@ class LayerNormRecurrence(nn.Module):
 
 
 class IntersectionOverUnion(nn.Module):
-    """Of two sets of boxes, given by corner and extent: 16 pointwise operators."""
+    """Of boxes given by corner and extent. Torch fuses `min` and `max`, but not `minimum`."""
 
     def forward(self, ax, ay, aw, ah, bx, by, bw, bh):
-        across = (torch.minimum(ax + aw, bx + bw) - torch.maximum(ax, bx)).clamp(min=0.0)
-        down = (torch.minimum(ay + ah, by + bh) - torch.maximum(ay, by)).clamp(min=0.0)
+        across = (torch.min(ax + aw, bx + bw) - torch.max(ax, bx)).clamp(min=0.0)
+        down = (torch.min(ay + ah, by + bh) - torch.max(ay, by)).clamp(min=0.0)
         intersection = across * down
         return intersection / (aw * ah + bw * bh - intersection).clamp(min=1e-5)
 
