@@ -62,13 +62,12 @@ class Partition:
         return self.backend.refusal(node) or next(filter(None, inner), None)
 
     def _stages(self, block: Block) -> dict[int, list[Node]]:
-        """Even stages run in Python and odd ones are groups. Each node goes as early as it can."""
+        """Even stages run in Python and odd ones are groups. There are as few as can be."""
         stage_of: dict[Node, int] = {}
         for node in block.nodes:
             if node.kind in CONSTRUCTORS:
                 continue
-            operands = (leaf for value in free_values([node]) for leaf in leaves(value))
-            earliest = max((stage_of.get(value.node, 0) for value in operands), default=0)
+            earliest = max((stage_of.get(source, 0) for source in _sources(node)), default=0)
             if node.kind in ("prim::Constant", "prim::ListUnpack"):
                 stage_of[node] = earliest
             elif node in self.refusals:
@@ -79,6 +78,7 @@ class Partition:
             else:
                 stage_of[node] = earliest if _is_fused(earliest) else earliest + 1
                 self._shared.discard(node)
+        _postpone_fused_nodes(stage_of)
         last_stage = max(stage_of.values(), default=0)
         stage_of[block.return_node] = last_stage + (1 if _is_fused(last_stage) else 2)  # in Python
         for node in reversed(block.nodes):
@@ -128,6 +128,23 @@ class Partition:
             self.groups.append(Group(nodes, body, gain))
         else:
             self.refusals.update(dict.fromkeys(nodes, "NumPy is as fast on a group this small"))
+
+
+def _sources(node: Node) -> list[Node]:
+    """The nodes whose results it reads, in its blocks and through its lists too."""
+    return [leaf.node for value in free_values([node]) for leaf in leaves(value)]
+
+
+def _postpone_fused_nodes(stage_of: dict[Node, int]) -> None:
+    """Leaves in an early group only what Python is waiting for, so that the bulk stays together."""
+    last_group = max(filter(_is_fused, stage_of.values()), default=0)
+    needed_by: dict[Node, int] = {}
+    for node in reversed(stage_of):
+        if _is_fused(stage_of[node]):
+            stage_of[node] = needed_by.get(node, last_group)
+        latest_group = stage_of[node] if _is_fused(stage_of[node]) else stage_of[node] - 1
+        for source in _sources(node):
+            needed_by[source] = min(needed_by.get(source, last_group), latest_group)
 
 
 def _is_fused(stage: int) -> bool:

@@ -113,7 +113,7 @@ def test_a_refused_operator_runs_between_groups_under_one_guard():
         "def forward(x: Tensor):\n    return x.exp().sin().cos() + x.neg()", "aten::sin"
     )
     subject(floats(3))
-    assert subject.groups == ["exp neg", "cos add"]
+    assert subject.groups == ["exp", "cos neg add"]
     assert len(subject.report.guards) == 1
     assert [(u.operator, u.reason) for u in subject.report.unfused] == [
         ("aten::sin", "it is on the test's list")
