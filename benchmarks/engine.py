@@ -107,6 +107,8 @@ def run(threads: int, names: Sequence[str] = ()) -> list[Result]:
     torch.set_grad_enabled(False)
     torch.set_num_threads(threads)
     set_num_threads(threads)
+    # Freeing a large block makes glibc reuse memory, or torch would pay for page faults.
+    np.empty(31 << 20, np.uint8)
     results = []
     with tempfile.TemporaryDirectory() as folder:
         for name in names or MODELS:

@@ -12,7 +12,14 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Each layer may import those before it.
 LAYERS = [
-    *("engine.errors", "engine.memory", "engine.limits", "engine.threads", "engine.ir", "engine.ops"),
+    *(
+        "engine.errors",
+        "engine.memory",
+        "engine.limits",
+        "engine.threads",
+        "engine.ir",
+        "engine.ops",
+    ),
     *("engine.frontend", "engine.passes", "engine.backends", "engine.fusion", "engine.runtime"),
     *("engine", "service", "api"),
 ]
