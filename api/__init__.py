@@ -1,11 +1,16 @@
 """The HTTP server, its client and the command line."""
 
+import sys
 from typing import TYPE_CHECKING, Any
+
+from .moved import MovedModules
 
 if TYPE_CHECKING:
     from .app import create_app
 
 __all__ = ["create_app"]
+
+sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,9 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -3,7 +3,9 @@
 import ast
 import subprocess
 import sys
+from collections import defaultdict
 from graphlib import TopologicalSorter
+from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -63,6 +65,28 @@ def test_no_module_imports_a_higher_layer():
 
 def test_there_are_no_import_cycles():
     assert set(TopologicalSorter(IMPORTS).static_order()) == set(FILES)
+
+
+def test_no_two_packages_import_each_other():
+    """Within a folder, each subfolder counts as one, whichever of its files are involved."""
+    siblings = defaultdict(set)
+    for module, others in IMPORTS.items():
+        for other in others:
+            ours, theirs = module.split("."), other.split(".")
+            for depth, (a, b) in enumerate(zip(ours, theirs, strict=False), start=1):
+                if a != b:
+                    siblings[".".join(ours[:depth])].add(".".join(theirs[:depth]))
+                    break
+    TopologicalSorter({a: b for a, b in siblings.items() if not a.startswith("engine.")}).prepare()
+
+
+@pytest.mark.parametrize(
+    "path", ["errors", "families", "model_store", "processors.images", "processors.loading"]
+)
+def test_released_import_paths_still_work(path):
+    module = import_module(f"jitserve.api.{path}")
+    assert module is sys.modules[module.__name__]
+    assert Path(module.__file__).is_file()
 
 
 @pytest.mark.parametrize(

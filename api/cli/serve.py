@@ -45,10 +45,10 @@ def serve(
 
     Each option is also a variable: --data-dir is JITSERVE_DATA_DIR.
     """
+    from ...service.pipelines.loading import load_processors
+    from ...service.repository.paths import serve_path
     from ..app import create_app
-    from ..model_store import serve_path
-    from ..processors.loading import load_processors
-    from ..server import run_server
+    from ..http.server import run_server
 
     settings = settings_from(flags)
     store = [*settings.model_store, *map(str, paths or [])]

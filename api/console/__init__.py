@@ -5,7 +5,7 @@ from pathlib import Path
 from fastapi import HTTPException
 from fastapi.responses import FileResponse
 
-from ..families import RouteFamily
+from ..http.families import RouteFamily
 
 family = RouteFamily("console")
 

@@ -1,6 +1,6 @@
 """An operator's own Python, run before and after a method."""
 
 from ...service.errors import InvalidRequestError
-from .base import Processor, Request
+from ...service.pipelines import Processor, Request, images
 
-__all__ = ["InvalidRequestError", "Processor", "Request"]
+__all__ = ["InvalidRequestError", "Processor", "Request", "images"]

@@ -1,1 +1,1 @@
-"""TorchServe's HTTP routes, its .mar archives and its built-in handlers."""
+"""TorchServe's HTTP routes and its built-in handlers."""

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ...engine.errors import NotFoundError
 from ...service.errors import Failure
+from ...service.repository.torchserve.registration import VersionNotFoundError
 
 _TYPES = {
     400: "BadRequestException",
@@ -16,12 +16,6 @@ _TYPES = {
     429: "ServiceUnavailableException",
     503: "ServiceUnavailableException",
 }
-
-
-class VersionNotFoundError(NotFoundError):
-    """TorchServe tells a missing version from a missing model."""
-
-    code = "version_not_found"
 
 
 def error_format(failure: Failure, status: int) -> tuple[Any, int]:

@@ -1,41 +1,25 @@
 """TorchServe's built-in handlers, as processors."""
 
 import base64
-import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...engine.errors import ArchiveError, ExecutionError
+from ...engine.errors import ExecutionError
 from ...engine.ir import types
 from ...service.errors import InvalidRequestError
+from ...service.pipelines import Processor, Request, images
+from ...service.repository.torchserve.handlers import Labels
 from ...service.runners.protocol import Arguments
-from ..processors import Processor, Request, images
 from ..wire.arguments import decode_arguments
 from ..wire.tensors import Array, read_tensor
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-LABELS_FILE = "index_to_name.json"
-
-Labels = dict[str, str]  # by the class's index as a string
-
 _TOP_CLASSES = 5
 _DETECTION_THRESHOLD = 0.5
-
-
-def parse_labels(data: bytes) -> Labels:
-    """Takes each of the three forms that TorchServe does, and a plain list."""
-    try:
-        labels = json.loads(data)
-        if isinstance(labels, dict):
-            labels = labels.get("object_type_names", labels)
-        pairs = labels.items() if isinstance(labels, dict) else enumerate(labels)
-        return {str(key): str(each[-1] if isinstance(each, list) else each) for key, each in pairs}
-    except (ValueError, TypeError, IndexError, RecursionError) as error:
-        raise ArchiveError(f"{LABELS_FILE} does not map indices to labels: {error}") from error
 
 
 class TensorHandler(Processor):
@@ -64,7 +48,6 @@ class TensorHandler(Processor):
 
 
 class ImageHandler(Processor):
-    is_batchable = True
     transform: Callable[["Image"], Array] = staticmethod(images.as_imagenet_tensor)
 
     def __init__(self, labels: Labels) -> None:
@@ -122,7 +105,6 @@ class ImageSegmenter(ImageHandler):
 
 
 class ObjectDetector(ImageHandler):
-    is_batchable = False
     transform = staticmethod(images.as_tensor)
 
     def _answer(self, result: Any) -> list[dict[str, Any]]:

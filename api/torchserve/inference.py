@@ -8,14 +8,15 @@ from fastapi import Response
 from ...engine.errors import NotFoundError
 from ...service import Service
 from ...service.errors import InvalidRequestError
+from ...service.pipelines import Processor
+from ...service.repository.torchserve.handlers import LABELS_FILE, parse_labels
+from ...service.repository.torchserve.registration import Origin, find_version
 from ...service.versions import Version
-from ..exchange import CurrentExchange, Exchange, Reply
-from ..families import RouteFamily
-from ..processors import Processor
-from ..processors.host import ProcessorHost
+from ..http.exchange import CurrentExchange, Exchange, Reply
+from ..http.families import RouteFamily
+from ..http.processing import ProcessorHost
 from .errors import error_format
-from .handlers import BUILT_IN, LABELS_FILE, TensorHandler, parse_labels
-from .registration import Origin, find_version
+from .handlers import BUILT_IN, TensorHandler
 
 _PREFIXES = ("/ping", "/predictions", "/invocations", "/v1/models")
 _SEQUENCE_ID, _SEQUENCE_END = "ts_request_sequence_id", "ts_request_sequence_end"

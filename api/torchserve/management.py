@@ -11,12 +11,17 @@ from pydantic import BaseModel, ConfigDict, Field
 from ...engine.errors import NotFoundError
 from ...service import ModuleOptions, Service
 from ...service.errors import InvalidRequestError
+from ...service.repository.paths import stored_sources
+from ...service.repository.torchserve.registration import (
+    Origin,
+    Overrides,
+    find_version,
+    register_archive,
+)
 from ...service.versions import Version
-from ..exchange import CurrentExchange
-from ..families import RouteFamily
-from ..model_store import stored_sources
+from ..http.exchange import CurrentExchange
+from ..http.families import RouteFamily
 from .errors import error_format
-from .registration import Origin, Overrides, find_version, register_archive
 
 family = RouteFamily("torchserve", ("/models",), error_format)
 

@@ -1,1 +1,1 @@
-"""The Open Inference Protocol with Triton's extensions, and Triton's model repositories."""
+"""The Open Inference Protocol, with Triton's extensions."""

@@ -3,29 +3,28 @@
 import asyncio
 import json
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct, field
 
-from ...engine.errors import ArgumentError
 from ...service.errors import InvalidRequestError, TooLargeError
-from ..exchange import Exchange, Reply
+from ...service.repository.triton import tensors
+from ...service.repository.triton.config import ModelConfig
+from ...service.repository.triton.sequences import Parameters
+from ...service.repository.triton.tensors import Tensors, about
+from ..http.exchange import Exchange, Reply
 from ..wire.documents import JSON, MAX_JSON_ELEMENTS, is_bulky, parse_document
 from ..wire.pieces import encode_in_pieces
-from ..wire.tensors import Array
-from . import tensors
-from .config import ModelConfig
+from ..wire.tensors import Array, DType, parse_dtype, read_tensor
 
 T = TypeVar("T")
 
 LENGTH_HEADER = "inference-header-content-length"
 
 Count = Annotated[int, Meta(ge=0)]
-Tensors = dict[str, Array]
 
 
 class InputParameters(Struct):
@@ -51,14 +50,6 @@ class Output(Struct):
     parameters: OutputParameters = field(default_factory=OutputParameters)
 
 
-class Parameters(Struct):
-    binary_data_output: bool = False
-    sequence_id: int | str = 0
-    sequence_start: bool = False
-    sequence_end: bool = False
-    timeout: Count = 0  # microseconds in the queue
-
-
 class InferRequest(Struct):
     inputs: list[Input]
     outputs: list[Output] = []
@@ -70,15 +61,6 @@ class ReplyTensor(NamedTuple):
     name: str
     tensor: Array
     is_raw: bool
-
-
-@contextmanager
-def about(role: str, name: str) -> Iterator[None]:
-    """Names the tensor that a `ValueError` is about."""
-    try:
-        yield
-    except (ValueError, OverflowError) as error:
-        raise ArgumentError(f"{role} {name!r}: {error}", name) from error
 
 
 async def read_message(exchange: Exchange) -> tuple[InferRequest | None, memoryview]:
@@ -120,19 +102,35 @@ def _decode(inputs: list[Input], raw: memoryview) -> Tensors:
     for each in inputs:
         size = each.parameters.binary_data_size if each.parameters else None
         with about("input", each.name):
-            dtype = tensors.dtype_of(each.datatype)
+            dtype = _dtype_called(each.datatype)
             if each.name in decoded:
                 raise ValueError("it is given twice")
             if size is not None:
                 decoded[each.name] = tensors.from_raw(raw[:size], dtype, each.shape)
                 raw = raw[size:]
             elif each.data is not None:
-                decoded[each.name] = tensors.from_json(each.data, dtype, each.shape)
+                decoded[each.name] = _from_json(each.data, dtype, each.shape)
             else:
                 raise ValueError("it needs data or binary_data_size; shared memory is not served")
     if raw:
         raise InvalidRequestError(f"the body has {len(raw)} bytes more than its inputs declare")
     return decoded
+
+
+def _dtype_called(datatype: str) -> DType:
+    """Takes NumPy's and torch's spellings too."""
+    if datatype in tensors.DTYPES:
+        return tensors.DTYPES[datatype]
+    return tensors.STRINGS if datatype.upper() in ("BYTES", "STRING") else parse_dtype(datatype)
+
+
+def _from_json(data: Any, dtype: DType, shape: list[int]) -> Array:
+    if dtype != tensors.STRINGS:
+        return read_tensor({"dtype": dtype.name, "shape": shape, "data": data})
+    strings = np.array(data, tensors.STRINGS)
+    if not all(type(item) is str for item in strings.flat):
+        raise ValueError("its data holds something other than strings")
+    return tensors.shaped_strings([item.encode() for item in strings.flat], shape)
 
 
 def decode_only_input(config: ModelConfig, raw: memoryview) -> Tensors:
@@ -143,7 +141,7 @@ def decode_only_input(config: ModelConfig, raw: memoryview) -> Tensors:
     dtype, shape = tensors.dtype_of(only.datatype), config.full_shape(only.dims, rows=1)
     with about("input", only.name):
         if dtype == tensors.STRINGS:
-            return {only.name: tensors.from_json([str(raw, "utf-8")], dtype, [1] * len(shape))}
+            return {only.name: _from_json([str(raw, "utf-8")], dtype, [1] * len(shape))}
         variable = len(raw) // (abs(math.prod(shape)) * dtype.itemsize or 1)
         sizes = [variable if size == -1 else size for size in shape]
         return {only.name: tensors.from_raw(raw, dtype, sizes)}

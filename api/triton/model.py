@@ -12,31 +12,26 @@ from ...engine.ir.schema import FunctionSchema
 from ...service import Service
 from ...service.errors import InvalidRequestError, OverloadedError
 from ...service.jobs import Target
+from ...service.repository.triton.binding import METHOD
+from ...service.repository.triton.config import CONFIG_KEY, ModelConfig, QueuePolicy
+from ...service.repository.triton.contracts import BareContract, ConfiguredContract, Contract
+from ...service.repository.triton.sequences import ImplicitInputs, Parameters
+from ...service.repository.triton.tensors import Tensors, about, classify
 from ...service.sessions import Session
 from ...service.sources import decode_text
 from ...service.values import size_in_bytes
 from ...service.versions import Version
-from ..exchange import Exchange, Reply
-from ..lobby import Lobby
-from .binding import METHOD
-from .config import ModelConfig, QueuePolicy
-from .contracts import BareContract, ConfiguredContract, Contract
+from ..http.exchange import Exchange, Reply
+from ..http.lobby import Lobby
 from .messages import (
     InferRequest,
     Output,
-    Parameters,
     ReplyTensor,
-    Tensors,
-    about,
     decode_inputs,
     decode_only_input,
     encode_reply,
 )
-from .sequences import ImplicitInputs
 from .statistics import Counters
-from .tensors import classify
-
-CONFIG_KEY = "triton_config"  # in a version's metadata
 
 _MICROSECOND = 1e-6
 

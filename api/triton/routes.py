@@ -13,16 +13,16 @@ from ...engine.errors import NotFoundError
 from ...service import ModuleOptions, Service
 from ...service.errors import Failure, InvalidRequestError
 from ...service.registry import check_name
+from ...service.repository.paths import register_source, stored_models
+from ...service.repository.triton.binding import METHOD
+from ...service.repository.triton.config import CONFIG_KEY, PLATFORM, ModelConfig, TensorConfig
+from ...service.repository.triton.folders import ModelFiles, is_model_folder, register_model
 from ...service.statistics import MethodStatistics
 from ...service.versions import Version
-from ..exchange import CurrentExchange, Exchange, Reply
-from ..families import RouteFamily, request_body
-from ..model_store import register_source, stored_models
-from .binding import METHOD
-from .config import PLATFORM, ModelConfig, TensorConfig
+from ..http.exchange import CurrentExchange, Exchange, Reply
+from ..http.families import RouteFamily, request_body
 from .messages import read_message
-from .model import CONFIG_KEY, counters_of, model_of
-from .repository import ModelFiles, is_model_folder, register_model
+from .model import counters_of, model_of
 
 _EXTENSIONS = [
     "binary_tensor_data",

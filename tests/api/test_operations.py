@@ -8,7 +8,7 @@ from fastapi import FastAPI
 
 from jitserve.api import create_app
 from jitserve.api.client import AsyncClient
-from jitserve.api.models import FastRunRequest, RunRequest
+from jitserve.api.native.models import FastRunRequest, RunRequest
 from jitserve.service import Registration, Settings
 from tests.api.server import COMMAND, wait_until
 from tests.oracle import archive_of

@@ -7,7 +7,7 @@ import uvicorn
 from starlette.responses import PlainTextResponse
 from uvicorn.server import ServerState
 
-from jitserve.api.transport import JoiningProtocol
+from jitserve.api.http.transport import JoiningProtocol
 
 
 def call(elements, last=False):

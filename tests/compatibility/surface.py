@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 from jitserve.api import cli, create_app
-from jitserve.api.errors import STATUSES
+from jitserve.api.http.errors import STATUSES
 from tests.compatibility.python_names import describe_packages
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")

@@ -10,7 +10,6 @@ import httpx
 import numpy as np
 
 from jitserve.api import create_app
-from jitserve.api.triton.config import read_config
 from jitserve.engine import (
     FusionWarning,
     InlineLauncher,
@@ -24,6 +23,7 @@ from jitserve.engine import (
 )
 from jitserve.engine.ir import types
 from jitserve.service import Settings
+from jitserve.service.repository.triton.config import read_config
 from jitserve.service.runners.description import describe
 from tests.engine.frontend.archives import zipped
 from tests.fuzz import seeds

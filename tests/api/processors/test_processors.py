@@ -10,9 +10,9 @@ from fastapi import FastAPI
 from jitserve.api import create_app
 from jitserve.api.model_store import serve_path
 from jitserve.api.processors import Processor
-from jitserve.api.processors.loading import load_processors
 from jitserve.engine.errors import JitError
 from jitserve.service import Settings
+from jitserve.service.pipelines.loading import load_processors
 from tests.api.server import error_of, eventually
 from tests.programs import BASICS
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from jitserve.api.torchserve.handlers import parse_labels
+from jitserve.service.repository.torchserve.handlers import parse_labels
 from tests.api.pictures import picture, top_labels, transformed
 
 PICTURE = picture()

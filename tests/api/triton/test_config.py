@@ -1,8 +1,8 @@
 import pytest
 
-from jitserve.api.triton.config import MAX_CONFIG_BYTES, read_config
-from jitserve.api.triton.text_format import parse_text_format
 from jitserve.engine.errors import JitError
+from jitserve.service.repository.triton.config import MAX_CONFIG_BYTES, read_config
+from jitserve.service.repository.triton.text_format import parse_text_format
 from tests.api.triton.models import CLASSIFIER
 
 

@@ -1,0 +1,78 @@
+"""The application: a FastAPI app whose requests all pass through the gate."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, NoReturn
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
+
+from ...service import Service
+from .docs import add_docs
+from .families import RouteFamily
+from .gate import Gate
+
+Startup = Callable[[Service], Awaitable[object]]
+
+# FastAPI can export traces, request bodies and exceptions to an address in the environment.
+_NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
+
+
+class App(FastAPI):
+    def __init__(
+        self, service: Service, families: Sequence[RouteFamily], on_start: Startup | None
+    ) -> None:
+        super().__init__(
+            title="jitserve",
+            summary="Runs TorchScript without torch.",
+            lifespan=self.lifespan,
+            docs_url=None,
+            redoc_url=None,
+            telemetry=_NO_TELEMETRY,
+            exception_handlers=dict.fromkeys(
+                (HTTPException, RequestValidationError, Exception), _leave_to_gate
+            ),
+        )
+        self.service = service
+        self.gate = Gate(service, families, super().__call__)
+        self._on_start = on_start
+        self._opened: AsyncExitStack | None = None
+        self._starting = asyncio.Lock()
+        add_docs(self)
+        for family in families:
+            for router in family.routers:
+                self.include_router(router)
+
+    @asynccontextmanager
+    async def lifespan(self, _: FastAPI | None = None) -> AsyncIterator[None]:
+        """Opens the service, and drains it at the end. Give it to an app that mounts this one."""
+        opened = await self._start()
+        try:
+            yield
+        finally:
+            await opened.aclose()
+            self._opened = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await super().__call__(scope, receive, send)
+            return
+        if self._opened is None:  # Starlette runs no lifespan for a mounted app.
+            await self._start()
+        await self.gate(scope, receive, send)
+
+    async def _start(self) -> AsyncExitStack:
+        async with self._starting, AsyncExitStack() as opening:
+            if self._opened is None:
+                await opening.enter_async_context(self.service)
+                if self._on_start:
+                    await self._on_start(self.service)
+                self._opened = opening.pop_all()
+            return self._opened
+
+
+async def _leave_to_gate(_: Request, error: Exception) -> NoReturn:
+    raise error

@@ -1,0 +1,85 @@
+"""Runs the app on uvicorn, as a process of its own."""
+
+import asyncio
+import gc
+import signal
+import socket
+import sys
+from collections.abc import Callable
+
+import uvicorn
+
+from ...engine import memory, set_limits
+from ...engine.threads import available_cpus
+from ...service.errors import InvalidRequestError
+from ...service.logs import log, log_to_stderr
+from .app import App
+from .transport import JoiningProtocol
+
+# Longer than clients keep an idle connection, so that it is never closed under a request.
+_KEEP_ALIVE_SECONDS = 75
+_SECONDS_TO_ANSWER_AFTER_DRAIN = 2
+# A model that holds the GIL must hand it to the event loop sooner than Python's 5 ms.
+_GIL_SWITCH_SECONDS = 0.001
+# Stacks and BLAS buffers count as memory, though they are hardly touched.
+_RESERVED_BYTES_PER_CPU = 512 << 20
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Drain alongside uvicorn, which waits for the requests that wait for the service."""
+        self.config.app.service.drain()  # type: ignore[union-attr]
+        await super().shutdown(sockets)
+
+
+def run_server(app: App, on_ready: Callable[[str], None]) -> None:
+    """Serve until SIGTERM or Ctrl-C, and then drain. `on_ready` gets the server's URL."""
+    settings = app.service.settings
+    log_to_stderr(settings.log_level)
+    sys.setswitchinterval(_GIL_SWITCH_SECONDS)
+    if sys.platform == "linux" and settings.device == "cpu":
+        share = max(memory.available_bytes() * 3 // 4, available_cpus() * _RESERVED_BYTES_PER_CPU)
+        set_limits(memory_bytes=share)
+    set_limits(**settings.engine_limits)
+    config = uvicorn.Config(
+        app,
+        lifespan="off",  # `_serve` runs it, so that a failure to start is an ordinary exception.
+        http=JoiningProtocol,
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=int(settings.drain_seconds) + _SECONDS_TO_ANSWER_AFTER_DRAIN,
+    )
+    gc.freeze()  # Later collections, which pause every request, skip all that is imported by now.
+    with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+        runner.run(_serve(app, _Server(config), on_ready))
+
+
+async def _serve(app: App, server: uvicorn.Server, on_ready: Callable[[str], None]) -> None:
+    host, port = app.service.settings.host, app.service.settings.port
+    async with app.lifespan():
+        with _listen(host, port, server.config.backlog) as listener:
+            # After its shutdown uvicorn raises the signal again, for the handler that it found.
+            for stop in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(stop, server.handle_exit)
+            url = _url_of(host, listener.getsockname()[1])
+            log("listening", url=url)
+            on_ready(url)
+            await server.serve([listener])
+    log("stopped")
+
+
+def _listen(host: str, port: int, backlog: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=backlog)
+    except OSError as error:
+        raise InvalidRequestError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+
+
+def _url_of(host: str, port: int) -> str:
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"

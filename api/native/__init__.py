@@ -1,0 +1,6 @@
+"""jitserve's own routes."""
+
+from . import futures, methods, modules, operations, runs, sessions
+
+# Hot routes are tried in this order.
+FAMILIES = [each.family for each in (runs, futures, modules, methods, sessions, operations)]

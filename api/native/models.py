@@ -1,0 +1,138 @@
+"""The bodies of the native routes, as the OpenAPI document shows them."""
+
+from typing import Annotated, Any
+
+import msgspec
+from pydantic import BaseModel, ConfigDict, Field
+
+from ...service import ModuleOptions
+from ...service.sources import SourceKind
+from ...service.store.futures import FutureState
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class RunRequest(Request):
+    """A tensor is a bare nested list, or an object with `dtype`, `shape` and `data`."""
+
+    stack: list[Any] = Field(default=[], description="Arguments by position.")
+    kwargs: dict[str, Any] = Field(default={}, description="Arguments by name.")
+    session: str | None = Field(default=None, description="The session to run in.")
+    version: int | None = Field(default=None, description="The version, if not the default.")
+    timeout: float | None = Field(default=None, gt=0, description="Seconds, queue time included.")
+
+
+class FastRunRequest(msgspec.Struct, forbid_unknown_fields=True):
+    """`RunRequest` as the hot routes check it, in a fraction of pydantic's time."""
+
+    stack: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    session: str | None = None
+    version: int | None = None
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
+
+
+class ModuleText(Request):
+    """A module as text: give one of the two."""
+
+    source: str | None = Field(default=None, description="TorchScript; each def is a method.")
+    ir: str | None = Field(default=None, description="A graph as torch prints it; it is `forward`.")
+
+
+class VersionChoice(Request):
+    version: int
+
+
+class SessionRequest(Request):
+    version: int | None = Field(default=None, description="The version, if not the default.")
+    idle_seconds: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+
+
+class Problem(BaseModel):
+    code: str
+    message: str
+    path: str | None = Field(default=None, description="The argument at fault, as in `xs[2]`.")
+    traceback: str | None = Field(default=None, description="The model's TorchScript traceback.")
+
+
+class ErrorReply(BaseModel):
+    error: Problem
+
+
+class RunReply(BaseModel):
+    stack: list[Any] = Field(description="The result, as its only item.")
+
+
+class FutureReply(BaseModel):
+    id: str
+    state: FutureState
+    stack: list[Any] | None = Field(default=None, description="The result, once it is done.")
+    error: Problem | None = Field(default=None, description="Why it failed or was cancelled.")
+
+
+class FutureSummary(BaseModel):
+    id: str
+    state: FutureState
+    module: str
+    version: int
+    method: str
+    created: float
+    finished: float | None
+    error: Problem | None
+
+
+class FutureList(BaseModel):
+    futures: list[FutureSummary]
+
+
+class SessionReply(BaseModel):
+    id: str
+    module: str
+    version: int
+    idle_seconds: float
+
+
+class ArgumentInfo(BaseModel):
+    name: str
+    type: str
+    required: bool
+    default: Any = None
+    keyword_only: bool
+
+
+class MethodInfo(BaseModel):
+    name: str
+    signature: str
+    arguments: list[ArgumentInfo]
+    returns: str
+    stateful: bool
+    batched: bool
+
+
+class ModuleSummary(BaseModel):
+    name: str
+    version: int = Field(description="The version that is described: the default, unless pinned.")
+    default_version: int
+    versions: list[int]
+    kind: SourceKind
+    digest: str = Field(description="SHA-256 of the archive or text.")
+    created: float
+    loaded: bool
+    options: ModuleOptions
+
+
+class ModuleInfo(ModuleSummary):
+    methods: list[MethodInfo]
+    stateful: bool
+    warnings: list[str]
+    unsupported_operators: list[str]
+
+
+class ModuleList(BaseModel):
+    modules: list[ModuleSummary]
+
+
+class Health(BaseModel):
+    status: str

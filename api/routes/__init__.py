@@ -1,6 +1,0 @@
-"""The route families that every server has."""
-
-from . import futures, methods, modules, operations, runs, sessions
-
-# Hot routes are tried in this order.
-FAMILIES = [each.family for each in (runs, futures, modules, methods, sessions, operations)]

@@ -1,0 +1,5 @@
+"""Steps around and between methods."""
+
+from .processor import Processor, Request
+
+__all__ = ["Processor", "Request"]

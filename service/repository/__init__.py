@@ -1,0 +1,1 @@
+"""What to serve: paths, Triton repositories and TorchServe archives."""

@@ -1,0 +1,1 @@
+"""A model's folder in a Triton repository, and what its configuration means."""
