@@ -3,6 +3,10 @@ import os
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Torch's own answers depend on the instruction set, so the oracle gets one that every x86 has.
+os.environ["ATEN_CPU_CAPABILITY"] = "avx2"
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+os.environ["FBGEMM_ENABLE_INSTRUCTIONS"] = "AVX2"
 
 from jitserve.engine.limits import get_limits, set_limits
 

@@ -58,7 +58,7 @@ class Blocks(nn.Module):
     ids=["2d", "1d", "3d"],
 )
 def test_static(build, shape):
-    x, mapping = randn(*shape), quantization.get_default_qconfig_mapping("x86")
+    x, mapping = randn(*shape), quantization.get_default_qconfig_mapping("fbgemm")
     observed = quantize_fx.prepare_fx(build().eval(), mapping, (x,))
     observed(x)
     quantized = quantize_fx.convert_fx(observed)
@@ -110,7 +110,7 @@ def test_dynamic_convolution():
 
 def test_unconverted_training_needs_its_observers_off():
     model, x = nn.Sequential(quantization.QuantStub(), nn.Linear(4, 3)), randn(5, 4)
-    model.qconfig = quantization.get_default_qat_qconfig("x86")
+    model.qconfig = quantization.get_default_qat_qconfig("fbgemm")
     model = quantization.prepare_qat(model).eval()
     observing = load(archive_of(torch.jit.trace(model, x, check_trace=False)))
     with pytest.raises(UnsupportedOperatorError, match="disable_observer"):
