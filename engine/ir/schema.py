@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .scanner import NAME, Scanner
+from .size_expressions import Expression
+from .specs import Spec, dynamic_sizes
 from .type_parser import TypeParser
 from .types import (
     BOOL,
@@ -38,13 +40,14 @@ class Argument:
     kwarg_only: bool = False
     list_size: int | None = None  # the 2 of `int[2]`: a lone int may stand for the list
     alias: str | None = None  # the `a!` of `Tensor(a!)`
+    spec: Spec | None = None  # the dtypes and sizes that an exported program declares
 
     @property
     def has_default(self) -> bool:
         return self.default is not NO_DEFAULT
 
     def __str__(self) -> str:
-        text = str(self.type)
+        text = str(self.spec or self.type)
         if self.list_size:
             text = text.replace("[]", f"[{self.list_size}]")
         if self.alias:
@@ -64,6 +67,7 @@ class FunctionSchema:
     returns: tuple[Argument, ...]
     overload_name: str = ""
     is_vararg: bool = False
+    conditions: tuple[Expression, ...] = ()  # on the sizes of an exported program's arguments
 
     def index_of(self, argument_name: str) -> int | None:
         names = [argument.name for argument in self.arguments]
@@ -127,10 +131,14 @@ class FunctionSchema:
         if self.is_vararg:
             parts.append("...")
         results = ", ".join(map(str, self.returns))
-        if len(self.returns) != 1 or isinstance(self.returns[0].type, TupleType):
+        is_bare = any(each.spec or not isinstance(each.type, TupleType) for each in self.returns)
+        if len(self.returns) != 1 or not is_bare:
             results = f"({results})"
         overload = f".{self.overload_name}" if self.overload_name else ""
-        return f"{self.name}{overload}({', '.join(parts)}) -> {results}"
+        sizes = dynamic_sizes(argument.spec for argument in self.arguments if argument.spec)
+        bounds = ", ".join(size.bounds for size in sizes if size.bounds)
+        where = f" where {bounds}" if bounds else ""
+        return f"{self.name}{overload}({', '.join(parts)}) -> {results}{where}"
 
     __repr__ = __str__
 

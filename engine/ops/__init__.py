@@ -1,3 +1,3 @@
 """NumPy kernels, by family. Importing a family registers its operators."""
 
-from . import collected, containers, in_place, neural, numeric, quantized, structure  # noqa: F401
+from . import collected, containers, decomposed, in_place, neural, numeric, quantized, structure  # noqa: F401

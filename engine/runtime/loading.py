@@ -23,7 +23,7 @@ def load(
     mmap: bool | None = None,
     precision: str | None = None,
 ) -> Module:
-    """Load what `torch.jit.save` wrote, from a path, bytes or a binary file.
+    """Load what `torch.jit.save` or `torch.export.save` wrote: a path, bytes or a binary file.
 
     `mmap` maps weights instead of reading them; by default only from a file that is read-only.
     `precision` trades accuracy for speed: "int8" on the CPU, "float16" on a GPU.

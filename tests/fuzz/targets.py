@@ -21,12 +21,12 @@ from jitserve.engine import (
     parse_ir,
     set_limits,
 )
-from jitserve.engine.ir import types
+from jitserve.engine.ir import specs, types
 from jitserve.service import Settings
 from jitserve.service.repository.triton.config import read_config
 from jitserve.service.runners.description import describe
 from tests.engine.frontend.archives import zipped
-from tests.fuzz import seeds
+from tests.fuzz import exported_seeds, seeds
 
 _RUNS_TO_FINAL_PLAN = 2
 _EXAMPLES = {types.INT: 3, types.FLOAT: 0.5, types.BOOL: True, types.STR: "a"}
@@ -39,12 +39,25 @@ def _example(type_):
     return _EXAMPLES.get(type_, np.arange(6, dtype=np.float32).reshape(2, 3))
 
 
+def _fitting(spec):
+    match spec:
+        case specs.TensorSpec(dtype, sizes):
+            return np.ones([size % 9 if type(size) is int else 4 for size in sizes[:6]], dtype)
+        case specs.ContainerSpec("dict"):
+            return {key: _fitting(item) for key, item in spec.by_subscript.items()}
+        case specs.ContainerSpec():
+            return list(map(_fitting, spec.items))
+    return spec.value if isinstance(spec, specs.FixedSpec) else _example(spec.type)
+
+
 def _serve(module):
     """Do with a module what a server would."""
     describe(module)
     method = module.new_session().get_method("forward")
     for _ in range(_RUNS_TO_FINAL_PLAN):
-        arguments = [_example(argument.type) for argument in method.schema.arguments]
+        arguments = [
+            _fitting(a.spec) if a.spec else _example(a.type) for a in method.schema.arguments
+        ]
         with suppress(RunTimeoutError):
             method.run_async(arguments, launcher=InlineLauncher(), timeout=0.2).result()
     str(method.current_plan())
@@ -56,6 +69,11 @@ def _text(data):
 
 def _load_with(entry):
     return lambda data: _serve(load(zipped(seeds.ENTRIES | {entry: data})))
+
+
+def _exported(entry):
+    entries = exported_seeds.entries()
+    return _parser([entries[entry]], lambda data: _serve(load(zipped(entries | {entry: data}))))
 
 
 @contextmanager
@@ -90,6 +108,8 @@ TARGETS = {
     "archive": lambda: _parser(seeds.archives(), lambda data: _serve(load(data))),
     "pickle": lambda: _parser([seeds.ENTRIES["data.pkl"]], _load_with("data.pkl")),
     "archive-code": lambda: _parser([seeds.ENTRIES[_CODE]], _load_with(_CODE)),
+    "exported-program": lambda: _exported("models/model.json"),
+    "exported-weights": lambda: _exported("data/weights/model_weights_config.json"),
     "source": lambda: _parser(seeds.sources(), lambda data: _serve(compile_source(_text(data)))),
     "ir": lambda: _parser(
         seeds.graphs(), lambda data: _serve(Module.from_graph(parse_ir(_text(data))))

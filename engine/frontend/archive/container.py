@@ -24,6 +24,7 @@ ArchiveSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Binary
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, then the lengths of name and padding
 _LOCAL_SIGNATURE = b"PK\x03\x04"
 _ALIGNMENT = 64
+_MARKERS = ("data.pkl", "archive_format")
 _WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
@@ -83,6 +84,9 @@ class Container:
         entry = self.entry(name)
         check_limit(limit, entry.size)
         return entry.unpack()
+
+    def read_word(self, name: str) -> str:
+        return self.read(name, "source_bytes")[:20].decode(errors="replace").strip()
 
     def storage(self, name: str) -> Tensor:
         """An entry as writable, aligned bytes. Writes never reach the file."""
@@ -168,8 +172,10 @@ def _read_directory(file: Any) -> list[zipfile.ZipInfo]:
 
 
 def _root_folder(names: list[str]) -> str:
-    pickles = [name for name in names if name.rpartition("/")[2] == "data.pkl"]
-    return min(pickles, key=len, default="").removesuffix("data.pkl")
+    """Where the entry lies that marks a TorchScript archive, or a `.pt2` file."""
+    parts = (name.rpartition("/") for name in names)
+    folders = [folder + slash for folder, slash, last in parts if last in _MARKERS]
+    return min(folders, key=len, default="")
 
 
 def _damaged(name: str) -> ArchiveError:

@@ -34,8 +34,9 @@ _BY_FIRST_BYTES = (
 )
 _BY_ENTRY = (
     (
-        r"archive_format|serialized_exported_program\.json|models/model\.json",
-        f"a .pt2 file from torch.export. {_FROM_MODEL}",
+        r"serialized_exported_program\.json",
+        "a .pt2 file from torch 2.7 or older, whose weights are pickled. "
+        "Export the model again with torch 2.13",
     ),
     (
         r"model\.json",
@@ -47,7 +48,7 @@ _BY_ENTRY = (
     (r"data\.pkl", _CHECKPOINT),
     (r"model\.weights\.h5", "a Keras model. Run it with Keras"),
     (r".*\.npy", f"a NumPy .npz file, which holds only arrays. {_FROM_WEIGHTS}"),
-    (r".*\.(pt|pth|jit|ptl|torchscript)", f"a zip file with a model in it. {_UNPACK}"),
+    (r".*\.(pt|pt2|pth|jit|ptl|torchscript)", f"a zip file with a model in it. {_UNPACK}"),
 )
 
 

@@ -39,7 +39,10 @@ class Storage:
 class Storages:
     """The storages in one folder of an archive. Each is read once, so its views share memory."""
 
-    def __init__(self, container: Container, folder: str, byte_order: str) -> None:
+    def __init__(self, container: Container, folder: str) -> None:
+        byte_order = container.read_word("byteorder") if "byteorder" in container else "little"
+        if byte_order not in ("little", "big"):
+            raise ArchiveError(f"the archive is damaged: its byte order is {byte_order!r}")
         self._container = container
         self._folder = folder
         self._is_swapped = byte_order != sys.byteorder

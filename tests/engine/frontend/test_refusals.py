@@ -39,7 +39,6 @@ FOREIGN = {
     "web page": b"\n<!DOCTYPE html>",
     "compile_source": b"import torch\n",
     "cut short": holding("int", integer(1))[:200],
-    "torch.export": zipped({"archive_format": "pt2", "models/model.json": "{}"}),
     "model.json layout": zipped({"model.json": "{}", "version": "1"}),
     "torch.package": zipped({".data/extern_modules": "", "model/data.pkl": ""}),
     "no data.pkl": zipped({"notes.txt": ""}),
