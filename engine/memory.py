@@ -7,11 +7,11 @@ is stopped a margin earlier, because native libraries abort if a small allocatio
 import math
 import mmap
 import sys
-from contextlib import suppress
 from pathlib import Path
 
+from . import cgroups
+
 _MARGIN_BYTES = 256 << 20
-_CGROUP_FILES = ("memory.max", "memory/memory.limit_in_bytes")  # versions 2 and 1
 
 ceiling = math.inf
 
@@ -38,10 +38,7 @@ def allow_growth(byte_count: int | None) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
 
-def available_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The memory of the machine, or of the container if that is less."""
-    sizes = [int(Path("/proc/meminfo").read_text().split()[1]) << 10]
-    for name in _CGROUP_FILES:
-        with suppress(OSError, ValueError):
-            sizes.append(int((cgroup / name).read_text()))
-    return min(sizes)
+def available_bytes(cgroup: Path = cgroups.ROOT) -> int:
+    """The memory of the machine, or of the process's cgroups if that is less."""
+    installed = int(Path("/proc/meminfo").read_text().split()[1]) << 10
+    return min(installed, cgroups.memory_limit(cgroup) or installed)

@@ -4,6 +4,7 @@ import math
 import os
 from pathlib import Path
 
+from . import cgroups
 from .errors import ArgumentError
 
 _budget: int | None = None
@@ -21,23 +22,12 @@ def set_num_threads(count: int) -> None:
     _apply(count)
 
 
-def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The CPUs that this process may use, by its affinity and its container's quota."""
+def available_cpus(cgroup: Path = cgroups.ROOT) -> int:
+    """The CPUs that this process may use, by its affinity and its cgroups' quotas."""
     affinity = getattr(os, "sched_getaffinity", None)
     cpus = len(affinity(0)) if affinity else os.cpu_count() or 1
-    quota = _cgroup_quota(cgroup)
+    quota = cgroups.cpu_limit(cgroup)
     return cpus if quota is None else max(1, min(cpus, math.ceil(quota)))
-
-
-def _cgroup_quota(cgroup: Path) -> float | None:
-    version_2, version_1 = ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]
-    for names in (version_2, version_1):
-        try:
-            quota, period = " ".join((cgroup / name).read_text() for name in names).split()
-            return None if quota in ("max", "-1") else int(quota) / int(period)
-        except (OSError, ValueError):
-            continue
-    return None
 
 
 def _apply(count: int) -> int:

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     *(
         "engine.errors",
+        "engine.cgroups",
         "engine.memory",
         "engine.limits",
         "engine.threads",

@@ -3,7 +3,13 @@ import os
 import pytest
 from threadpoolctl import threadpool_info
 
-from jitserve.engine import ArgumentError, ThreadPoolLauncher, get_num_threads, set_num_threads
+from jitserve.engine import (
+    ArgumentError,
+    ThreadPoolLauncher,
+    cgroups,
+    get_num_threads,
+    set_num_threads,
+)
 from jitserve.engine.threads import available_cpus
 
 
@@ -42,3 +48,38 @@ def test_the_budget_covers_blas_and_the_launcher():
 def test_a_budget_must_be_positive():
     with pytest.raises(ArgumentError):
         set_num_threads(0)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        (
+            "0::/system.slice/jitserve.service\n",
+            {
+                "system.slice/cpu.max": "200000 100000\n",
+                "system.slice/memory.max": "8192\n",
+                "system.slice/jitserve.service/cpu.max": "max 100000\n",
+                "system.slice/jitserve.service/memory.max": "4096\n",
+                "user.slice/memory.max": "1\n",
+            },
+        ),
+        (
+            "5:memory:/slurm/job_7/step_0\n3:cpu,cpuacct:/slurm/job_7\n0::/\n",
+            {
+                "cpu/cpu.cfs_quota_us": "-1\n",
+                "cpu/cpu.cfs_period_us": "100000\n",
+                "cpu/slurm/job_7/cpu.cfs_quota_us": "100000\n",
+                "cpu/slurm/job_7/cpu.cfs_period_us": "50000\n",
+                "memory/slurm/job_7/memory.limit_in_bytes": "4096\n",
+                "memory/slurm/job_7/step_0/memory.limit_in_bytes": "9223372036854771712\n",
+            },
+        ),
+    ],
+    ids=["systemd", "slurm"],
+)
+def test_the_least_limit_above_the_process_counts(tmp_path, monkeypatch, membership, files):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "membership")
+    assert (cgroups.cpu_limit(tmp_path), cgroups.memory_limit(tmp_path)) == (2, 4096)

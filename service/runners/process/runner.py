@@ -3,6 +3,7 @@
 import sys
 from functools import partial
 
+from ....engine import cgroups
 from ....engine.threads import available_cpus
 from ...errors import InvalidRequestError
 from ..protocol import ModuleDescription, ModuleSpec
@@ -24,7 +25,8 @@ class ProcessRunner(PooledRunner):
         if settings.max_worker_bytes and sys.platform != "linux":
             raise InvalidRequestError("max_worker_bytes needs Linux")
         threads = max((settings.threads or available_cpus()) // settings.workers, 1)
-        launch = partial(ChildWorker.launch, threads, settings.max_worker_bytes)
+        memory = settings.max_worker_bytes or _share_of_cgroup(settings.workers)
+        launch = partial(ChildWorker.launch, threads, memory)
         self._pool = Pool([launch] * settings.workers, settings, threads)
         self._router = Router(self._pool, settings)
         try:
@@ -38,3 +40,9 @@ class ProcessRunner(PooledRunner):
 
     async def load(self, spec: ModuleSpec) -> ModuleDescription:
         return await self._load_through(self._router, spec)
+
+
+def _share_of_cgroup(workers: int) -> int | None:
+    """The kernel's own kill may take the whole container. A quarter is left for the server."""
+    limit = cgroups.memory_limit()
+    return limit and limit * 3 // 4 // workers
