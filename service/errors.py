@@ -67,6 +67,24 @@ class StorageError(JitError):
     code = "storage_error"
 
 
+class DamagedFileError(StorageError):
+    """A stored file that is missing, or no longer what was stored."""
+
+    code = "damaged_file"
+
+
+class DatabaseAwayError(StorageError):
+    """A shared database that does not answer. A write may or may not have happened."""
+
+    code = "database_away"
+
+
+class HandedOverError(JitError):
+    """A future that another front is to run. Only the metrics see it."""
+
+    code = "handed_over"
+
+
 @dataclass(frozen=True)
 class Failure:
     code: str

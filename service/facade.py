@@ -9,20 +9,23 @@ from typing import Any, Self
 
 from ..engine.errors import JitError, NotFoundError
 from ..engine.runtime.signature import Signature
-from .errors import InvalidRequestError, OverloadedError
+from .catalog import Catalog, ModuleEntry
+from .errors import DatabaseAwayError, InvalidRequestError, OverloadedError
 from .futures import StoredFutures
+from .handover import Handover
 from .jobs import Job, Target
 from .logs import log
 from .queues import Backlog
-from .registry import ModuleEntry, Registration, Registry
+from .registry import Registration, Registry
 from .runners import create_runner
 from .runners.protocol import Runner, View
 from .scheduler import Scheduler
 from .sessions import Session, Sessions
 from .settings import Settings
-from .store import Store
+from .store import open_store
 from .store.files import Content
 from .store.futures import FutureRecord
+from .store.modules import Reading
 from .versions import Version
 
 _TIDY_SECONDS = 1.0
@@ -38,20 +41,26 @@ class Service:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as opened:
-            store = Store(self.settings.data_dir)
-            opened.callback(store.close)
+            self._store = store = await opened.enter_async_context(open_store(self.settings))
             await self._runner.start()
             opened.push_async_callback(self._runner.close)
             self._loop = asyncio.get_running_loop()
-            self._registry = Registry(store, self._runner, self.settings.max_versions)
             self._scheduler = Scheduler(self._runner, self.settings)
             self._sessions = Sessions(self._runner, self.settings)
-            self._futures = StoredFutures(store.futures, self._scheduler, self.settings)
-            self._futures.resume(self._registry)
-            self._restoring = asyncio.create_task(self._registry.load_defaults())
+            self._catalog = Catalog(store, self._runner, self._sessions.close_all_of)
+            self._registry = Registry(self._catalog, store.files, self.settings.max_versions)
+            self._futures = StoredFutures(store, self._scheduler, self.settings)
+            self._handover = Handover(
+                store, self._catalog, self._futures, self._scheduler, self.settings
+            )
+            await self._catalog.open()
+            await self._futures.recount()
+            await self._handover.look()
+            self._restoring = asyncio.create_task(self._catalog.load_serving())
             self._draining: asyncio.Task[None] | None = None
             opened.callback(self._restoring.cancel)
             opened.callback(asyncio.create_task(self._keep_tidy()).cancel)
+            opened.callback(asyncio.create_task(self._handover.keep_going()).cancel)
             self._opened = opened.pop_all()
         return self
 
@@ -73,40 +82,44 @@ class Service:
 
     @property
     def modules(self) -> Mapping[str, ModuleEntry]:
-        return self._registry.modules
+        return self._catalog.modules
 
     def entry(self, name: str) -> ModuleEntry:
-        return self._registry.entry(name)
+        return self._catalog.entry(name)
 
     def version(self, name: str, number: int | None = None) -> Version:
         """A module's default version or a given one. `await version.load()` describes it."""
-        return self._registry.find(name, number)
+        return self._catalog.find(name, number)
 
     async def register(self, registration: Registration) -> tuple[Version, bool]:
         """Make a new version the default, and say whether the module is new too."""
         try:
             return await self._registry.register(registration)
         finally:
-            await self._registry.unload_unused()
+            await self._catalog.unload_unused()
 
     def stored(self, content: Content) -> AbstractAsyncContextManager[Path]:
         """Keep an upload in a file, to look into it before it is registered."""
         return self._registry.stored(content)
 
     async def set_default_version(self, name: str, number: int) -> Version:
-        return await self._registry.set_default(name, number)
+        await self._registry.roll_out(name, default=number)
+        return self.version(name, number)
+
+    async def note_reading(self, name: str, source: str, reading: Reading) -> None:
+        """Remember, with a module, what one of the operator's sources held."""
+        await self._registry.note_reading(name, source, reading)
 
     async def delete(self, name: str) -> None:
         """Remove every version and session of a module. Calls already accepted still finish."""
         await self._registry.delete(name)
-        self._sessions.close_all_of(name)
         await self._sessions.free_closed()
-        await self._registry.unload_unused()
+        await self._catalog.unload_unused()
 
     async def delete_version(self, name: str, number: int) -> None:
         """Remove a version other than the default. Its open sessions go on."""
         await self._registry.delete_version(name, number)
-        await self._registry.unload_unused()
+        await self._catalog.unload_unused()
 
     async def resolve(
         self, name: str, method: str, version: int | None = None, session: str | None = None
@@ -114,7 +127,7 @@ class Service:
         """Find a method, and load its version if need be. Enter the result at once, by `with`."""
         if session is not None:
             return self._session_of(name, version, session).target(method)
-        found = self._registry.find(name, version)
+        found = self._catalog.find(name, version)
         if found.description is None:
             await found.load()
         return found.target(method)
@@ -162,6 +175,7 @@ class Service:
         return await self._futures.cancel(future_id)
 
     def list_futures(self, limit: int = 100) -> list[FutureRecord]:
+        """It waits for the database, so call it on a thread."""
         return self._futures.latest(limit)
 
     async def open_session(
@@ -200,7 +214,7 @@ class Service:
         from .metrics import MethodSample, Snapshot
 
         methods = []
-        for version in list(self._registry.all_versions()):
+        for version in list(self._catalog.all_versions()):
             for name, history in list(version.histories.items()):
                 labels = [version.record.module, str(version.record.number), name]
                 state = await self._debug_state_if_loaded(version, name)
@@ -209,7 +223,7 @@ class Service:
             "running": ("Executions in progress.", self._scheduler.running),
             "sessions": ("Open sessions.", len(self._sessions)),
             "futures_stored": ("Futures in the data directory.", self._futures.count),
-            "futures_unfinished": ("Pending and running futures.", self._futures.unfinished),
+            "futures_unfinished": ("Pending and running futures here.", len(self._futures.own)),
         }
         backlogs = {name: self.backlog(name) for name in self.modules}
         return Snapshot(methods, backlogs, gauges, responses).render()
@@ -235,15 +249,17 @@ class Service:
             try:
                 self._sessions.close_expired()
                 await self._sessions.free_closed()
-                await self._registry.unload_unused()
+                await self._catalog.unload_unused()
                 await self._futures.remove_expired()
+            except DatabaseAwayError:
+                pass  # The store has logged that.
             except Exception as error:
                 log("tidying failed", logging.ERROR, error)
 
     async def _finish_accepted_work(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(self.settings.drain_seconds):
-                while self._futures.unfinished or not self._scheduler.is_idle:
+                while self._futures.own or not self._scheduler.is_idle:
                     await asyncio.sleep(_DRAIN_POLL_SECONDS)
         await self._futures.abandon()
         self._scheduler.interrupt_all()

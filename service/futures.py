@@ -3,222 +3,249 @@
 import asyncio
 import hashlib
 import logging
+import re
 import secrets
 import time
-from collections import defaultdict
 from collections.abc import Coroutine
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakValueDictionary
 
-from ..engine.errors import JitError, NotFoundError, RunCancelledError, RunTimeoutError
-from .errors import ConflictError, Failure, RunInterruptedError, StorageError, TooManyError
+from ..engine.errors import JitError, NotFoundError, RunCancelledError
+from .errors import ConflictError, Failure, StorageError, TooManyError
 from .jobs import Job
 from .logs import log
-from .registry import Registry
 from .scheduler import Scheduler
 from .settings import Settings
+from .store import Store
 from .store.codec import pack
-from .store.futures import FutureRecord, FutureTable, pack_payload
-from .versions import Version
+from .store.futures import FutureRecord, pack_payload
 
-# After a restart each module resumes this many futures at a time. Only those spend an attempt,
-# so a call that brings the server down does not use up the attempts of the whole queue.
-_RESUMED_AT_ONCE = 4
+_ID = re.compile(r"[0-9a-f]{32}")
 _WRITE_RETRY_SECONDS = 1.0
+_POLL_SECONDS = 2.0  # for another front's future, in case an announcement was lost
+_CANCELLED = "the future was cancelled"
 
 
 @dataclass(eq=False)
-class _Live:
-    """A future whose outcome is not on disk yet."""
+class OwnFuture:
+    """A future that this server is to finish, and whose outcome is not stored yet."""
 
     record: FutureRecord
     outcome: asyncio.Future[Any]
     job: Job | None = None
-    stored: asyncio.Future[int] | None = None
-    settled: asyncio.Event = field(default_factory=asyncio.Event)
+    stored: asyncio.Future[bool] | None = None  # only if it was submitted here
+    is_given_up: bool = False
+
+    @property
+    def has_started(self) -> bool:
+        return self.job is not None and bool(self.job.execution or self.outcome.done())
 
     @property
     def snapshot(self) -> FutureRecord:
-        has_started = self.job is not None and (self.job.execution or self.outcome.done())
-        if has_started and self.record.state == "pending":
+        if self.has_started and self.record.state == "pending":
             return replace(self.record, state="running")
         return self.record
 
+    def fail(self, error: JitError) -> None:
+        if not self.outcome.done():
+            self.outcome.set_exception(error)
+
+    def give_up(self, error: JitError) -> None:
+        """Stop its run, and store nothing."""
+        self.is_given_up = True
+        self.fail(error)
+
 
 class StoredFutures:
-    def __init__(self, table: FutureTable, scheduler: Scheduler, settings: Settings) -> None:
-        self._table = table
+    def __init__(self, store: Store, scheduler: Scheduler, settings: Settings) -> None:
+        self.own: dict[str, OwnFuture] = {}
+        self.count = 0
+        self._table, self._fronts = store.futures, store.fronts
+        self._is_shared = store.is_shared
         self._scheduler = scheduler
         self._settings = settings
-        self._live: dict[str, _Live] = {}
+        self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
-        self.count = table.count()
-
-    @property
-    def unfinished(self) -> int:
-        return len(self._live)
+        self._is_closed = False
 
     async def submit(self, job: Job, idempotency_key: str | None) -> FutureRecord:
-        arguments = pack_payload((job.args, job.kwargs))
-        record = _create_record(job, arguments, idempotency_key)
-        if idempotency_key is not None and (earlier := self._find(record.id)):
-            if earlier.fingerprint != record.fingerprint:
-                raise ConflictError("this idempotency key was used for a different call")
-            await self._until_stored(record.id)
-            return earlier
+        arguments = await pack_payload((job.args, job.kwargs))
+        record = _create_record(job, arguments, idempotency_key, self._fronts.own_id)
+        while idempotency_key is None or not (earlier := await self._earlier(record)):
+            if await asyncio.shield(self._accept(record, job, arguments)):
+                return record
+            job = replace(job, result=job.result.get_loop().create_future(), queued_bytes=None)
+        return earlier
+
+    async def get(self, future_id: str, wait: float = 0) -> FutureRecord:
+        """A future with its result, once it has finished or `wait` seconds have passed."""
+        deadline = time.monotonic() + wait
+        while True:
+            changed = self._changes.setdefault(future_id, asyncio.Event())
+            own = self.own.get(future_id)
+            record = own.snapshot if own else await self._read(future_id)
+            seconds_left = deadline - time.monotonic()
+            if record.finished or seconds_left <= 0 or self._is_closed:
+                return record
+            with suppress(TimeoutError):
+                async with asyncio.timeout(
+                    seconds_left if own else min(seconds_left, _POLL_SECONDS)
+                ):
+                    await changed.wait()
+            if own and own.record.finished:
+                return own.record
+
+    async def cancel(self, future_id: str) -> FutureRecord:
+        """Cancel a future, unless it has finished, and return it as it then is."""
+        if not self._is_shared and (own := self.own.get(future_id)):
+            own.fail(RunCancelledError(_CANCELLED))
+            return await self.get(future_id, wait=self._settings.max_run_seconds)
+        if (record := await self.get(future_id)).finished:
+            return record
+        await self._table.cancel(future_id, time.time(), Failure.of(RunCancelledError(_CANCELLED)))
+        self._fronts.announce("ended", future_id)
+        self.hear_of_end(future_id)
+        return await self._read(future_id)
+
+    def hear_of_end(self, future_id: str) -> None:
+        """A future has finished, and not by a run here."""
+        if own := self.own.get(future_id):
+            own.give_up(RunCancelledError(_CANCELLED))
+        self._wake(future_id)
+
+    def latest(self, limit: int) -> list[FutureRecord]:
+        """Unfinished futures and then finished ones, the newest first. It blocks."""
+        return [
+            own.snapshot if (own := self.own.get(record.id)) else self._with_state(record)
+            for record in self._table.latest(self._oldest_kept, limit)
+        ]
+
+    def adopt(self, record: FutureRecord) -> OwnFuture:
+        """Store the outcome of a claimed future, when it has one."""
+        if former := self.own.get(record.id):
+            former.give_up(RunCancelledError(_CANCELLED))
+        own = OwnFuture(record, asyncio.get_running_loop().create_future())
+        self._see_through(own, self._store_outcome(own))
+        return own
+
+    async def recount(self) -> None:
+        self.count = await self._table.count()
+
+    async def remove_expired(self) -> None:
+        removed = await self._table.remove_finished(before=self._oldest_kept)
+        self.count = max(self.count - removed, 0)
+
+    async def abandon(self) -> None:
+        """Leave the unfinished futures as they are stored, for the next server."""
+        self._is_closed = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for future_id in list(self._changes):
+            self._wake(future_id)
+
+    @property
+    def _oldest_kept(self) -> float:
+        return time.time() - self._settings.future_ttl_seconds
+
+    async def _earlier(self, record: FutureRecord) -> FutureRecord | None:
+        """The stored future with the same idempotency key."""
+        found = None if record.id in self.own else await self._table.find(record.id)
+        if own := self.own.get(record.id):
+            if own.stored and not await asyncio.shield(own.stored):
+                found = await self._table.find(record.id)
+            else:
+                return _checked_twin(own.snapshot, record)
+        return _checked_twin(self._with_state(found[0]), record) if found else None
+
+    def _accept(self, record: FutureRecord, job: Job, arguments: bytes) -> asyncio.Future[bool]:
+        """Ends once the future is stored, or with False if another front has just taken its id."""
         if self.count >= self._settings.max_futures:
             limit = self._settings.max_futures
             raise TooManyError(f"the stored futures are at the limit max_futures={limit}")
         self._scheduler.admit(job)
         stored = self._table.add(record, arguments)
         self.count += 1
-        live = _Live(record, job.result, job, stored)
-        self._track(live, self._run_once_stored(live, job, stored))
-        await self._until_stored(record.id)
+        own = OwnFuture(record, job.result, job, stored)
+        self._see_through(own, self._run_once_stored(own, job, stored))
+        return stored
+
+    async def _read(self, future_id: str) -> FutureRecord:
+        if _ID.fullmatch(future_id) and (found := await self._table.find(future_id)):
+            record, payload = found
+            if record.finished is None:
+                return self._with_state(record)
+            if record.finished >= self._oldest_kept:
+                if record.state != "done":
+                    return record
+                if result := await self._table.unpack(payload):
+                    return replace(record, result=result[0])
+        raise NotFoundError(f"the future {future_id!r} is unknown or has expired")
+
+    def _with_state(self, record: FutureRecord) -> FutureRecord:
+        """Fronts hand over what they cannot start, so what another keeps counts as running."""
+        if record.finished is None and record.owner in self._fronts.others:
+            record.state = "running"
         return record
 
-    async def get(self, future_id: str, wait: float = 0) -> FutureRecord:
-        """A future with its result, once it has finished or `wait` seconds have passed."""
-        if live := self._live.get(future_id):
-            if wait > 0:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(wait):
-                        await live.settled.wait()
-            return live.snapshot
-        record = self._find(future_id)
-        if record is None or (record.finished and record.finished < self._oldest_kept):
-            raise NotFoundError(f"the future {future_id!r} is unknown or has expired")
-        if record.state == "done":
-            record.result = self._table.payload(future_id)
-        return record
+    def _wake(self, future_id: str) -> None:
+        if changed := self._changes.pop(future_id, None):
+            changed.set()
 
-    async def cancel(self, future_id: str) -> FutureRecord:
-        """Cancel a future, unless it has finished, and return it as it then is."""
-        if live := self._live.get(future_id):
-            if not live.outcome.done():
-                live.outcome.set_exception(RunCancelledError("the future was cancelled"))
-            await live.settled.wait()
-        return await self.get(future_id)
+    def _see_through(self, own: OwnFuture, work: Coroutine[Any, Any, None]) -> None:
+        def forget(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if self.own.get(own.record.id) is own:
+                del self.own[own.record.id]
+            self._wake(own.record.id)
 
-    def latest(self, limit: int) -> list[FutureRecord]:
-        """Unfinished futures and then finished ones, the newest first, without results."""
-        live = [each.snapshot for each in list(self._live.values())[::-1][:limit]]
-        stored = self._table.latest_finished(self._oldest_kept, limit - len(live))
-        return live + [record for record in stored if record.id not in self._live]
-
-    def resume(self, registry: Registry) -> None:
-        """Take up what the last server left unfinished."""
-        versions = {version.record.key: version for version in registry.all_versions()}
-        turns: defaultdict[str, asyncio.Semaphore]
-        turns = defaultdict(lambda: asyncio.Semaphore(_RESUMED_AT_ONCE))
-        for record in self._table.unfinished():
-            live = _Live(record, asyncio.get_running_loop().create_future())
-            version = versions.get(record.version_key)
-            if obstacle := self._obstacle_to_resuming(record):
-                live.outcome.set_exception(obstacle)
-            elif version is None:
-                live.outcome.set_exception(NotFoundError("the future's module was deleted"))
-            else:
-                self._spawn(self._run_again(live, version, turns[record.module]))
-            self._track(live, self._store_outcome(live))
-
-    async def remove_expired(self) -> None:
-        removed = await self._table.remove_finished(before=self._oldest_kept)
-        self.count -= removed
-
-    async def abandon(self) -> None:
-        """Leave the unfinished futures as they are on disk, for the next server."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        for live in self._live.values():
-            live.settled.set()
-
-    @property
-    def _oldest_kept(self) -> float:
-        return time.time() - self._settings.future_ttl_seconds
-
-    def _find(self, future_id: str) -> FutureRecord | None:
-        live = self._live.get(future_id)
-        return live.snapshot if live else self._table.find(future_id)
-
-    async def _until_stored(self, future_id: str) -> None:
-        if (live := self._live.get(future_id)) and live.stored:
-            await asyncio.shield(live.stored)
-
-    def _track(self, live: _Live, work: Coroutine[Any, Any, None]) -> None:
-        self._live[live.record.id] = live
-        self._spawn(work)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self.own[own.record.id] = own
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(forget)
 
-    async def _run_once_stored(self, live: _Live, job: Job, stored: asyncio.Future[int]) -> None:
+    async def _run_once_stored(
+        self, own: OwnFuture, job: Job, stored: asyncio.Future[bool]
+    ) -> None:
         try:
-            await stored
-        except StorageError as error:
+            if not await asyncio.shield(stored):
+                raise ConflictError("another front has accepted the same call")
+        except JitError as error:
             job.fail(error)
             self.count -= 1
-            self._live.pop(live.record.id).settled.set()
         else:
             self._scheduler.enqueue(job)
-            await self._store_outcome(live)
+            await self._store_outcome(own)
 
-    def _obstacle_to_resuming(self, record: FutureRecord) -> JitError | None:
-        if not record.is_repeatable:
-            return RunInterruptedError(
-                "the server stopped before the call finished, and it depends on module state"
-            )
-        if record.attempts >= self._settings.max_attempts:
-            limit = f"max_attempts={self._settings.max_attempts}"
-            return RunInterruptedError(f"the server stopped during each of the call's {limit}")
-        if record.deadline is not None and record.deadline < time.time():
-            return RunTimeoutError("the call passed its timeout while the server was stopped")
-        return None
-
-    async def _run_again(self, live: _Live, version: Version, turn: asyncio.Semaphore) -> None:
-        record = live.record
-        version.usage.users += 1
+    async def _store_outcome(self, own: OwnFuture) -> None:
         try:
-            async with turn:
-                await version.load()
-                await self._table.count_attempt(record.id)
-                if live.outcome.done():
-                    return
-                args, kwargs = self._table.payload(record.id)
-                timeout = record.deadline and max(record.deadline - time.time(), 0.0)
-                live.job = Job(version.target(record.method), args, kwargs, timeout, live.outcome)
-                self._scheduler.admit(live.job, force=True)
-                self._scheduler.enqueue(live.job)
-                await asyncio.wait([live.outcome])
-        except JitError as error:
-            if not live.outcome.done():
-                live.outcome.set_exception(error)
-        finally:
-            version.usage.users -= 1
-
-    async def _store_outcome(self, live: _Live) -> None:
-        try:
-            ended = replace(live.record, state="done", result=await live.outcome)
-            result = pack_payload(ended.result)
+            ended = replace(own.record, state="done", result=await own.outcome)
+            result = await pack_payload(ended.result)
         except Exception as error:
-            ended, result = _failed(live.record, error), None
-        ended.finished = time.time()
-        while True:
+            ended, result = _failed(own.record, error), None
+        ended.finished, has_failed = time.time(), False
+        while not own.is_given_up:
             try:
-                await self._table.finish(ended, result)
-                break
+                if await self._table.finish(ended, result):
+                    own.record = ended
+                self._fronts.announce("ended", ended.id)
+                return
             except StorageError as error:
-                if not live.settled.is_set():
+                if not has_failed:
                     log("outcome not stored", logging.ERROR, future=ended.id, reason=str(error))
-            finally:
-                live.record = ended  # If the disk is full, callers get the outcome from memory.
-                live.settled.set()
+                has_failed = True
+            if not self._is_shared:  # No other front can reach another outcome, so callers get it.
+                own.record = ended
+                self._wake(ended.id)
             await asyncio.sleep(_WRITE_RETRY_SECONDS)
-        del self._live[ended.id]
+
+
+def _checked_twin(earlier: FutureRecord, record: FutureRecord) -> FutureRecord:
+    if earlier.fingerprint != record.fingerprint:
+        raise ConflictError("this idempotency key was used for a different call")
+    return earlier
 
 
 def _failed(record: FutureRecord, error: Exception) -> FutureRecord:
@@ -228,13 +255,15 @@ def _failed(record: FutureRecord, error: Exception) -> FutureRecord:
     return replace(record, state="cancelled" if is_cancelled else "failed", error=Failure.of(error))
 
 
-def _create_record(job: Job, arguments: bytes, idempotency_key: str | None) -> FutureRecord:
+def _create_record(
+    job: Job, arguments: bytes, idempotency_key: str | None, owner: str
+) -> FutureRecord:
     target, now = job.target, time.time()
     future_id, fingerprint = secrets.token_hex(16), None
     if idempotency_key is not None:
         # The id follows from the key, so a repeated request finds the first by its id.
         future_id = _digest(pack([target.module, target.method, idempotency_key]))
-        fingerprint = _digest(arguments + pack(target.session))
+        fingerprint = _digest(arguments, pack(target.session))
     return FutureRecord(
         future_id,
         target.module,
@@ -245,8 +274,12 @@ def _create_record(job: Job, arguments: bytes, idempotency_key: str | None) -> F
         fingerprint=fingerprint,
         created=now,
         deadline=None if job.timeout is None else now + job.timeout,
+        owner=owner,
     )
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+def _digest(*parts: bytes) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:32]

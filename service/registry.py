@@ -1,30 +1,29 @@
-"""Which modules exist, which versions each has, and which of those answers by default."""
+"""The changes that can be made to a module: new versions, rollouts and deletions."""
 
 import asyncio
 import logging
+import math
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from weakref import WeakValueDictionary
 
-from ..engine.errors import JitError, NotFoundError
+from .catalog import Catalog
 from .errors import ConflictError, InvalidRequestError
 from .logs import log
 from .options import ModuleOptions
-from .runners.protocol import Arguments, Runner
-from .sources import SourceKind, kind_of
-from .store import Store
-from .store.files import Content
-from .store.versions import VersionRecord
+from .runners.protocol import Arguments
+from .sources import SourceKind, checksum_warnings, kind_of
+from .store.codec import pack
+from .store.files import Content, FileStore
+from .store.modules import ModuleRecord, Reading, VersionRecord
 from .versions import Version
 
 _NAME = re.compile(r"\w[\w.+@-]{0,127}")
-_PINNED_IDLE_SECONDS = 300.0
 
 
 @dataclass(frozen=True)
@@ -39,59 +38,16 @@ class Registration:
     side_files: Mapping[str, Content] = field(default_factory=dict)
     number: int | None = None  # replaces the version of that number; by default, the next
     warm_up: Mapping[str, Arguments] = field(default_factory=dict)  # beside recent real calls
-    only_if_new: bool = False  # so that serving the same path at every start adds no versions
+    only_if_new: bool = False  # adds nothing if the latest version, or that of `number`, is equal
     keeps_default: bool = False  # if the module has one
-
-
-@dataclass
-class ModuleEntry:
-    default: Version
-    versions: dict[int, Version]
+    is_eval: bool = False  # whether to call `eval()` on it
 
 
 class Registry:
-    def __init__(self, store: Store, runner: Runner, max_versions: int) -> None:
-        self.modules: dict[str, ModuleEntry] = {}
-        self._table, self._files = store.versions, store.files
-        self._runner = runner
+    def __init__(self, catalog: Catalog, files: FileStore, max_versions: int) -> None:
+        self._catalog = catalog
+        self._files = files
         self._max_versions = max_versions
-        self._retired: set[Version] = set()  # gone from the table, and finishing their calls
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        for record, is_default in self._table.all():
-            version = self._create_version(record)
-            entry = self.modules.setdefault(record.module, ModuleEntry(version, {}))
-            entry.versions[record.number] = version
-            if is_default:
-                entry.default = version
-        self._files.remove_strays()
-
-    def entry(self, name: str) -> ModuleEntry:
-        if name not in self.modules:
-            raise NotFoundError(f"no module is named {name!r}")
-        return self.modules[name]
-
-    def find(self, name: str, number: int | None = None) -> Version:
-        entry = self.entry(name)
-        if number is None:
-            return entry.default
-        if number not in entry.versions:
-            numbers = ", ".join(map(str, sorted(entry.versions)))
-            raise NotFoundError(f"{name} has no version {number}; it has {numbers}")
-        version = entry.versions[number]
-        if version is not entry.default:
-            version.keep_until = time.monotonic() + _PINNED_IDLE_SECONDS
-        return version
-
-    def all_versions(self) -> Iterator[Version]:
-        for entry in self.modules.values():
-            yield from entry.versions.values()
-
-    async def load_defaults(self) -> None:
-        for name in list(self.modules):
-            try:
-                await self.find(name).load()
-            except JitError as error:
-                log("module failed to load", logging.ERROR, module=name, reason=str(error))
 
     @asynccontextmanager
     async def stored(self, content: Content) -> AsyncIterator[Path]:
@@ -104,132 +60,154 @@ class Registry:
 
     async def register(self, registration: Registration) -> tuple[Version, bool]:
         """Load, warm and switch to a version. Also says whether the module is new."""
-        name = registration.name
-        check_name(name)
-        digests: list[str] = []
-        try:
-            for content in (registration.content, *registration.side_files.values()):
-                digests.append(await self._files.add(content))
-            async with self._lock(name):
-                is_new = name not in self.modules
-                return await self._add(registration, digests), is_new
-        finally:
-            self._files.release(digests)
+        check_name(registration.name)
+        outcomes: list[tuple[Version, ModuleRecord]] = []
+        with ExitStack() as held:
+            draft = await self._store_files(registration, held)
 
-    async def set_default(self, name: str, number: int) -> Version:
-        async with self._lock(name):
-            entry, version = self.entry(name), self.find(name, number)
-            await version.load(entry.default.samples)
-            await self._table.set_default(version.record)
-            entry.default, version.keep_until = version, 0.0
-        log("default version changed", module=name, version=number)
-        return version
+            async def add(module: ModuleRecord) -> ModuleRecord:
+                if outcomes and outcomes[-1][0].record not in module.versions:
+                    await self._files.unshare(outcomes[-1][0].record)  # Another front came first.
+                version = await self._prepare(registration, draft, module, held)
+                outcomes.append((version, module))
+                if version.record in module.versions:
+                    return module
+                await self._files.share(version.record)
+                return self._with_version(module, version.record, registration.keeps_default)
+
+            await self._catalog.change(registration.name, add)
+        version, before = outcomes[-1]
+        if version.record not in before.versions:
+            fields = {"module": registration.name, "version": version.record.number}
+            log("module registered", logging.INFO, None, **fields)
+            for warning in version.warnings:
+                log("module warning", logging.WARNING, None, reason=warning, **fields)
+        return version, before.default is None
+
+    async def roll_out(
+        self,
+        name: str,
+        default: int | None = None,
+        traffic: Mapping[int, float] | None = None,
+        shadow: int | None = None,
+        stops_shadow: bool = False,
+    ) -> None:
+        """Change who gets unpinned calls. What is None stays, unless a new default ends it."""
+        if traffic and (min(traffic.values()) < 0 or not math.isclose(sum(traffic.values()), 1)):
+            raise InvalidRequestError("the shares of traffic must be from 0 to 1, and add up to 1")
+
+        async def edit(module: ModuleRecord) -> ModuleRecord:
+            for number in (default, shadow, *(traffic or ())):
+                self._catalog.find(name, number)
+            if default is not None:
+                module = _with_default(module, default)
+            if traffic is not None:
+                module = module.but(traffic={n: share for n, share in traffic.items() if share})
+            if shadow is not None or stops_shadow:
+                module = module.but(shadow=shadow)
+            if module.shadow == module.default or module.shadow in module.traffic:
+                if shadow is not None:
+                    raise ConflictError(f"version {shadow} answers calls, so it cannot shadow them")
+                module = module.but(shadow=None)
+            return module
+
+        await self._catalog.change(name, edit, is_vital=True)
+        log("rollout changed", module=name, version=default, traffic=traffic, shadow=shadow)
+
+    async def note_reading(self, name: str, source: str, reading: Reading) -> None:
+        async def edit(module: ModuleRecord) -> ModuleRecord:
+            self._catalog.entry(name)
+            return module.but(readings={**(module.readings or {}), source: reading})
+
+        await self._catalog.change(name, edit, is_vital=True)
 
     async def delete(self, name: str) -> None:
-        async with self._lock(name):
-            versions = self.entry(name).versions.values()
-            await self._table.remove(version.record for version in versions)
-            self._retired.update(versions)
-            del self.modules[name]
+        async def edit(_: ModuleRecord) -> ModuleRecord:
+            self._catalog.entry(name)
+            return ModuleRecord()
+
+        await self._catalog.change(name, edit, is_vital=True)
         log("module deleted", module=name)
 
     async def delete_version(self, name: str, number: int) -> None:
-        async with self._lock(name):
-            entry, version = self.entry(name), self.find(name, number)
-            if version is entry.default:
+        async def edit(module: ModuleRecord) -> ModuleRecord:
+            self._catalog.find(name, number)
+            if number == module.default:
                 raise ConflictError(f"the default version of {name} cannot be deleted")
-            await self._table.remove([version.record])
-            self._retired.add(entry.versions.pop(number))
+            if number in module.traffic:
+                raise ConflictError(f"version {number} of {name} still has a share of the traffic")
+            versions = [each for each in module.versions if each.number != number]
+            shadow = None if module.shadow == number else module.shadow
+            return module.but(versions=versions, shadow=shadow)
+
+        await self._catalog.change(name, edit, is_vital=True)
         log("version deleted", module=name, version=number)
 
-    async def unload_unused(self) -> None:
-        for version in list(self.all_versions()):
-            entry = self.modules.get(version.record.module)
-            if entry and version is not entry.default and not version.is_needed:
-                await version.unload_if_unused()
-        for version in [version for version in self._retired if not version.usage.users]:
-            await version.unload_if_unused()
-            if version in self._retired and not version.description and not version.usage.users:
-                self._retired.remove(version)
-                version.is_discarded = True
-                self._files.release(version.record.digests)
+    async def _store_files(self, registration: Registration, held: ExitStack) -> VersionRecord:
+        """The version's record, but for its identity."""
 
-    def _lock(self, name: str) -> asyncio.Lock:
-        return self._locks.setdefault(name, asyncio.Lock())
+        async def store(content: Content) -> str:
+            digest = await self._files.add(content)
+            held.callback(self._files.release, [digest])
+            return digest
 
-    def _create_version(self, record: VersionRecord) -> Version:
-        self._files.hold(record.digests)
-        return Version(record, self._runner, self._files)
-
-    async def _add(self, registration: Registration, digests: list[str]) -> Version:
-        entry = self.modules.get(registration.name)
-        versions = entry.versions if entry else {}
-        record = self._create_record(registration, digests, max(versions, default=0) + 1)
-        previous = versions.get(registration.number or record.number - 1)
-        if registration.only_if_new and previous and previous.record.has_content_of(record):
-            await previous.load(dict(registration.warm_up))
-            return previous
-        version = self._create_version(record)
-        with self._retired_on_failure(version):
-            await version.load((entry.default.samples if entry else {}) | {**registration.warm_up})
-        await _to_the_end(self._publish(version, registration.keeps_default))
-        return version
-
-    async def _publish(self, version: Version, keeps_default: bool) -> None:
-        record, entry = version.record, self.modules.get(version.record.module)
-        versions = entry.versions if entry else {}
-        displaced = self._displaced_by(record.number, versions)
-        default = version
-        if entry and keeps_default and entry.default not in displaced:
-            default = entry.default
-        with self._retired_on_failure(version):
-            await self._table.add(record, [old.record for old in displaced], default.record)
-        for old in displaced:
-            self._retired.add(versions.pop(old.record.number))
-        self.modules[record.module] = ModuleEntry(default, versions | {record.number: version})
-        log("module registered", module=record.module, version=record.number)
-
-    @contextmanager
-    def _retired_on_failure(self, version: Version) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self._retired.add(version)
-            raise
-
-    def _create_record(
-        self, registration: Registration, digests: list[str], next_number: int
-    ) -> VersionRecord:
-        digest, *side_digests = digests
+        digest, warm_up = await store(registration.content), dict(registration.warm_up)
+        path = self._files.path(digest)
         return VersionRecord(
-            key=secrets.token_hex(16),
+            key="",
             module=registration.name,
-            number=registration.number or next_number,
-            created=time.time(),
-            kind=registration.kind or kind_of(self._files.path(digest)),
+            number=0,
+            created=0,
+            kind=registration.kind or kind_of(path),
             digest=digest,
             options=registration.options,
             metadata=dict(registration.metadata),
-            side_files=dict(zip(registration.side_files, side_digests, strict=True)),
+            side_files={name: await store(each) for name, each in registration.side_files.items()},
+            is_eval=registration.is_eval,
+            warm_up=await store(pack(warm_up)) if warm_up else None,
+            warnings=await asyncio.to_thread(checksum_warnings, path),
         )
 
-    def _displaced_by(self, number: int, versions: dict[int, Version]) -> list[Version]:
-        """The version of the same number, or else the oldest unused ones past the limit."""
-        if number in versions:
-            return [versions[number]]
-        excess = max(len(versions) + 1 - self._max_versions, 0)
-        oldest = [versions[number] for number in sorted(versions)[:excess]]
-        return [version for version in oldest if not version.usage.users]
+    async def _prepare(
+        self,
+        registration: Registration,
+        draft: VersionRecord,
+        module: ModuleRecord,
+        held: ExitStack,
+    ) -> Version:
+        """The version to serve, loaded: a new one, or a stored one that will do."""
+        records = {each.number: each for each in module.versions}
+        latest = max(records, default=0)
+        chosen = registration.number
+        record = records.get(latest if chosen is None else chosen)
+        if not (registration.only_if_new and record and record.has_content_of(draft)):
+            number = latest + 1 if chosen is None else chosen
+            identity = {"key": secrets.token_hex(16), "number": number, "created": time.time()}
+            record = draft.model_copy(update=identity)
+        version = held.enter_context(self._catalog.version_of(record).held())
+        entry = self._catalog.modules.get(registration.name)
+        await version.load(entry.default.samples if entry else {})
+        return version
+
+    def _with_version(
+        self, module: ModuleRecord, record: VersionRecord, keeps_default: bool
+    ) -> ModuleRecord:
+        """It takes the place of its namesake, or else of the oldest unused ones past the limit."""
+        if module.default is None or not keeps_default:
+            module = _with_default(module, record.number)
+        others = {each.number: each for each in module.versions if each.number != record.number}
+        spare = [number for number in sorted(others) if number not in module.serving]
+        if len(others) == len(module.versions):
+            for number in spare[: max(len(others) + 1 - self._max_versions, 0)]:
+                if not self._catalog.version_of(others[number]).usage.users:
+                    del others[number]
+        return module.but(versions=[*others.values(), record])
 
 
-async def _to_the_end(work: Coroutine[Any, Any, None]) -> None:
-    """A write to disk cannot be called back, so a cancel waits until memory agrees with it."""
-    task = asyncio.create_task(work)
-    try:
-        await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await task
-        raise
+def _with_default(module: ModuleRecord, number: int) -> ModuleRecord:
+    """It gets all the traffic."""
+    shadow = None if module.shadow == number else module.shadow
+    return module.but(default=number, traffic={}, shadow=shadow)
 
 
 def check_name(name: str) -> None:

@@ -35,6 +35,7 @@ class Settings(BaseSettings):
     data_dir: Path = Field(
         default=Path("jitserve-data"), description="Where modules and futures are kept."
     )
+    front_lease_seconds: float = _positive(10, "Silence after which a front counts as dead.")
     model_store: Words = Field(
         default=[], description="Folders to load models from on request, beside each PATH."
     )

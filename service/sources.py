@@ -2,17 +2,20 @@
 
 import json
 import re
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Literal
 
 from ..engine import Module, compile_source, load, parse_ir
-from ..engine.errors import CompileError
+from ..engine.errors import CompileError, JitError
 from ..engine.limits import check_limit
 from .errors import InvalidRequestError
 
 SourceKind = Literal["archive", "source", "ir"]
 
 _HEAD_BYTES = 1 << 16
+_BLOCK_BYTES = 1 << 20
 _IR = re.compile(r"^[ \t]*graph\(", re.MULTILINE)
 _SOURCE = re.compile(r"(^|\r)[^\S\r\n]*def\s\w", re.MULTILINE)  # any space, even a wrong one
 
@@ -52,3 +55,29 @@ def open_module(
     if kind == "ir":
         return Module.from_graph(parse_ir(text), device)
     return compile_source(text, device)
+
+
+def checksum_warnings(path: Path) -> list[str]:
+    """torch never checks a zip's checksums, and can be told to write zeros for them."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            entries = [entry for entry in archive.infolist() if entry.CRC]
+            check_limit("zip_entries", len(entries))
+            check_limit("unpacked_bytes", sum(entry.file_size for entry in entries))
+            wrong = [entry.filename for entry in entries if not _is_intact(archive, entry)]
+    except (zipfile.BadZipFile, JitError, OSError, OverflowError, RuntimeError, ValueError):
+        return []  # It is text, or its loader will say what is wrong.
+    names = ", ".join(wrong[:3]) + (f" and {len(wrong) - 3} more" if len(wrong) > 3 else "")
+    return [f"the archive may be damaged: the zip checksum is wrong for {names}"] if wrong else []
+
+
+def _is_intact(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bool:
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        return True  # The loader refuses it, and zipfile would unpack it without a bound.
+    try:
+        with archive.open(entry) as file:
+            while file.read(_BLOCK_BYTES):
+                pass
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        return False
+    return True

@@ -3,14 +3,18 @@
 import asyncio
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 from ..engine.errors import NotFoundError
 from .errors import InvalidRequestError
 from .jobs import Lane, MethodHistory, Target, Usage
 from .runners.protocol import Arguments, ModuleDescription, ModuleSpec, Runner
+from .store.codec import unpack
 from .store.files import FileStore
-from .store.versions import VersionRecord
+from .store.modules import VersionRecord
 
 
 class Version:
@@ -35,6 +39,12 @@ class Version:
         return {name: history.sample for name, history in self.histories.items() if history.sample}
 
     @property
+    def warnings(self) -> list[str]:
+        """All that is known to be wrong with it. Loading finds some of them."""
+        found_by_load = self.description.warnings if self.description else ()
+        return [*found_by_load, *self.record.warnings, *self.record.metadata.get("warnings", ())]
+
+    @property
     def path(self) -> Path:
         return self._files.path(self.record.digest)
 
@@ -48,14 +58,20 @@ class Version:
             raise NotFoundError(f"{self.record.module} has no method {method!r}; it has {methods}")
         return self._targets[method]
 
-    async def load(self, warm_up: dict[str, Arguments] | None = None) -> ModuleDescription:
+    @contextmanager
+    def held(self) -> Iterator[Self]:
+        """It is not unloaded meanwhile."""
         self.usage.users += 1
         try:
+            yield self
+        finally:
+            self.usage.users -= 1
+
+    async def load(self, warm_up: dict[str, Arguments] | None = None) -> ModuleDescription:
+        with self.held():
             async with self._changing:
                 self.description = self.description or await self._load(warm_up or {})
                 return self.description
-        finally:
-            self.usage.users -= 1
 
     async def unload_if_unused(self) -> None:
         async with self._changing:
@@ -69,7 +85,19 @@ class Version:
         record = self.record
         if self.is_discarded:
             raise NotFoundError(f"version {record.number} of {record.module} was deleted")
-        spec = ModuleSpec(record.key, self.path, record.kind, record.options, warm_up)
+        await self._files.check(record)
+        if record.warm_up:
+            declared = await asyncio.to_thread(self._files.path(record.warm_up).read_bytes)
+            warm_up = warm_up | unpack(declared)
+        spec = ModuleSpec(
+            record.key,
+            self.path,
+            record.kind,
+            record.options,
+            warm_up,
+            record.is_eval,
+            record.digest,
+        )
         description = await self._runner.load(spec)
         for name in record.options.batch:
             if name not in description.methods or description.methods[name].is_stateful:

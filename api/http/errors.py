@@ -39,6 +39,8 @@ STATUSES = {
     "internal_error": 500,
     "device_error": 500,
     "worker_lost": 500,
+    "damaged_file": 500,
+    "database_away": 503,
     "overloaded": 503,
     "shutting_down": 503,
     "interrupted": 503,

@@ -1,5 +1,6 @@
 """Polling, cancelling and listing stored futures."""
 
+import asyncio
 from typing import Annotated, Any
 
 from fastapi import Query, Response
@@ -36,7 +37,7 @@ async def list_futures(
     exchange: CurrentExchange, limit: Annotated[int, Query(ge=1, le=1000)] = 100
 ) -> FutureList:
     """Unfinished futures and then finished ones, the newest first, without their results."""
-    futures = exchange.service.list_futures(limit)
+    futures = await asyncio.to_thread(exchange.service.list_futures, limit)
     return FutureList(
         futures=[FutureSummary.model_validate(each, from_attributes=True) for each in futures]
     )

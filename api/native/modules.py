@@ -135,6 +135,6 @@ async def _describe(service: Service, version: Version) -> ModuleInfo:
         **_summary(service, version),
         methods=[describe_method(version.target(name)) for name in description.methods],
         stateful=description.is_stateful,
-        warnings=[*description.warnings, *version.record.metadata.get("warnings", ())],
+        warnings=version.warnings,
         unsupported_operators=[*description.unsupported_operators],
     )

@@ -199,6 +199,15 @@ class Module:
             state = copy_state(self._object, self._program.frozen.mutable)
         return Module(self._program, state, self.extra_files, self.archive_version)
 
+    def eval(self) -> Module:
+        """A module that is out of training mode, and shares this one's weights. Use it instead."""
+        root = copy_state(self._object, set())
+        for _, owner, name in attributes_of(root):
+            if name == "training" and owner.type.is_module:
+                owner.attributes[name] = False
+        program = Program(root, self._program.toolchain)
+        return Module(program, None, self.extra_files, self.archive_version)
+
     def compile_in_background(self, launcher: Launcher | None) -> None:
         """Build final plans on `launcher`, and answer from the earlier plans meanwhile."""
         self._program.toolchain.compile_on(launcher)

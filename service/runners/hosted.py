@@ -2,12 +2,14 @@
 
 import copy
 import time
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from ...engine import InlineLauncher, Launcher, Method, Module
-from ...engine.errors import JitError, NotFoundError
+from ...engine.errors import JitError, NotFoundError, RunTimeoutError
+from ..errors import Failure
 from ..sources import open_module
 from .description import describe
 from .diagram import diagram_of
@@ -23,10 +25,10 @@ class HostedModule:
         """Loads and warms the module, which takes a while."""
         # Only copies of this one ever run, so that every session starts from the saved state.
         self._saved = open_module(spec.path, spec.kind, device, spec.options.precision)
-        self.description = describe(self._saved)
-        for name, arguments in spec.warm_up.items():
-            with suppress(JitError):
-                _warm_up(self._saved.new_session().get_method(name), arguments)
+        if spec.is_eval:
+            self._saved = self._saved.eval()
+        described = describe(self._saved)
+        self.description = replace(described, warnings=(*described.warnings, *self._warm(spec)))
         self.tiny_calls = TinyCalls()
         self._saved.compile_in_background(self.tiny_calls.watching(compiler))
         self._sessions: dict[str | None, Module] = {None: self._saved.new_session()}
@@ -58,6 +60,15 @@ class HostedModule:
     def flush(self, name: str) -> None:
         self.tiny_calls.forget()
         self.method(name).get_executor().debug_flush_compilation_cache()
+
+    def _warm(self, spec: ModuleSpec) -> Iterator[str]:
+        """Yields a warning for each method that fails."""
+        for name, arguments in spec.warm_up.items():
+            try:
+                with suppress(RunTimeoutError):
+                    _warm_up(self._saved.new_session().get_method(name), arguments)
+            except JitError as error:
+                yield f"the warm-up call of {name} failed: {Failure.of(error).message}"
 
 
 def _warm_up(method: Method, arguments: Arguments) -> None:

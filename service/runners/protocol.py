@@ -23,6 +23,8 @@ class ModuleSpec:
     kind: SourceKind
     options: ModuleOptions
     warm_up: dict[str, Arguments] = field(default_factory=dict)  # by method; these calls may fail
+    is_eval: bool = False  # whether to call `eval()` on it
+    digest: str | None = None  # the file's SHA-256, for a worker that reads it later
 
 
 @dataclass(frozen=True)

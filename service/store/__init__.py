@@ -1,33 +1,52 @@
-"""The data directory: an SQLite database, and files named by their content."""
+"""What outlives a server: a database, and files named by their content.
 
-from contextlib import ExitStack
+One server keeps both in its data directory. Several fronts share PostgreSQL and a folder or a
+bucket, and their data directories hold only copies of files.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from ..errors import StorageError
+from ..settings import Settings
 from .database import Database
 from .failures import storage_errors
 from .files import FileStore
+from .fronts import Fronts
 from .futures import FutureTable
-from .versions import VersionTable
+from .modules import ModuleTable
+from .sqlite import Sqlite
 
 
 class Store:
-    def __init__(self, directory: Path) -> None:
-        with ExitStack() as opened, storage_errors(f"open {directory}"):
+    def __init__(self, database: Database, files: FileStore, settings: Settings) -> None:
+        self.is_shared = database.is_shared
+        self.files = files
+        self.fronts = Fronts(database, settings)
+        self.modules = ModuleTable(database)
+        self.futures = FutureTable(database, self.fronts.own_id, settings.max_attempts)
+
+
+@asynccontextmanager
+async def open_store(settings: Settings) -> AsyncIterator[Store]:
+    directory = settings.data_dir
+    async with AsyncExitStack() as opened:
+        with storage_errors(f"open {directory}", directory):
             directory.mkdir(parents=True, exist_ok=True)
             opened.callback(_lock(directory).release)
-            database = Database(directory / "jitserve.db")
-            opened.callback(database.close)
-            self.files = FileStore(directory)
-            self.versions = VersionTable(database)
-            self.futures = FutureTable(database)
-            self._opened = opened.pop_all()
+            database, files = await _connect(settings)
+        opened.push_async_callback(database.close)
+        store = Store(database, files, settings)
+        await opened.enter_async_context(store.fronts.joined())
+        yield store
 
-    def close(self) -> None:
-        """Commits what is waiting, and lets another server have the directory."""
-        self._opened.close()
+
+async def _connect(settings: Settings) -> tuple[Database, FileStore]:
+    files = FileStore(settings.data_dir)
+    return Sqlite(settings.data_dir, has_files=not files.is_empty), files
 
 
 def _lock(directory: Path) -> FileLock:

@@ -4,6 +4,7 @@ It is MessagePack, in which a value of a type that MessagePack lacks is a list t
 its tag. A tag is bytes, which no plain value is.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -11,19 +12,32 @@ import numpy as np
 
 from ...engine.ir.dtypes import BY_DTYPE, BY_NAME
 
+_LARGE_BYTES = 1 << 20
+_SHALLOW: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(list[msgspec.Raw] | memoryview)
+
 
 def pack(value: Any) -> bytes:
     return msgspec.msgpack.encode(_tagged(value))
 
 
 def unpack(data: bytes) -> Any:
-    return _untagged(msgspec.msgpack.decode(data))
+    return _untagged(_decoded(data))
+
+
+def _decoded(data: bytes | msgspec.Raw) -> Any:
+    """A large tensor stays a view of `data`, since the decoder would copy it holding the GIL."""
+    if len(data) > _LARGE_BYTES:
+        with suppress(msgspec.ValidationError):  # It is a string.
+            parts = _SHALLOW.decode(data)
+            return [*map(_decoded, parts)] if isinstance(parts, list) else parts
+    return msgspec.msgpack.decode(data)
 
 
 def _tagged(value: Any) -> Any:
     match value:
         case np.ndarray():
-            return [b"tensor", BY_DTYPE[value.dtype].name, value.shape, value.tobytes()]
+            data = value.ravel().view(np.uint8).data
+            return [b"tensor", BY_DTYPE[value.dtype].name, value.shape, data]
         case list():
             return [_tagged(item) for item in value]
         case tuple():

@@ -1,89 +1,94 @@
-"""SQLite with group commit: writes that arrive during one sync to disk share the next."""
+"""What the tables need of a database, and the batching that lets many callers share a commit."""
 
 import asyncio
-import sqlite3
-import threading
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
-from queue import SimpleQueue
-from typing import Any
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from ..errors import StorageError
-from .failures import storage_errors
-from .migrations import migrate
+from ..errors import DatabaseAwayError
 
-Statement = tuple[str, tuple[Any, ...]]
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+Rows = list[Any]
 
-
-@dataclass
-class _Write:
-    statements: tuple[Statement, ...]
-    committed: asyncio.Future[int]
-    changed_rows: int = 0
-    error: StorageError | None = None
+_BATCH_ITEMS = 128
+_BATCH_BYTES = 8 << 20
 
 
-class Database:
-    """Reads are lookups by index and happen on the event loop. One thread does all writing."""
+class Database(Protocol):
+    """Each statement is a transaction, so a front that stalls never holds a lock.
 
-    def __init__(self, path: Path) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._writer = sqlite3.connect(path, check_same_thread=False)
-        self._writer.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
-        migrate(self._writer)
-        self._reader = sqlite3.connect(path, check_same_thread=False)
-        self._waiting: SimpleQueue[_Write | None] = SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name="jitserve-store", daemon=True)
-        self._thread.start()
+    Statements are in the SQL that SQLite and PostgreSQL share, with `?` for parameters. Where the
+    two differ they say `{blob}`, `{now}` and `{skip_locked}`. Failures are `StorageError`s.
+    """
 
-    def read(self, query: str, *parameters: Any) -> list[Any]:
-        with storage_errors("read the data directory"):
-            return self._reader.execute(query, parameters).fetchall()
+    is_shared: bool
+    listeners: dict[str, Callable[[str], object]]  # to what other fronts announce, by topic
 
-    def write(self, *statements: Statement) -> asyncio.Future[int]:
-        """Apply all statements or none. Once they are on disk, gives the count of changed rows."""
-        write = _Write(statements, self._loop.create_future())
-        self._waiting.put(write)
-        return write.committed
+    async def read(self, query: str, *parameters: Any) -> Rows: ...
 
-    def close(self) -> None:
-        self._waiting.put(None)
-        self._thread.join()
-        self._reader.close()
-        self._writer.close()
+    def read_blocking(self, query: str, *parameters: Any) -> Rows: ...
 
-    def _serve(self) -> None:
-        is_open = True
-        while is_open:
-            arrived = [self._waiting.get()]
-            arrived += [self._waiting.get() for _ in range(self._waiting.qsize())]
-            is_open = None not in arrived
-            group = [write for write in arrived if write]
-            self._commit(group)
-            with suppress(RuntimeError):  # The loop has closed, so nobody waits.
-                self._loop.call_soon_threadsafe(_report, group)
-            del arrived, group  # Payloads can be large, and the next write far off.
+    async def read_payload(self, future_id: str, size: int) -> bytes | None:
+        """The payload of a future, if it still has that size. It may be very large."""
 
-    def _commit(self, group: list[_Write]) -> None:
+    async def write(self, statement: str, *parameters: Any, is_vital: bool = False) -> Rows:
+        """It is on disk on return. A vital write, such as a deletion, works on a full disk too."""
+
+    def announce(self, topic: str, word: str = "") -> None:
+        """Tell the other fronts, soon. It may be lost, so it only ever saves them a wait."""
+
+    async def close(self) -> None: ...
+
+
+class _Waiting(NamedTuple):
+    item: Any
+    size: int
+    answer: asyncio.Future[Any]
+
+
+class Batcher(Generic[Item, Answer]):
+    """Items that arrive while one statement runs all go into the next."""
+
+    def __init__(self, apply: Callable[[list[Item]], Awaitable[Sequence[Answer]]]) -> None:
+        self._apply = apply
+        self._waiting: deque[_Waiting] = deque()
+        self._task: asyncio.Task[None] | None = None
+
+    def add(self, item: Item, size: int = 0) -> asyncio.Future[Answer]:
+        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Waiting(item, size, answer))
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._apply_all())
+        return answer
+
+    async def _apply_all(self) -> None:
+        while self._waiting:
+            await self._answer(self._next_batch())
+
+    def _next_batch(self) -> list[_Waiting]:
+        batch = [self._waiting.popleft()]
+        room = _BATCH_BYTES - batch[0].size
+        while self._waiting and len(batch) < _BATCH_ITEMS and self._waiting[0].size <= room:
+            batch.append(self._waiting.popleft())
+            room -= batch[-1].size
+        return batch
+
+    async def _answer(self, batch: list[_Waiting]) -> None:
         try:
-            with storage_errors("write to the data directory"), self._writer:
-                for write in group:
-                    cursors = [self._writer.execute(*statement) for statement in write.statements]
-                    write.changed_rows = sum(cursor.rowcount for cursor in cursors)
-        except StorageError as error:
-            if len(group) == 1:
-                group[0].error = error
-                return
-            for write in group:  # One write that does not fit must not fail the others.
-                self._commit([write])
-
-
-def _report(group: list[_Write]) -> None:
-    for write in group:
-        if write.committed.cancelled():
-            continue
-        if write.error:
-            write.committed.set_exception(write.error)
+            answers = await self._apply([each.item for each in batch])
+        except Exception as error:
+            if len(batch) > 1 and not isinstance(error, DatabaseAwayError):
+                for each in batch:  # One item that does not fit must not fail the others.
+                    await self._answer([each])
+            for each in batch:
+                if not each.answer.done():
+                    each.answer.set_exception(error)
         else:
-            write.committed.set_result(write.changed_rows)
+            for each, answer in zip(batch, answers, strict=True):
+                if not each.answer.done():
+                    each.answer.set_result(answer)
+
+
+def repeated(placeholder: str, count: int) -> str:
+    return ", ".join([placeholder] * count)

@@ -32,12 +32,31 @@ MIGRATIONS = [
     );
     CREATE INDEX futures_by_finish ON futures (finished);
     """,
+    """
+    CREATE TABLE modules (name TEXT PRIMARY KEY, revision TEXT NOT NULL, details TEXT NOT NULL);
+    INSERT INTO modules SELECT module, 'migrated', json_object(
+        'versions', json_group_array(json_set(details, '$.is_eval', json(
+            iif(json_type(details, '$.metadata.torchserve') IS NULL, 'false', 'true')
+        ))),
+        'default', max(iif(is_default, number, NULL)),
+        'readings', NULL
+    ) FROM versions GROUP BY module;
+    DROP TABLE versions;
+    CREATE TABLE fronts (id TEXT PRIMARY KEY, expires REAL NOT NULL);
+    ALTER TABLE futures ADD COLUMN owner TEXT DEFAULT '';
+    ALTER TABLE futures ADD COLUMN session TEXT;
+    """,
 ]
 FORMAT_VERSION = len(MIGRATIONS)
 
 
+def format_of(connection: sqlite3.Connection) -> int:
+    """0 for an empty database."""
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
 def migrate(connection: sqlite3.Connection) -> None:
-    (found,) = connection.execute("PRAGMA user_version").fetchone()
+    found = format_of(connection)
     if found > FORMAT_VERSION:
         raise StorageError(
             f"the data directory has format {found}, and this jitserve reads up to "

@@ -9,7 +9,7 @@ from jitserve.service import ModuleOptions, Registration, Service, Settings
 from jitserve.service.errors import ShuttingDownError
 from jitserve.service.runners.launchers import TinyCalls
 from jitserve.service.runners.local import LocalRunner
-from jitserve.service.store.versions import VersionTable
+from jitserve.service.store.modules import ModuleTable
 from tests.programs import BASICS, ENDLESS, adding, counter_archive
 
 SHAPES = """
@@ -164,13 +164,13 @@ def test_calls_are_measured_afresh_for_each_new_plan():
 
 
 async def test_a_registration_cancelled_while_it_is_written_stays_whole(tmp_path, monkeypatch):
-    add = VersionTable.add
+    save = ModuleTable.save
 
-    async def cancel_and_add(*arguments):
+    async def cancel_and_save(*arguments):
         registering.cancel()
-        await add(*arguments)
+        return await save(*arguments)
 
-    monkeypatch.setattr(VersionTable, "add", cancel_and_add)
+    monkeypatch.setattr(ModuleTable, "save", cancel_and_save)
     async with Service(Settings(data_dir=tmp_path)) as service:
         registering = asyncio.create_task(service.register(Registration("m", BASICS.encode())))
         with pytest.raises(asyncio.CancelledError):

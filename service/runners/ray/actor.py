@@ -58,7 +58,7 @@ class Replica:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._file.write(await self._archive)
         self._file.seek(0)
-        return replace(spec, path=Path(f"/dev/fd/{self._file.fileno()}"))
+        return replace(spec, path=Path(f"/dev/fd/{self._file.fileno()}"), digest=None)
 
 
 def _make_writable(call: Call) -> None:

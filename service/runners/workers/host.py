@@ -9,6 +9,7 @@ from typing import Any
 from ....engine.errors import JitError
 from ...logs import log, log_to_stderr
 from ...settings import Settings
+from ...store.files import check_file
 from ..local import LocalRunner
 from ..protocol import Call
 from .worker import Reply, Request
@@ -51,6 +52,8 @@ class Host:
                 return await self._start(*request.arguments)
             case "cancel":
                 return self._cancel(*request.arguments)
+            case "load" if digest := request.arguments[0].digest:
+                await asyncio.to_thread(check_file, request.arguments[0].path, digest)
         return await getattr(self._runner, request.operation)(*request.arguments)
 
     async def _start(self, settings: Settings) -> None:
