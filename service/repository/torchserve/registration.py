@@ -1,7 +1,6 @@
 """Registers the TorchScript in a model archive, and remembers what TorchServe's routes need."""
 
 import asyncio
-import logging
 import re
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ from pydantic import BaseModel
 from ....engine.errors import ArchiveError, NotFoundError
 from ... import ModuleOptions, Registration, Service
 from ...errors import ConflictError
-from ...logs import log
 from ...sources import decode_text
 from ...versions import Version
 from .archive import ModelArchive
@@ -111,11 +109,9 @@ async def register_archive(
             number=same.record.number if same else None,
             only_if_new=True,
             keeps_default=overrides.only_adds,
+            is_eval=True,  # as TorchServe's handlers do, and its own examples rely on
         )
-        registered = await service.register(registration)
-    for warning in warnings:
-        log("model served in part", logging.WARNING, module=name, reason=warning)
-    return registered
+        return await service.register(registration)
 
 
 def _check_is_torchscript(archive: ModelArchive) -> None:

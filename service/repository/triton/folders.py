@@ -1,7 +1,6 @@
 """Registers a model from the files of its folder in a Triton repository."""
 
 import asyncio
-import logging
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +12,6 @@ from ....engine import Method
 from ....engine.limits import check_limit
 from ... import ModuleOptions, Registration, Service
 from ...errors import InvalidRequestError
-from ...logs import log
 from ...runners.protocol import Arguments
 from ...sources import decode_text, kind_of, open_module
 from ...values import Array
@@ -85,8 +83,6 @@ async def register_model(
         await service.set_default_version(name, numbers[-1])
     for stale in set(service.entry(name).versions) - set(numbers):
         await service.delete_version(name, stale)
-    for warning in registration.metadata["warnings"]:
-        log("model served in part", logging.WARNING, module=name, reason=warning)
 
 
 def _config_of(
