@@ -83,6 +83,10 @@ class Catalog:
                         self.version_of(retired.record)
         return self._versions.get(key)
 
+    def samples_of(self, name: str) -> dict[str, Any]:
+        """A recent call of each method, to warm another version with."""
+        return self.modules[name].default.samples if name in self.modules else {}
+
     def all_versions(self) -> Iterator[Version]:
         for entry in self.modules.values():
             yield from entry.versions.values()
@@ -111,7 +115,7 @@ class Catalog:
                     break
                 with ExitStack() as held:
                     for version in self._hold_newly_serving(old, new, held):
-                        await version.load(self._samples_of(name))
+                        await version.load(self.samples_of(name))
                     if await _to_the_end(self._commit(name, old, new, is_vital)):
                         break
         if self._store.is_shared:
@@ -175,9 +179,6 @@ class Catalog:
         entry = self.modules.get(version.record.module)
         return entry if entry and entry.versions.get(version.record.number) is version else None
 
-    def _samples_of(self, name: str) -> dict[str, Any]:
-        return self.modules[name].default.samples if name in self.modules else {}
-
     def _hold_newly_serving(
         self, old: ModuleRecord, new: ModuleRecord, held: ExitStack
     ) -> list[Version]:
@@ -193,7 +194,7 @@ class Catalog:
         if stored.revision != known.revision:
             with ExitStack() as held:
                 for version in self._hold_newly_serving(known, stored, held):
-                    await _load_or_log(version, self._samples_of(name))
+                    await _load_or_log(version, self.samples_of(name))
                 self._put(name, stored)
             self._note_recorded_files()
         return stored

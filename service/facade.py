@@ -16,7 +16,7 @@ from .handover import Handover
 from .jobs import Job, Target
 from .logs import log
 from .queues import Backlog
-from .registry import Registration, Registry
+from .registry import Registration, Registry, Staged
 from .runners import create_runner
 from .runners.protocol import Runner, View
 from .scheduler import Scheduler
@@ -38,6 +38,7 @@ class Service:
     def __init__(self, settings: Settings | None = None, runner: Runner | None = None) -> None:
         self.settings = settings or Settings()
         self._runner = runner or create_runner(self.settings)
+        self.skipped: dict[str, str] = {}  # why a model in a folder is not served, by its name
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as opened:
@@ -48,7 +49,7 @@ class Service:
             self._scheduler = Scheduler(self._runner, self.settings)
             self._sessions = Sessions(self._runner, self.settings)
             self._catalog = Catalog(store, self._runner, self._sessions.close_all_of)
-            self._registry = Registry(self._catalog, store.files, self.settings.max_versions)
+            self._registry = Registry(self._catalog, store.files, self.settings)
             self._futures = StoredFutures(store, self._scheduler, self.settings)
             self._handover = Handover(
                 store, self._catalog, self._futures, self._scheduler, self.settings
@@ -93,10 +94,12 @@ class Service:
 
     async def register(self, registration: Registration) -> tuple[Version, bool]:
         """Make a new version the default, and say whether the module is new too."""
-        try:
-            return await self._registry.register(registration)
-        finally:
-            await self._catalog.unload_unused()
+        async with self.staged(registration) as staged:
+            return await staged.commit()
+
+    def staged(self, registration: Registration) -> AbstractAsyncContextManager[Staged]:
+        """Store a version's files, so that it can be loaded before anything changes."""
+        return self._registry.staged(registration)
 
     def stored(self, content: Content) -> AbstractAsyncContextManager[Path]:
         """Keep an upload in a file, to look into it before it is registered."""

@@ -17,6 +17,7 @@ from .errors import ConflictError, InvalidRequestError
 from .logs import log
 from .options import ModuleOptions
 from .runners.protocol import Arguments
+from .settings import Settings
 from .sources import SourceKind, checksum_warnings, kind_of
 from .store.codec import pack
 from .store.files import Content, FileStore
@@ -44,10 +45,10 @@ class Registration:
 
 
 class Registry:
-    def __init__(self, catalog: Catalog, files: FileStore, max_versions: int) -> None:
+    def __init__(self, catalog: Catalog, files: FileStore, settings: Settings) -> None:
         self._catalog = catalog
         self._files = files
-        self._max_versions = max_versions
+        self._settings = settings
 
     @asynccontextmanager
     async def stored(self, content: Content) -> AsyncIterator[Path]:
@@ -58,31 +59,15 @@ class Registry:
         finally:
             self._files.release([digest])
 
-    async def register(self, registration: Registration) -> tuple[Version, bool]:
-        """Load, warm and switch to a version. Also says whether the module is new."""
+    @asynccontextmanager
+    async def staged(self, registration: Registration) -> AsyncIterator["Staged"]:
         check_name(registration.name)
-        outcomes: list[tuple[Version, ModuleRecord]] = []
-        with ExitStack() as held:
-            draft = await self._store_files(registration, held)
-
-            async def add(module: ModuleRecord) -> ModuleRecord:
-                if outcomes and outcomes[-1][0].record not in module.versions:
-                    await self._files.unshare(outcomes[-1][0].record)  # Another front came first.
-                version = await self._prepare(registration, draft, module, held)
-                outcomes.append((version, module))
-                if version.record in module.versions:
-                    return module
-                await self._files.share(version.record)
-                return self._with_version(module, version.record, registration.keeps_default)
-
-            await self._catalog.change(registration.name, add)
-        version, before = outcomes[-1]
-        if version.record not in before.versions:
-            fields = {"module": registration.name, "version": version.record.number}
-            log("module registered", logging.INFO, None, **fields)
-            for warning in version.warnings:
-                log("module warning", logging.WARNING, None, reason=warning, **fields)
-        return version, before.default is None
+        try:
+            with ExitStack() as held:
+                draft = await self._store_files(registration, held)
+                yield Staged(self._catalog, self._files, self._settings, registration, draft, held)
+        finally:
+            await self._catalog.unload_unused()
 
     async def roll_out(
         self,
@@ -117,6 +102,8 @@ class Registry:
     async def note_reading(self, name: str, source: str, reading: Reading) -> None:
         async def edit(module: ModuleRecord) -> ModuleRecord:
             self._catalog.entry(name)
+            if (module.readings or {}).get(source) == reading:
+                return module
             return module.but(readings={**(module.readings or {}), source: reading})
 
         await self._catalog.change(name, edit, is_vital=True)
@@ -168,37 +155,81 @@ class Registry:
             warnings=await asyncio.to_thread(checksum_warnings, path),
         )
 
-    async def _prepare(
+
+class Staged:
+    """A registration whose files are stored. Nothing that is served changes until `commit`."""
+
+    def __init__(
         self,
+        catalog: Catalog,
+        files: FileStore,
+        settings: Settings,
         registration: Registration,
         draft: VersionRecord,
-        module: ModuleRecord,
         held: ExitStack,
-    ) -> Version:
-        """The version to serve, loaded: a new one, or a stored one that will do."""
-        records = {each.number: each for each in module.versions}
-        latest = max(records, default=0)
-        chosen = registration.number
-        record = records.get(latest if chosen is None else chosen)
-        if not (registration.only_if_new and record and record.has_content_of(draft)):
-            number = latest + 1 if chosen is None else chosen
-            identity = {"key": secrets.token_hex(16), "number": number, "created": time.time()}
-            record = draft.model_copy(update=identity)
-        version = held.enter_context(self._catalog.version_of(record).held())
-        entry = self._catalog.modules.get(registration.name)
-        await version.load(entry.default.samples if entry else {})
+    ) -> None:
+        self._catalog = catalog
+        self._files = files
+        self._settings = settings
+        self._registration = registration
+        self._record = draft  # It gets an identity once its number is known.
+        self._held = held
+
+    async def load(self) -> Version:
+        """Raises what `commit` would, if the version is at fault."""
+        entry = self._catalog.modules.get(self._record.module)
+        return await self._load_for(entry.record if entry else ModuleRecord())
+
+    async def commit(self) -> tuple[Version, bool]:
+        """Load, warm and switch to the version. Also says whether the module is new."""
+        attempts: list[tuple[Version, ModuleRecord]] = []
+
+        async def add(module: ModuleRecord) -> ModuleRecord:
+            if attempts and attempts[-1][0].record not in module.versions:
+                await self._files.unshare(attempts[-1][0].record)  # Another front came first.
+            version = await self._load_for(module)
+            attempts.append((version, module))
+            if version.record in module.versions:
+                return module
+            await self._files.share(version.record)
+            return self._with_version(module, version.record)
+
+        await self._catalog.change(self._record.module, add)
+        version, before = attempts[-1]
+        if version.record not in before.versions:
+            fields = {"module": version.record.module, "version": version.record.number}
+            log("module registered", logging.INFO, None, **fields)
+            for warning in version.warnings:
+                log("module warning", logging.WARNING, None, reason=warning, **fields)
+        return version, before.default is None
+
+    async def _load_for(self, module: ModuleRecord) -> Version:
+        version = self._catalog.version_of(self._record_for(module))
+        self._held.enter_context(version.held())
+        await version.load(self._catalog.samples_of(version.record.module))
         return version
 
-    def _with_version(
-        self, module: ModuleRecord, record: VersionRecord, keeps_default: bool
-    ) -> ModuleRecord:
+    def _record_for(self, module: ModuleRecord) -> VersionRecord:
+        """A new one, or a stored one that will do."""
+        records = {each.number: each for each in module.versions}
+        latest, chosen = max(records, default=0), self._registration.number
+        stored = records.get(latest if chosen is None else chosen)
+        if self._registration.only_if_new and stored and stored.has_content_of(self._record):
+            return stored
+        number = latest + 1 if chosen is None else chosen
+        if not self._record.key or self._record.number != number:
+            identity = {"key": secrets.token_hex(16), "number": number, "created": time.time()}
+            self._record = self._record.model_copy(update=identity)
+        return self._record
+
+    def _with_version(self, module: ModuleRecord, record: VersionRecord) -> ModuleRecord:
         """It takes the place of its namesake, or else of the oldest unused ones past the limit."""
-        if module.default is None or not keeps_default:
+        if module.default is None or not self._registration.keeps_default:
             module = _with_default(module, record.number)
         others = {each.number: each for each in module.versions if each.number != record.number}
         spare = [number for number in sorted(others) if number not in module.serving]
         if len(others) == len(module.versions):
-            for number in spare[: max(len(others) + 1 - self._max_versions, 0)]:
+            for number in spare[: max(len(others) + 1 - self._settings.max_versions, 0)]:
                 if not self._catalog.version_of(others[number]).usage.users:
                     del others[number]
         return module.but(versions=[*others.values(), record])

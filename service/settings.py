@@ -39,6 +39,9 @@ class Settings(BaseSettings):
     model_store: Words = Field(
         default=[], description="Folders to load models from on request, beside each PATH."
     )
+    bare_tensors: Words = Field(
+        default=[], description="Models with a custom handler that take bare tensors all the same."
+    )
 
     runner: Literal["local", "process", "ray"] = Field(
         default="local", description="Where models run."

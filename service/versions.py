@@ -27,6 +27,7 @@ class Version:
         self.is_discarded = False
         self._runner = runner
         self._files = files
+        self._found: tuple[str, ...] = ()  # by the last load
         self._targets: dict[str, Target] = {}
         self._changing = asyncio.Lock()
 
@@ -41,8 +42,7 @@ class Version:
     @property
     def warnings(self) -> list[str]:
         """All that is known to be wrong with it. Loading finds some of them."""
-        found_by_load = self.description.warnings if self.description else ()
-        return [*found_by_load, *self.record.warnings, *self.record.metadata.get("warnings", ())]
+        return [*self._found, *self.record.warnings, *self.record.metadata.get("warnings", ())]
 
     @property
     def path(self) -> Path:
@@ -73,6 +73,10 @@ class Version:
                 self.description = self.description or await self._load(warm_up or {})
                 return self.description
 
+    async def check_files(self) -> None:
+        """Do this, or load it, before reading its files."""
+        await self._files.check(self.record)
+
     async def unload_if_unused(self) -> None:
         async with self._changing:
             if self.description and not self.usage.users:
@@ -85,7 +89,7 @@ class Version:
         record = self.record
         if self.is_discarded:
             raise NotFoundError(f"version {record.number} of {record.module} was deleted")
-        await self._files.check(record)
+        await self.check_files()
         if record.warm_up:
             declared = await asyncio.to_thread(self._files.path(record.warm_up).read_bytes)
             warm_up = warm_up | unpack(declared)
@@ -106,7 +110,7 @@ class Version:
                     "touches module state" if name in description.methods else "does not exist"
                 )
                 raise InvalidRequestError(f"cannot batch the method {name!r}: it {problem}")
-        self._targets = self._create_targets(description)
+        self._found, self._targets = description.warnings, self._create_targets(description)
         return description
 
     def _create_targets(self, description: ModuleDescription) -> dict[str, Target]:

@@ -10,6 +10,7 @@ from .inputs import TAKES_NEGATIVE_NUMBERS
 from .inspection import inspect
 from .run import run
 from .serve import serve
+from .storage import backup
 
 app = typer.Typer(
     add_completion=False,
@@ -21,6 +22,7 @@ app.command()(serve)
 app.command()(inspect)
 app.command(context_settings=TAKES_NEGATIVE_NUMBERS)(run)
 app.command(context_settings=TAKES_NEGATIVE_NUMBERS)(bench)
+app.command()(backup)
 
 
 @app.callback()

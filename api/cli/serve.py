@@ -46,7 +46,7 @@ def serve(
     Each option is also a variable: --data-dir is JITSERVE_DATA_DIR.
     """
     from ...service.pipelines.loading import load_processors
-    from ...service.repository.paths import serve_path
+    from ...service.repository.paths import serve_paths
     from ..app import create_app
     from ..http.server import run_server
 
@@ -59,8 +59,7 @@ def serve(
     async def register_paths(service: Service) -> None:
         if example:
             await service.register(EXAMPLE)
-        for path in paths or []:
-            await serve_path(service, path, options)
+        await serve_paths(service, paths or [], options)
         for module in {key.partition("/")[0] for key in processors} - service.modules.keys():
             log("a processor's module is not registered yet", logging.WARNING, module=module)
 

@@ -1,7 +1,8 @@
 """Request bodies as people send them: compressed, or wrapped in a form."""
 
 import zlib
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from starlette.datastructures import FormData, Headers, UploadFile
@@ -67,9 +68,19 @@ async def parsed_form(content_type: str, chunks: Chunks, limit: int) -> AsyncIte
     except (MultiPartException, ValueError) as error:
         raise InvalidRequestError(f"the form is malformed: {error}") from error
     try:
+        check_distinct(name for name, _ in form.multi_items())
         yield form
     finally:
         await form.close()
+
+
+def check_distinct(fields: Iterable[str]) -> None:
+    """Otherwise the answer would be for one of them alone."""
+    for name, count in Counter(fields).items():
+        if count > 1:
+            raise InvalidRequestError(
+                f"the form has {count} parts named {name!r}: send each in a request of its own"
+            )
 
 
 async def part_chunks(part: UploadFile | str) -> Chunks:

@@ -66,6 +66,7 @@ async def _read_body(exchange: Exchange) -> tuple[bytes, dict[str, bytes]]:
         if not (is_form and body.startswith((b"data=", b"body="))):
             return body, {}
         fields = parse_qsl(body.decode("latin-1"), encoding="latin-1")
+        bodies.check_distinct(name for name, _ in fields)
         form = {name: value.encode("latin-1") for name, value in fields}
     candidates = [*(form[name] for name in _MAIN_PARTS if name in form), *form.values(), b""]
     return candidates[0], form

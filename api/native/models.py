@@ -121,12 +121,12 @@ class ModuleSummary(BaseModel):
     created: float
     loaded: bool
     options: ModuleOptions
+    warnings: list[str]
 
 
 class ModuleInfo(ModuleSummary):
     methods: list[MethodInfo]
     stateful: bool
-    warnings: list[str]
     unsupported_operators: list[str]
 
 

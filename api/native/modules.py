@@ -126,6 +126,7 @@ def _summary(service: Service, version: Version) -> dict[str, Any]:
         "created": record.created,
         "loaded": version.description is not None,
         "options": record.options,
+        "warnings": version.warnings,
     }
 
 
@@ -135,6 +136,5 @@ async def _describe(service: Service, version: Version) -> ModuleInfo:
         **_summary(service, version),
         methods=[describe_method(version.target(name)) for name in description.methods],
         stateful=description.is_stateful,
-        warnings=version.warnings,
         unsupported_operators=[*description.unsupported_operators],
     )

@@ -25,8 +25,9 @@ _DETECTION_THRESHOLD = 0.5
 class TensorHandler(Processor):
     """For a module with no other: arguments as JSON in, nested lists out."""
 
-    def __init__(self, advice: str) -> None:
+    def __init__(self, advice: str, takes_bare: bool) -> None:
         self._advice = advice
+        self._takes_bare = takes_bare
 
     async def process(self, request: Request) -> Any:
         args, kwargs = await request.in_thread(self._arguments, request)
@@ -40,9 +41,12 @@ class TensorHandler(Processor):
         method = request.target.description
         names = {argument.name for argument in method.schema.arguments}
         stack, kwargs = [document], {}
+        has_stack = isinstance(document, dict) and isinstance(document.get("stack"), list)
+        if not (has_stack or self._takes_bare):  # Its sender expects the handler's answer.
+            raise InvalidRequestError(self._advice)
         if isinstance(document, dict) and document.keys() <= names:
             stack, kwargs = [], document
-        elif isinstance(document, dict) and isinstance(document.get("stack"), list):
+        elif has_stack:
             stack = document["stack"]
         return decode_arguments(method, stack, kwargs)
 

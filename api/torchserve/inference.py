@@ -36,7 +36,7 @@ def create_family(host: ProcessorHost) -> RouteFamily:
         name = name or exchange.query.get("model_name") or _only_module(service)
         found, attached = find_version(service, name, version), host.attached_to(name)
         method = "forward" if "forward" in attached else next(iter(attached), "forward")
-        processor = attached.get(method) or _handler_of(found)
+        processor = attached.get(method) or await _handler_of(service, found)
         session = await _session_of(exchange, found, opening)
         with await service.resolve(name, method, found.record.number, session) as target:
             reply = await host.answer(exchange, processor, target, session)
@@ -67,15 +67,18 @@ def _only_module(service: Service) -> str:
     return next(iter(service.modules))
 
 
-def _handler_of(version: Version) -> Processor:
+async def _handler_of(service: Service, version: Version) -> Processor:
     if version not in _handlers:
+        await version.load()  # This checks its labels' file.
         origin = Origin.of(version)
         if origin.handler in BUILT_IN:
             labels = version.side_file(LABELS_FILE)
             mapping = parse_labels(labels.read_bytes()) if labels else {}
             _handlers[version] = BUILT_IN[origin.handler](mapping)
         else:
-            _handlers[version] = TensorHandler(origin.advice)
+            is_allowed = version.record.module in service.settings.bare_tensors
+            takes_bare = is_allowed or not origin.has_custom_handler
+            _handlers[version] = TensorHandler(origin.advice, takes_bare)
     return _handlers[version]
 
 

@@ -66,7 +66,9 @@ async def describe_model(
     service = exchange.service
     if version == "all":
         return [_describe(service, each) for each in service.entry(name).versions.values()]
-    return [_describe(service, find_version(service, name, version))]
+    found = find_version(service, name, version)
+    await found.load()
+    return [_describe(service, found)]
 
 
 @family.management.post("/models")
@@ -85,7 +87,7 @@ async def register_model(
                 raise InvalidRequestError("give the parameter url, or send an archive as the body")
             version, _ = await register_archive(service, path, options, overrides)
     done = f'Model "{version.record.module}" Version: {Origin.of(version).version} registered'
-    return Status(status="; ".join([done, *version.record.metadata["warnings"]]))
+    return Status(status="; ".join([done, *version.warnings]))
 
 
 @family.management.put(_MODEL)
@@ -157,5 +159,5 @@ def _describe(service: Service, version: Version) -> dict[str, Any]:
             "remainingCapacity": max(settings.max_queue_requests - waiting, 0),
             "pendingRequests": waiting,
         },
-        "warnings": record.metadata.get("warnings", []),
+        "warnings": version.warnings,
     }

@@ -151,11 +151,15 @@ async def repository_index(exchange: CurrentExchange) -> list[dict[str, str]]:
     """The versions that are served, and the models in the model store that are not."""
     request, service = IndexRequest.model_validate(await exchange.document()), exchange.service
     index = [
-        {**_identity(version), "state": "READY", "reason": ""} for version in _all_versions(service)
+        {**_identity(version), "state": "READY", "reason": _remarks(service, version)}
+        for version in _all_versions(service)
     ]
     if not request.ready:
         unloaded = sorted((await stored_models(service)).keys() - service.modules.keys())
-        index += [{"name": name, "state": "UNAVAILABLE", "reason": "unloaded"} for name in unloaded]
+        index += [
+            {"name": name, "state": "UNAVAILABLE", "reason": service.skipped.get(name, "unloaded")}
+            for name in unloaded
+        ]
     return index
 
 
@@ -170,7 +174,7 @@ async def load_model(exchange: CurrentExchange, name: str) -> Response:
     options, uploaded = _present_options(service, name), _uploaded_files(parameters)
     sources = (await stored_models(service)).get(name, [])
     if uploaded or parameters.config is not None:
-        files = ModelFiles(uploaded) if uploaded else _present_files(service, name, sources)
+        files = ModelFiles(uploaded) if uploaded else await _present_files(service, name, sources)
         await register_model(service, name, files, options, parameters.config)
     else:
         for source in sources:
@@ -208,12 +212,14 @@ def _present_options(service: Service, name: str) -> ModuleOptions:
     return record.options.model_copy(update={"batch": []} if CONFIG_KEY in record.metadata else {})
 
 
-def _present_files(service: Service, name: str, sources: list[Path]) -> ModelFiles:
+async def _present_files(service: Service, name: str, sources: list[Path]) -> ModelFiles:
     """The model's folder in a repository, or else the versions that are served."""
     for source in sources:
         if is_model_folder(source):
             return ModelFiles.in_folder(source)
     versions = _versions_of(service, name)
+    for version in versions:
+        await version.check_files()
     return ModelFiles({f"{each.record.number}/model.pt": each.path for each in versions})
 
 
@@ -227,6 +233,10 @@ def _all_versions(service: Service) -> list[Version]:
 
 def _identity(version: Version) -> dict[str, str]:
     return {"name": version.record.module, "version": str(version.record.number)}
+
+
+def _remarks(service: Service, version: Version) -> str:
+    return "; ".join(filter(None, [service.skipped.get(version.record.module), *version.warnings]))
 
 
 def _statistics(version: Version) -> dict[str, Any]:

@@ -6,18 +6,22 @@ A source is one model file, one model archive, or one model's folder in a Triton
 import asyncio
 import logging
 import os
-from collections import defaultdict
-from contextlib import closing, suppress
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
 
 from ...engine.errors import JitError
 from .. import ModuleOptions, Registration, Service
-from ..errors import InvalidRequestError
+from ..errors import DamagedFileError, DatabaseAwayError, InvalidRequestError
 from ..logs import log
+from ..store.modules import Reading
+from .plans import Plan
+from .readings import digest_of_json, fingerprint_of, inferred_reading, last_reading
 from .torchserve.archive import ModelArchive, is_model_archive
-from .torchserve.registration import Overrides, register_archive
+from .torchserve.registration import Overrides, registration_of_archive
 from .triton.config import OtherBackendError
-from .triton.folders import ModelFiles, is_model_folder, register_model
+from .triton.folders import ModelFiles, is_model_folder, plan_of_model
 
 _ARCHIVE_SUFFIXES = (".mar", ".tar.gz", ".tgz")
 _SUFFIXES = (".pt", ".pth", ".jit", ".ts", ".torchscript", ".py", ".ir", *_ARCHIVE_SUFFIXES)
@@ -26,29 +30,66 @@ _SUFFIXES = (".pt", ".pth", ".jit", ".ts", ".torchscript", ".py", ".ir", *_ARCHI
 async def serve_path(
     service: Service, path: Path | str, options: ModuleOptions | None = None
 ) -> None:
-    """Register every model at `path`. What is already served, and has not changed, stays."""
-    sources = _sources_at(Path(path))
-    if not sources:
-        raise InvalidRequestError(
-            f"cannot serve {path}: the folder holds no Triton model, "
-            f"and no file that ends in {', '.join(_SUFFIXES)}"
-        )
-    for source in sources:
+    """Register every model at `path` that has changed since it was last read."""
+    await serve_paths(service, [Path(path)], options or ModuleOptions())
+
+
+async def serve_paths(service: Service, paths: Iterable[Path], options: ModuleOptions) -> None:
+    """An entry of a folder that cannot be served is skipped. A PATH that cannot be is an error."""
+    namesakes = Counter[str]()
+    for path in paths:
         try:
-            await register_source(service, source, options or ModuleOptions())
-        except OtherBackendError as error:
-            log("model skipped", logging.WARNING, module=_name_of(source), reason=str(error))
+            sources, errors = _sources_at(path), list[Exception]()
+            for source in sources:
+                label = source.name + "/" * namesakes[source.name]
+                namesakes[source.name] += 1
+                try:
+                    await _serve_if_changed(service, source, label, options)
+                except (JitError, OSError) as error:
+                    if source == path or isinstance(error, DatabaseAwayError):
+                        raise
+                    _skip(service, source, error)
+                    errors.append(error)
+            _check_served_any(service, sources, errors)
         except (JitError, OSError) as error:
-            raise InvalidRequestError(f"cannot serve {source}: {error}") from error
+            raise InvalidRequestError(f"cannot serve {path}: {error}") from error
 
 
 async def register_source(service: Service, source: Path, options: ModuleOptions) -> None:
+    """Read a source again, changed or not."""
+    await _read(service, source, source.name, await _fingerprint(source), options)
+
+
+async def plan_of(
+    service: Service,
+    source: Path,
+    options: ModuleOptions,
+    opened: AsyncExitStack,
+    name: str | None = None,
+) -> Plan:
+    """It is good until `opened` closes."""
     if _is_archive(source):
-        await register_archive(service, source, options, Overrides(url=source.name))
-    elif source.is_dir():
-        await register_model(service, _name_of(source), ModelFiles.in_folder(source), options)
-    else:
-        await service.register(Registration(source.stem, source, options=options, only_if_new=True))
+        archive = opened.enter_context(closing(await asyncio.to_thread(ModelArchive, source)))
+        overrides = Overrides(name, url=source.name)
+        return Plan([await registration_of_archive(service, archive, options, overrides)])
+    name = name or _name_of(source)
+    if source.is_dir():
+        return await plan_of_model(service, name, ModelFiles.in_folder(source), options, opened)
+    return Plan([Registration(name, source, options=options, only_if_new=True)])
+
+
+async def load_or_repair(service: Service, name: str, source: Path) -> None:
+    """Load a module's default version. Its source, if stored again, replaces a damaged file."""
+    default = service.version(name)
+    try:
+        await default.load()
+    except DamagedFileError:
+        async with AsyncExitStack() as opened:
+            plan = await plan_of(service, source, default.record.options, opened, name)
+            for registration in plan.registrations:
+                await opened.enter_async_context(service.staged(registration))
+            await default.load()
+        log("damaged file replaced", logging.WARNING, module=name, path=str(source))
 
 
 async def stored_sources(service: Service) -> list[Path]:
@@ -65,15 +106,77 @@ async def stored_models(service: Service) -> dict[str, list[Path]]:
     return dict(models)
 
 
+async def _serve_if_changed(
+    service: Service, source: Path, label: str, options: ModuleOptions
+) -> None:
+    name, fingerprint = await asyncio.to_thread(_name_of, source), await _fingerprint(source)
+    noted = last_reading(service, name, label)
+    last = noted or inferred_reading(service, name, fingerprint)
+    if last is None or last.fingerprint != fingerprint:
+        await _read(service, source, label, fingerprint, options)
+        return
+    if noted is None:
+        await service.note_reading(name, label, last)
+    if service.version(name).record.key != last.version_key:
+        log("path unchanged, and not the default version", module=name, path=str(source))
+    elif last.terms != _terms_of(options):
+        await _read(service, source, label, fingerprint, options)
+    else:
+        await load_or_repair(service, name, source)
+
+
+async def _read(
+    service: Service, source: Path, label: str, fingerprint: str, options: ModuleOptions
+) -> None:
+    async with AsyncExitStack() as opened:
+        plan = await plan_of(service, source, options, opened)
+        record = (await plan.carry_out(service)).record
+    reading = Reading(fingerprint=fingerprint, terms=_terms_of(options), version_key=record.key)
+    await service.note_reading(record.module, label, reading)
+    service.skipped.pop(record.module, None)
+
+
+async def _fingerprint(source: Path) -> str:
+    return await asyncio.to_thread(fingerprint_of, source)
+
+
+def _terms_of(options: ModuleOptions) -> str:
+    return digest_of_json(options.model_dump(exclude_defaults=True))
+
+
+def _skip(service: Service, source: Path, error: Exception) -> None:
+    name = _name_of(source)
+    service.skipped[name] = f"{source.name} cannot be served: {error}"
+    log("model skipped", logging.WARNING, module=name, path=str(source), reason=str(error))
+
+
+def _check_served_any(service: Service, sources: list[Path], errors: list[Exception]) -> None:
+    if not sources:
+        raise InvalidRequestError(
+            f"the folder holds no Triton model, and no file that ends in {', '.join(_SUFFIXES)}"
+        )
+    faults = [error for error in errors if not isinstance(error, OtherBackendError)]
+    has_served = len(errors) < len(sources) or any(_name_of(s) in service.modules for s in sources)
+    if faults and not has_served:
+        raise InvalidRequestError(f"nothing in the folder can be served: {faults[0]}")
+
+
 def _sources_at(path: Path) -> list[Path]:
     if not path.is_dir() or _is_source(path):
         return [path]
-    entries = [entry for entry in sorted(path.iterdir()) if not entry.name.startswith(".")]
-    sources = [entry for entry in entries if _is_source(entry)]
+    sources, unreadable = [], []
+    for entry in sorted(path.iterdir()):
+        try:
+            if entry.name.startswith("."):
+                continue
+            if _is_source(entry) or any(entry.glob("[1-9]*/model.*")):  # of any backend
+                sources.append(entry)
+        except OSError:
+            unreadable.append(entry)
     if any(source.is_dir() or _is_archive(source) for source in sources):
         # Beside another server's models, Python is a script of the owner's and not TorchScript.
-        return [source for source in sources if source.suffix != ".py"]
-    return sources
+        sources = [source for source in sources if source.suffix != ".py"]
+    return sources + unreadable
 
 
 def _is_source(path: Path) -> bool:
@@ -89,7 +192,8 @@ def _is_archive(source: Path) -> bool:
 
 
 def _name_of(source: Path) -> str:
-    if _is_archive(source):
-        with suppress(JitError), closing(ModelArchive(source)) as archive:
-            return archive.manifest.model_name
-    return Path(os.path.abspath(source)).name if source.is_dir() else source.stem
+    with suppress(JitError, OSError):
+        if _is_archive(source):
+            with closing(ModelArchive(source)) as archive:
+                return archive.manifest.model_name
+    return Path(os.path.abspath(source)).name if os.path.isdir(source) else source.stem

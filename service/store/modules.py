@@ -55,7 +55,6 @@ class ModuleRecord(BaseModel, frozen=True):
     traffic: dict[int, float] = {}  # shares of unpinned calls; if empty, the default has all
     shadow: int | None = None
     readings: dict[str, Reading] | None = {}  # by source; format 1 kept none
-    is_declared: bool = False  # by a config file
     retired: list[RetiredVersion] = []
 
     @property

@@ -119,6 +119,15 @@ class Server:
         )
 
 
+def run_command(*arguments, prefix=(), env=None):
+    """Runs `jitserve` to its end."""
+    command = [*prefix, *COMMAND, *map(str, arguments)]
+    environment = os.environ | _CACHE_BYTECODE | (env or {})
+    return subprocess.run(
+        command, capture_output=True, text=True, env=environment, timeout=PATIENCE_SECONDS
+    )
+
+
 def wait_until(condition):
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():

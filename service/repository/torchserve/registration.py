@@ -41,6 +41,10 @@ class Origin(BaseModel):
         return cls.model_validate(record.metadata.get(_METADATA_KEY, plain))
 
     @property
+    def has_custom_handler(self) -> bool:
+        return self.handler not in ("", *BUILT_IN)
+
+    @property
     def advice(self) -> str:
         """Why a module takes only JSON, and how to change that."""
         remedy = "attach a processor with --processor (docs/processors.md) to take other input"
@@ -48,7 +52,8 @@ class Origin(BaseModel):
             return remedy
         return (
             f"the handler {self.handler!r} is not built in, and Python in an archive is never run, "
-            f"so the model takes tensors as JSON; {remedy}"
+            'so the model takes its tensors as {"stack": [...]}; '
+            f"{remedy}, or name the model in --bare-tensors to take them bare"
         )
 
 
@@ -81,37 +86,44 @@ async def register_archive(
     service: Service, path: Path, options: ModuleOptions, overrides: Overrides
 ) -> tuple[Version, bool]:
     with closing(await asyncio.to_thread(ModelArchive, path)) as archive:
-        manifest = archive.manifest
-        _check_is_torchscript(archive)
-        name = overrides.name or manifest.model_name
-        handler = overrides.handler or manifest.handler
-        origin = Origin(
-            version=manifest.model_version,
-            url=overrides.url or f"{name}.mar",
-            handler=handler,
-            is_from_path=overrides.name is None and not overrides.only_adds,
-        )
-        same = _version_called(service, name, origin.version)
-        if same and overrides.only_adds:
-            raise ConflictError(f"version {origin.version} of {name} is already registered")
-        settings = await asyncio.to_thread(_settings_of, archive)
-        if overrides.batch_size:
-            settings["batchSize"] = str(overrides.batch_size)
-        options, ignored = _apply(settings, options, handler)
-        warnings = _warnings(archive, origin, ignored)
-        registration = Registration(
-            name,
-            archive.stream(manifest.serialized_file),
-            "archive",
-            options,
-            metadata={_METADATA_KEY: origin.model_dump(), "warnings": warnings},
-            side_files=await asyncio.to_thread(_side_files, archive, handler),
-            number=same.record.number if same else None,
-            only_if_new=True,
-            keeps_default=overrides.only_adds,
-            is_eval=True,  # as TorchServe's handlers do, and its own examples rely on
-        )
+        registration = await registration_of_archive(service, archive, options, overrides)
         return await service.register(registration)
+
+
+async def registration_of_archive(
+    service: Service, archive: ModelArchive, options: ModuleOptions, overrides: Overrides
+) -> Registration:
+    """It is good while the archive is open."""
+    manifest = archive.manifest
+    _check_is_torchscript(archive)
+    name = overrides.name or manifest.model_name
+    handler = overrides.handler or manifest.handler
+    origin = Origin(
+        version=manifest.model_version,
+        url=overrides.url or f"{name}.mar",
+        handler=handler,
+        is_from_path=overrides.name is None and not overrides.only_adds,
+    )
+    same = _version_called(service, name, origin.version)
+    if same and overrides.only_adds:
+        raise ConflictError(f"version {origin.version} of {name} is already registered")
+    settings = await asyncio.to_thread(_settings_of, archive)
+    if overrides.batch_size:
+        settings["batchSize"] = str(overrides.batch_size)
+    options, ignored = _apply(settings, options, handler)
+    warnings = _warnings(archive, origin, ignored)
+    return Registration(
+        name,
+        archive.stream(manifest.serialized_file),
+        "archive",
+        options,
+        metadata={_METADATA_KEY: origin.model_dump(), "warnings": warnings},
+        side_files=await asyncio.to_thread(_side_files, archive, handler),
+        number=same.record.number if same else None,
+        only_if_new=True,
+        keeps_default=overrides.only_adds,
+        is_eval=True,  # as TorchServe's handlers do, and its own examples rely on
+    )
 
 
 def _check_is_torchscript(archive: ModelArchive) -> None:

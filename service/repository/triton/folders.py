@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,8 +16,16 @@ from ...errors import InvalidRequestError
 from ...runners.protocol import Arguments
 from ...sources import decode_text, kind_of, open_module
 from ...values import Array
+from ..plans import Plan
 from .binding import METHOD, InputBinding
-from .config import CONFIG_KEY, MAX_CONFIG_BYTES, ModelConfig, WarmUpInput, read_config
+from .config import (
+    CONFIG_KEY,
+    MAX_CONFIG_BYTES,
+    ModelConfig,
+    OtherBackendError,
+    WarmUpInput,
+    read_config,
+)
 from .contracts import ConfiguredContract
 from .sequences import ImplicitInputs, Parameters, filled, state_files
 from .tensors import about
@@ -48,6 +57,14 @@ class ModelFiles:
             raise InvalidRequestError(f"the model has no file {name!r}")
         return self.contents[name]
 
+    def model(self, number: int, name: str) -> Path | bytes:
+        """Without a backend in the configuration, Triton goes by the file's name."""
+        wanted = f"{number}/{name}"
+        others = [each for each in self.contents if each.startswith(f"{number}/model.")]
+        if others and name == "model.pt" and wanted not in self.contents:
+            raise OtherBackendError(f"it has {others[0]}, and only {wanted} would be served")
+        return self.find(wanted)
+
     def read(self, name: str, at_most: int = -1) -> bytes:
         content = self.find(name)
         if isinstance(content, bytes):
@@ -68,21 +85,34 @@ async def register_model(
     config_json: str | None = None,
 ) -> None:
     """Serve the versions that the policy chooses, and no others. `config_json` overrides a file."""
+    async with AsyncExitStack() as opened:
+        plan = await plan_of_model(service, name, files, options, opened, config_json)
+        await plan.carry_out(service)
+
+
+async def plan_of_model(
+    service: Service,
+    name: str,
+    files: ModelFiles,
+    options: ModuleOptions,
+    opened: AsyncExitStack,
+    config_json: str | None = None,
+) -> Plan:
+    """It is good until `opened` closes."""
     config, ignored = _config_of(name, files, config_json)
     numbers = config.version_policy.choose(files.versions)
     if not numbers:
         raise InvalidRequestError("it has no numbered version folder that version_policy allows")
     if len(numbers) > service.settings.max_versions:
         raise InvalidRequestError(f"its {len(numbers)} versions exceed the limit max_versions")
+    registrations = []
     for number in numbers:
-        async with service.stored(files.find(f"{number}/{config.default_model_filename}")) as path:
-            bare = Registration(name, path, options=options, number=number, only_if_new=True)
-            registration = await asyncio.to_thread(_configured, bare, path, config, files, ignored)
-            await service.register(registration)
-    if service.version(name).record.number != numbers[-1]:
-        await service.set_default_version(name, numbers[-1])
-    for stale in set(service.entry(name).versions) - set(numbers):
-        await service.delete_version(name, stale)
+        content = files.model(number, config.default_model_filename)
+        path = await opened.enter_async_context(service.stored(content))
+        bare = Registration(name, path, options=options, number=number, only_if_new=True)
+        registration = await asyncio.to_thread(_configured, bare, path, config, files, ignored)
+        registrations.append(registration)
+    return Plan(registrations, is_whole=True)
 
 
 def _config_of(

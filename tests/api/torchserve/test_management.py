@@ -76,7 +76,7 @@ def test_python_in_an_archive_is_never_run_and_registration_says_so(server, tmp_
         server.log,
     ]
     assert all("never run" in text and "--processor" in text for text in notices)
-    assert server.http.post("/predictions/custom", json=[[1.5]]).json() == [[3]]
+    assert server.http.post("/predictions/custom", json={"stack": [[[1.5]]]}).json() == [[3]]
     eager = make_archive(tmp_path, "eager", Scale(2.0), files={"m.py": code}, model_file="m.py")
     assert "never run" in server.http.post("/models", content=eager.read_bytes()).json()["message"]
     assert not (tmp_path / "ran").exists()

@@ -1,0 +1,43 @@
+"""Tells whether a source has changed since it was last read, whatever was uploaded over it."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from .. import Service
+from ..store.files import digest_of
+from ..store.modules import Reading
+
+
+def fingerprint_of(source: Path) -> str:
+    """The SHA-256 of a file, or one of all the files that a model's folder may hold. It blocks."""
+    if not source.is_dir():
+        return digest_of(source)
+    folders = [source, *filter(Path.is_dir, _visible(source))]
+    files = [path for folder in folders for path in _visible(folder) if path.is_file()]
+    return digest_of_json({file.relative_to(source).as_posix(): digest_of(file) for file in files})
+
+
+def digest_of_json(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def last_reading(service: Service, name: str, source: str) -> Reading | None:
+    entry = service.modules.get(name)
+    return (entry.record.readings or {}).get(source) if entry else None
+
+
+def inferred_reading(service: Service, name: str, fingerprint: str) -> Reading | None:
+    """Format 1 kept no readings, but a file that is among the versions has been read."""
+    entry = service.modules.get(name)
+    if entry and entry.record.readings is None:
+        for record in sorted(entry.record.versions, key=lambda each: -each.number):
+            if record.digest == fingerprint:
+                terms = digest_of_json(record.options.model_dump(exclude_defaults=True))
+                return Reading(fingerprint=fingerprint, terms=terms, version_key=record.key)
+    return None
+
+
+def _visible(folder: Path) -> list[Path]:
+    return [entry for entry in sorted(folder.iterdir()) if not entry.name.startswith(".")]
