@@ -6,13 +6,25 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, Protocol
 
 from ..errors import IRError
 from .schema import FunctionSchema, parse_schema
 from .types import NamedType, Type, VarType
 
 Kernel = Callable[..., Any]
+Order = tuple[int, ...]  # a tensor's axes as they lie in memory, the outermost first
+
+
+class Strided(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+
+
+Layout = Callable[[Sequence[int], Sequence[Strided]], Order]  # one of `ops/layouts.py`
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,7 @@ class Operator:
     takes_context: bool = False  # the kernel's first argument is the run's `KernelContext`
     takes_node: bool = False  # `kernel(node)` returns the kernel: it needs static types
     expression: str | None = None  # Python to use in place of a call, such as "{0} < {1}"
+    layout: Layout | None = None  # of fresh results; without one, the kernel's own holds
 
     @cached_property
     def written_inputs(self) -> tuple[int, ...]:

@@ -24,19 +24,27 @@ def _norm(normalization: int, is_forward: bool) -> str:
     return _SCALED_FORWARD[normalization if is_forward else 2 - normalization]
 
 
-@op("aten::_fft_c2c(Tensor self, int[] dim, int normalization, bool forward) -> Tensor")
+@op(
+    "aten::_fft_c2c(Tensor self, int[] dim, int normalization, bool forward) -> Tensor", layout=None
+)
 def fft_c2c(x: Tensor, dims: list[int], normalization: int, forward: bool) -> Any:
     transform = aten.fft_fftn if forward else aten.fft_ifftn
     return transform(x, None, dims, _norm(normalization, forward))
 
 
-@op("aten::_fft_r2c(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor")
+@op(
+    "aten::_fft_r2c(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor",
+    layout=None,
+)
 def fft_r2c(x: Tensor, dims: list[int], normalization: int, onesided: bool) -> Any:
     transform = aten.fft_rfftn if onesided else aten.fft_fftn
     return transform(x, None, dims, _norm(normalization, True))
 
 
-@op("aten::_fft_c2r(Tensor self, int[] dim, int normalization, int last_dim_size) -> Tensor")
+@op(
+    "aten::_fft_c2r(Tensor self, int[] dim, int normalization, int last_dim_size) -> Tensor",
+    layout=None,
+)
 def fft_c2r(x: Tensor, dims: list[int], normalization: int, last_dim_size: int) -> Any:
     sizes = [-1] * (len(dims) - 1) + [last_dim_size]
     return aten.fft_irfftn(x, sizes, dims, _norm(normalization, False))
@@ -57,7 +65,7 @@ def embedding_bag(*arguments: Any) -> Any:
     return aten.embedding_bag(*rest, None if padding_idx < 0 else padding_idx)
 
 
-@op(f"aten::empty_strided(int[] size, int[] stride, {OPTIONS}) -> Tensor")
+@op(f"aten::empty_strided(int[] size, int[] stride, {OPTIONS}) -> Tensor", layout=None)
 def empty_strided(size: list[int], stride: list[int], dtype: int | None, *options: Any) -> Any:
     steps = zip(size, stride, strict=False)
     span = 0 if 0 in size else 1 + sum((count - 1) * step for count, step in steps)
@@ -65,14 +73,17 @@ def empty_strided(size: list[int], stride: list[int], dtype: int | None, *option
     return aten.as_strided(aten.empty([span], dtype=dtype), size, stride)
 
 
-@op(f"aten::new_empty_strided(Tensor self, int[] size, int[] stride, {OPTIONS}) -> Tensor")
+@op(
+    f"aten::new_empty_strided(Tensor self, int[] size, int[] stride, {OPTIONS}) -> Tensor",
+    layout=None,
+)
 def new_empty_strided(
     x: Tensor, size: list[int], stride: list[int], dtype: int | None, *options: Any
 ) -> Any:
     return empty_strided(size, stride, code_of_dtype(x.dtype) if dtype is None else dtype)
 
 
-@op(f"aten::empty_permuted(int[] size, int[] physical_layout, {OPTIONS}) -> Tensor")
+@op(f"aten::empty_permuted(int[] size, int[] physical_layout, {OPTIONS}) -> Tensor", layout=None)
 def empty_permuted(size: list[int], order: list[int], dtype: int | None, *options: Any) -> Any:
     require(sorted(order) == list(range(len(size))), f"{order} is no order of {len(size)} axes")
     dense = aten.empty([size[axis] for axis in order], dtype=dtype)

@@ -3,6 +3,8 @@
 from typing import Any
 
 from ..ir.dtypes import Tensor
+from .laying_out import in_order
+from .layouts import like_first
 from .registry import check_storable, op
 
 
@@ -10,7 +12,10 @@ from .registry import check_storable, op
 def as_in_place(result: Tensor, target: Tensor) -> Tensor:
     """`result` as `target` would hold it, had it been written there."""
     check_storable(result, target)
-    return result.astype(target.dtype, copy=False)
+    stored = result.astype(target.dtype, copy=False)
+    if stored.flags.c_contiguous and target.flags.c_contiguous:
+        return stored
+    return in_order(stored, like_first(target.shape, [target]))
 
 
 @op("prim::WithItem(t[] items, int index, t item) -> t[]")

@@ -10,10 +10,12 @@ from numpy.lib.array_utils import byte_bounds
 
 from ..errors import ExecutionError
 from ..ir.dtypes import Tensor
-from ..ir.operators import NO_EFFECTS, Effects, Kernel, Operator, define
+from ..ir.operators import NO_EFFECTS, Effects, Kernel, Layout, Operator, define
 from ..ir.schema import Argument, parse_schema
 from ..ir.types import TENSOR
 from .dispatch import aten
+from .laying_out import laying_out
+from .layouts import contiguous, elementwise
 from .promotion import can_cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,20 +30,25 @@ def op(
     takes_context: bool = False,
     takes_node: bool = False,
     expression: str | None = None,
+    layout: Layout | None = contiguous,
 ) -> Callable[[F], F]:
     """Register a kernel under each schema. The first overload that matches a call wins.
 
     `inplace` also derives `name_`, or the operator that it names. `out` also derives the form
-    with a trailing `out=` argument, or with one argument of each given name.
+    with a trailing `out=` argument, or with one argument of each given name. `layout` is the rule
+    for fresh results; a kernel that may return a view, or that has none, answers for its own.
     """
 
     def register(kernel: F) -> F:
         @cache
         def build(text: str) -> Operator:
             schema = parse_schema(text)
-            return Operator(
+            bare = Operator(
                 schema, kernel, effects, decomposition, None, takes_context, takes_node, expression
             )
+            if layout is None or not _makes_tensors(bare):
+                return bare
+            return replace(bare, kernel=laying_out(kernel, layout), layout=layout)
 
         for text in schemas:
             kind = text.partition("(")[0].partition(".")[0]
@@ -49,24 +56,37 @@ def op(
             define(kind, pure)
             if inplace and text.partition("(")[2].startswith("Tensor"):
                 name = f"{kind}_" if inplace is True else inplace
-                define(name, partial(_inplace_form, pure, name))
+                define(name, partial(_inplace_form, pure, kernel, name))
             if out:
-                define(kind, partial(_out_form, pure, ("out",) if out is True else out))
+                define(kind, partial(_out_form, pure, kernel, ("out",) if out is True else out))
         return kernel
 
     return register
 
 
-def composite(*schemas: str, **options: Any) -> Callable[[F], F]:
+pointwise = partial(op, layout=elementwise)
+
+
+def _makes_tensors(operator: Operator) -> bool:
+    types = [result.type for result in operator.schema.returns]
+    has_tensors = any(TENSOR in (type_, *type_.contained) for type_ in types)
+    shares = any(result.alias for result in operator.schema.returns) or operator.effects.aliases
+    return has_tensors and not (shares or operator.takes_node)
+
+
+def composite(*schemas: str, layout: Layout | None = None, **options: Any) -> Callable[[F], F]:
     """Register an operator that is written in terms of others, through its first argument.
 
     That argument is `aten`: on NumPy it calls the kernels, and for a backend it records nodes.
     So the body may read a tensor's `dtype` and `ndim` and do `+ - * //` on `aten.size(x, d)`,
     but must not call NumPy. Reading `shape`, or branching on a size, works for static shapes only.
+    Without a `layout`, the result lies as the last of those operators leaves it.
     """
 
     def register(decomposition: F) -> F:
-        op(*schemas, decomposition=decomposition, **options)(partial(decomposition, aten))
+        op(*schemas, decomposition=decomposition, layout=layout, **options)(
+            partial(decomposition, aten)
+        )
         return decomposition
 
     return register
@@ -104,7 +124,7 @@ def check_no_partial_overlap(target: Tensor, source: Any) -> None:
         return
     if byte_bounds(target) == byte_bounds(source):
         is_refused = target.flags.c_contiguous != source.flags.c_contiguous
-    else:  # a slice of columns may be dense only here, where a kernel chose another order
+    else:  # a slice of columns may be dense only here, where a backend chose another order
         is_refused = target.flags.c_contiguous
     if is_refused:
         raise ExecutionError(
@@ -127,9 +147,9 @@ def _store_resizing(result: Tensor, target: Tensor) -> Tensor:
     return _store(result, target)
 
 
-def _inplace_form(build: Callable[[], Operator], name: str) -> Operator:
+def _inplace_form(build: Callable[[], Operator], kernel: Kernel, name: str) -> Operator:
     pure = build()
-    kernel, position = pure.kernel, int(pure.takes_context)
+    position = int(pure.takes_context)
     first, *rest = pure.schema.arguments
     schema = replace(
         pure.schema,
@@ -147,9 +167,9 @@ def _inplace_form(build: Callable[[], Operator], name: str) -> Operator:
     return Operator(schema, run, pure.effects, pure_form=pure, takes_context=pure.takes_context)
 
 
-def _out_form(build: Callable[[], Operator], names: tuple[str, ...]) -> Operator:
+def _out_form(build: Callable[[], Operator], kernel: Kernel, names: tuple[str, ...]) -> Operator:
     pure = build()
-    kernel, count = pure.kernel, len(names)
+    count = len(names)
     targets = tuple(
         Argument(name, TENSOR, kwarg_only=True, alias=f"{letter}!")
         for name, letter in zip(names, "wxyz", strict=False)

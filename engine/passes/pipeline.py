@@ -1,7 +1,7 @@
 """The orders in which the executor runs the passes."""
 
 from ..ir import Graph
-from .argument_views import make_argument_views_strict
+from .argument_views import make_argument_views_strict, make_written_views_strict
 from .constant_pooling import pool_constants
 from .constant_propagation import propagate_constants
 from .cse import eliminate_common_subexpressions
@@ -19,7 +19,12 @@ from .lower_tuples import lower_tuples
 from .mutation_removal import remove_mutation
 from .peephole import simplify_locally
 
-CANONICALIZATION: tuple[Pass, ...] = (inline_calls, eliminate_dead_code, pool_constants)
+CANONICALIZATION: tuple[Pass, ...] = (
+    inline_calls,
+    eliminate_dead_code,
+    pool_constants,
+    make_written_views_strict,
+)
 SIMPLIFICATION: tuple[Pass, ...] = (
     propagate_constants,
     eliminate_dead_code,
@@ -49,4 +54,6 @@ def optimize(graph: Graph, frozen: FrozenModule | None = None) -> bool:
     The subgraph of a fork is inlined and frozen here; its own executor does the rest.
     """
     of_a_method = [frozen.fold_attributes, make_argument_views_strict] if frozen else []
-    return run_to_fixed_point(graph, [inline_calls, *of_a_method, *SIMPLIFICATION])
+    changed = run_to_fixed_point(graph, [inline_calls, *of_a_method, *SIMPLIFICATION])
+    # Last, because mutation removal leaves far fewer views written.
+    return (frozen is not None and make_written_views_strict(graph)) or changed

@@ -359,6 +359,22 @@ def where_alone_gives_positions(x):
     return found, x[found[0]].exp() * 2, torch.where(x > 0, x, 0.0)
 
 
+@case(lambda: [(torch.randn(rows, 5, 4),) for rows in (3, 1)])
+def a_write_through_a_view_follows_a_norm(x):
+    steps = x.tanh().transpose(1, 2)
+    normed, rectified = F.batch_norm(steps, torch.zeros(4), torch.ones(4)), F.logsigmoid(steps)
+    normed.view(-1, 5)[1:3].zero_()
+    rectified.view(-1)[2] = 7.0
+    return normed, rectified
+
+
+@case(lambda: [(torch.randn(1, 3),), (torch.randn(2, 3),)])
+def a_written_view_aliases_or_raises(x):
+    y = x.t().exp()
+    y.view(-1)[1] = 7.0
+    return y
+
+
 def eager(backend):
     backend.estimate = lambda group: -1.0
     return backend

@@ -1,4 +1,4 @@
-"""Checks, precision and memory layout that the kernels of this family share."""
+"""Checks, precision and allocation that the kernels of this family share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -41,10 +41,3 @@ def per_channel(values: Tensor, ndim: int) -> Tensor:
 def trailing(x: Tensor, *slices: slice) -> Tensor:
     """A view of `x` with its last axes sliced."""
     return x[(slice(None),) * (x.ndim - len(slices)) + slices] if slices else x
-
-
-def finished_like(result: Tensor, x: Tensor) -> Tensor:
-    """`result` in the dtype and memory format of `x`: a later `view` may rely on channels last."""
-    if not x.flags.c_contiguous and x.ndim in (4, 5) and np.moveaxis(x, 1, -1).flags.c_contiguous:
-        return np.moveaxis(np.ascontiguousarray(np.moveaxis(result, 1, -1), x.dtype), -1, 1)
-    return np.ascontiguousarray(result, x.dtype)

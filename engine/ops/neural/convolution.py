@@ -11,8 +11,9 @@ from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
 from ..checks import check_allocation, check_same_dtype, widened
 from ..dispatch import Aten
+from ..layouts import convolved
 from ..registry import composite, op
-from .arrays import check_rank_among, finished_like, per_channel
+from .arrays import check_rank_among, per_channel
 from .windows import Slide, overlap_add, padded, per_axis, slides_of, window_counts, windows
 
 _OPERANDS = "Tensor input, Tensor weight, Tensor? bias"
@@ -23,7 +24,7 @@ _CUDNN_FLAGS = "bool benchmark, bool deterministic, bool cudnn_enabled"
 _TILE_ELEMENTS = 1 << 21  # of unfolded input at a time: bounds memory, and stays near the cache
 
 
-@op(f"aten::convolution({_OPERANDS}, {_GEOMETRY}) -> Tensor")
+@op(f"aten::convolution({_OPERANDS}, {_GEOMETRY}) -> Tensor", layout=convolved)
 def convolution(
     x: Tensor,
     weight: Tensor,
@@ -44,7 +45,7 @@ def convolution(
         result = _gather(widened(x), widened(weight), slides, groups)
     if bias is not None:
         result += per_channel(widened(bias), x.ndim)
-    return finished_like(result, x)
+    return result.astype(x.dtype, copy=False)
 
 
 def _check_operands(

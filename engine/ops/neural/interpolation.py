@@ -10,9 +10,10 @@ from ...errors import ExecutionError
 from ...ir.dtypes import FLOAT64, UINT8, Tensor
 from ..checks import check_allocation, widened
 from ..dispatch import Aten
+from ..layouts import format_of_first
 from ..registry import composite, op
 from . import resampling
-from .arrays import check_floating, check_rank_among, finished_like
+from .arrays import check_floating, check_rank_among
 from .resampling import Filter, Resize, apply_taps, apply_taps_to_bytes
 
 _SCALE_NAMES = {1: ["scales"], 2: ["scales_h", "scales_w"], 3: ["scales_d", "scales_h", "scales_w"]}
@@ -44,7 +45,7 @@ def upsample_nearest(
         if snaps and resize.new in (resize.old, 2 * resize.old):
             resize = replace(resize, factor=None)
         result = result.take(sources(resize), axis)
-    return finished_like(result, x)
+    return result
 
 
 def upsample_filtered(
@@ -59,7 +60,7 @@ def upsample_filtered(
         check_floating("interpolation", x)
         for axis, resize in resizes:
             result = apply_taps(result, taps(resize, result.dtype), axis)
-    return finished_like(result, x)
+    return result.astype(x.dtype, copy=False)
 
 
 def _scaled_sizes(aten: Aten, x: Any, factors: Sequence[float]) -> list[int]:
@@ -82,7 +83,10 @@ def _by_size_or_factors(name: str, aten: Aten, x: Any, sizes: Any, *options: Any
 
 def _register(name: str, rank: int, kernel: Callable[..., Tensor], alignment: str = "") -> None:
     scales = ", ".join(f"float? {scale}=None" for scale in _SCALE_NAMES[rank])
-    op(f"aten::{name}(Tensor self, int[{rank}] output_size, {alignment}{scales}) -> Tensor")(kernel)
+    op(
+        f"aten::{name}(Tensor self, int[{rank}] output_size, {alignment}{scales}) -> Tensor",
+        layout=format_of_first,
+    )(kernel)
     composite(
         f"aten::{name}.vec(Tensor input, int[]? output_size, {alignment}float[]? scale_factors)"
         " -> Tensor"

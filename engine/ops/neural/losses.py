@@ -5,6 +5,7 @@ from typing import Any
 
 from ...errors import ExecutionError
 from ..dispatch import Aten
+from ..layouts import like_first
 from ..registry import composite
 from .distances import pairwise_distance
 
@@ -140,7 +141,10 @@ def poisson_nll_loss(
     return reduced(aten, losses, reduction)
 
 
-@composite(f"aten::binary_cross_entropy({_PAIR}, Tensor? weight=None, int reduction=1) -> Tensor")
+@composite(
+    f"aten::binary_cross_entropy({_PAIR}, Tensor? weight=None, int reduction=1) -> Tensor",
+    layout=like_first,
+)
 def binary_cross_entropy(aten: Aten, x: Any, target: Any, weight: Any, reduction: int) -> Any:
     log_yes = aten.clamp_min(aten.log(x), -100)
     log_no = aten.clamp_min(aten.log1p(aten.neg(x)), -100)

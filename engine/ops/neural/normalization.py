@@ -10,6 +10,7 @@ from ...ir.dtypes import Tensor
 from ...ir.operators import Effects
 from ..checks import check_same_dtype, widened
 from ..dispatch import Aten
+from ..layouts import format_of_first
 from ..promotion import math_type
 from ..registry import check_writable, composite, op
 from .arrays import check_floating, converted, per_channel
@@ -90,6 +91,7 @@ def _update(running: Tensor | None, observed: Tensor, momentum: float) -> None:
     f"aten::_native_batch_norm_legit({_AFFINE}, Tensor(a!) running_mean, Tensor(b!) running_var, "
     f"bool training, {_RATES}) -> {_TRIPLE}",
     effects=_UPDATES_STATISTICS,
+    layout=format_of_first,
 )
 def native_batch_norm(
     x: Tensor,
@@ -165,12 +167,16 @@ def _decompose_batch_norm(
     " -> Tensor",
     effects=_UPDATES_STATISTICS,
     decomposition=_decompose_batch_norm,
+    layout=format_of_first,
 )
 def batch_norm(x: Tensor, *arguments: Any) -> Tensor:
     return native_batch_norm(x, *arguments[:-1])[0] if x.size else x.copy()
 
 
-@op(f"aten::_native_batch_norm_legit.no_stats({_AFFINE}, bool training, {_RATES}) -> {_TRIPLE}")
+@op(
+    f"aten::_native_batch_norm_legit.no_stats({_AFFINE}, bool training, {_RATES}) -> {_TRIPLE}",
+    layout=format_of_first,
+)
 def batch_norm_without_statistics(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *options: Any
 ) -> WithStatistics:
@@ -179,7 +185,8 @@ def batch_norm_without_statistics(
 
 @op(
     f"aten::_batch_norm_with_update({_AFFINE}, Tensor(a!) running_mean, Tensor(b!) running_var, "
-    f"{_RATES}) -> (Tensor, Tensor, Tensor, Tensor)"
+    f"{_RATES}) -> (Tensor, Tensor, Tensor, Tensor)",
+    layout=format_of_first,
 )
 def batch_norm_with_update(*arguments: Any) -> tuple[Tensor, ...]:
     with_training: list[Any] = [*arguments[:5], True, *arguments[5:]]
@@ -275,7 +282,8 @@ def layer_norm(*arguments: Any) -> Tensor:
 
 @composite(
     "aten::rms_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, float? eps=None)"
-    " -> Tensor"
+    " -> Tensor",
+    layout=format_of_first,
 )
 def rms_norm(aten: Aten, x: Any, shape: list[int], weight: Any, eps: float | None) -> Any:
     wide = converted(aten, x, math_type(x.dtype))
@@ -300,13 +308,17 @@ def _normalize_groups(
 
 @op(
     "aten::group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, "
-    "float eps=1e-05, bool cudnn_enabled=True) -> Tensor"
+    "float eps=1e-05, bool cudnn_enabled=True) -> Tensor",
+    layout=format_of_first,
 )
 def group_norm(*arguments: Any) -> Tensor:
     return _normalize_groups(*arguments[:-1])[0]
 
 
-@op(f"aten::native_group_norm({_AFFINE}, int N, int C, int HxW, int group, float eps) -> {_TRIPLE}")
+@op(
+    f"aten::native_group_norm({_AFFINE}, int N, int C, int HxW, int group, float eps) -> {_TRIPLE}",
+    layout=format_of_first,
+)
 def native_group_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *options: Any
 ) -> WithStatistics:

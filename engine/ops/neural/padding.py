@@ -10,6 +10,8 @@ from ...errors import ExecutionError
 from ...ir.dtypes import Scalar, Tensor
 from ..checks import check_allocation
 from ..dispatch import Aten
+from ..laying_out import in_order
+from ..layouts import format_of_first, like_first
 from ..registry import composite, op
 from .arrays import allocate, check_rank_among, trailing
 
@@ -41,13 +43,14 @@ def _cropped(x: Tensor, amounts: list[tuple[int, int]]) -> Tensor:
     return trailing(x, *kept)
 
 
-@op("aten::constant_pad_nd(Tensor self, int[] pad, Scalar value=0) -> Tensor")
+@op("aten::constant_pad_nd(Tensor self, int[] pad, Scalar value=0) -> Tensor", layout=None)
 def constant_pad(x: Tensor, pad: list[int], value: Scalar) -> Tensor:
     amounts = _amounts(x, pad)
     result = allocate(_padded_shape(x, amounts), x.dtype, value)
     interior = _cropped(result, [(-before, -after) for before, after in amounts])
     interior[...] = _cropped(x, amounts)
-    return result
+    layout = format_of_first if max(pad, default=0) > 0 else like_first
+    return in_order(result, layout(result.shape, [x]))
 
 
 def _reflected(size: int, before: int, after: int) -> Tensor:
@@ -85,8 +88,8 @@ def _pad_from(sources: Callable[[int, int, int], Tensor], x: Tensor, pad: list[i
 op("aten::_pad_circular(Tensor self, int[] pad) -> Tensor")(partial(_pad_from, _wrapped))
 for _rank in (1, 2, 3):
     _signature = f"pad{_rank}d(Tensor self, int[{2 * _rank}] padding) -> Tensor"
-    op(f"aten::reflection_{_signature}")(partial(_pad_from, _reflected))
-    op(f"aten::replication_{_signature}")(partial(_pad_from, _replicated))
+    op(f"aten::reflection_{_signature}", layout=format_of_first)(partial(_pad_from, _reflected))
+    op(f"aten::replication_{_signature}", layout=format_of_first)(partial(_pad_from, _replicated))
 
 
 @composite('aten::pad(Tensor self, int[] pad, str mode="constant", float? value=None) -> Tensor')

@@ -9,6 +9,7 @@ from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
 from ..checks import check_allocation
 from ..dispatch import Aten
+from ..layouts import format_of_first
 from ..registry import composite, op
 from .arrays import check_rank_among
 from .windows import overlap_add, padded, slides_of, window_counts, windows
@@ -32,7 +33,7 @@ def _rearranged(
     return aten.reshape(aten.clone(moved, memory_format=0), [*leading, *merged])
 
 
-@composite("aten::pixel_shuffle(Tensor self, int upscale_factor) -> Tensor")
+@composite("aten::pixel_shuffle(Tensor self, int upscale_factor) -> Tensor", layout=format_of_first)
 def pixel_shuffle(aten: Aten, x: Any, factor: int) -> Any:
     *leading, channels, height, width = _sizes(aten, x, 3, factor)
     channels //= factor * factor
@@ -41,7 +42,9 @@ def pixel_shuffle(aten: Aten, x: Any, factor: int) -> Any:
     return _rearranged(aten, x, leading, split, [0, 3, 1, 4, 2], merged)
 
 
-@composite("aten::pixel_unshuffle(Tensor self, int downscale_factor) -> Tensor")
+@composite(
+    "aten::pixel_unshuffle(Tensor self, int downscale_factor) -> Tensor", layout=format_of_first
+)
 def pixel_unshuffle(aten: Aten, x: Any, factor: int) -> Any:
     *leading, channels, height, width = _sizes(aten, x, 3, factor)
     height, width = height // factor, width // factor
@@ -53,6 +56,7 @@ def pixel_unshuffle(aten: Aten, x: Any, factor: int) -> Any:
 @composite(
     "aten::channel_shuffle(Tensor self, int groups) -> Tensor",
     "aten::native_channel_shuffle(Tensor self, int groups) -> Tensor",
+    layout=format_of_first,
 )
 def channel_shuffle(aten: Aten, x: Any, groups: int) -> Any:
     batch, channels, *spatial = _sizes(aten, x, 3, groups)

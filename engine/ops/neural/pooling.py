@@ -9,8 +9,9 @@ import numpy as np
 from ...errors import ExecutionError, UnsupportedOperatorError
 from ...ir.dtypes import INT64, Tensor, is_integral
 from ..checks import check_allocation, widened
+from ..layouts import contiguous, format_of_first, format_of_sequences, format_of_volumes
 from ..registry import op
-from .arrays import allocate, check_floating, check_rank_among, finished_like, trailing
+from .arrays import allocate, check_floating, check_rank_among, trailing
 from .windows import Slide, padded, slides_of, window_counts
 
 
@@ -27,11 +28,6 @@ def _slides(
     if any(slide.padding > slide.kernel // 2 for slide in slides):
         raise ExecutionError(f"pad {padding} should be at most half of the kernel size {kernel}")
     return slides
-
-
-def _finished(rank: int, result: Tensor, x: Tensor) -> Tensor:
-    is_batched = x.ndim == rank + 2
-    return finished_like(result, x) if is_batched else np.ascontiguousarray(result, x.dtype)
 
 
 def _reduce_windows(combine: np.ufunc, x: Tensor, slides: list[Slide], counts: list[int]) -> Tensor:
@@ -62,7 +58,7 @@ def max_pool(
     counts = window_counts(x.shape, slides, ceil_mode)
     lowest = np.iinfo(x.dtype).min if is_integral(x.dtype) else -np.inf
     surrounded = padded(widened(x), slides, counts, lowest)
-    return _finished(rank, _reduce_windows(np.maximum, surrounded, slides, counts), x)
+    return _reduce_windows(np.maximum, surrounded, slides, counts).astype(x.dtype, copy=False)
 
 
 def max_pool_with_indices(
@@ -106,7 +102,7 @@ def _locate_maxima(x: Tensor, members: list[Tensor]) -> tuple[Tensor, Tensor]:
             best = np.where(is_nan.any(axis, keepdims=True), last_nan, best)
         values = np.take_along_axis(values, best, axis).squeeze(axis)
         indices = np.take_along_axis(indices, best, axis).squeeze(axis)
-    return _finished(rank, values, x), indices
+    return values.astype(x.dtype, copy=False), indices
 
 
 def avg_pool(
@@ -128,8 +124,8 @@ def avg_pool(
     lengths = map(partial(_window_lengths, count_include_pad), slides, counts, x.shape[-rank:])
     divisor = np.asarray(divisor_override or reduce(np.multiply.outer, lengths), total.dtype)
     if is_integral(x.dtype):
-        return _finished(rank, (total - np.fmod(total, divisor)) // divisor, x)
-    return _finished(rank, total / divisor, x)
+        return np.asarray((total - np.fmod(total, divisor)) // divisor, x.dtype)
+    return np.asarray(total / divisor, x.dtype)
 
 
 def _window_lengths(with_padding: bool, slide: Slide, count: int, size: int) -> Tensor:
@@ -160,12 +156,12 @@ def adaptive_avg_pool(rank: int, x: Tensor, output_size: list[int]) -> Tensor:
     result = widened(x)
     if set(output_size) == {1}:
         planes = np.ascontiguousarray(result)  # only then does NumPy sum pairwise
-        return _finished(rank, planes.mean(tuple(range(-rank, 0)), keepdims=True), x)
+        return np.asarray(planes.mean(tuple(range(-rank, 0)), keepdims=True), x.dtype)
     for axis in range(-rank, 0):
         members, counted = _adaptive_windows(x.shape[axis], output_size[axis])
         counted = counted.reshape(*counted.shape, *[1] * (-axis - 1))
         result = result.take(members, axis).mean(axis, where=counted)
-    return _finished(rank, result, x)
+    return result.astype(x.dtype, copy=False)
 
 
 def adaptive_max_pool(rank: int, x: Tensor, output_size: list[int]) -> tuple[Tensor, Tensor]:
@@ -176,8 +172,11 @@ def adaptive_max_pool(rank: int, x: Tensor, output_size: list[int]) -> tuple[Ten
 
 @op(
     "aten::max_unpool2d(Tensor self, Tensor indices, int[2] output_size) -> Tensor",
+    layout=format_of_first,
+)
+@op(
     "aten::max_unpool3d(Tensor self, Tensor indices, int[3] output_size, int[3] stride, "
-    "int[3] padding) -> Tensor",
+    "int[3] padding) -> Tensor"
 )
 def max_unpool(x: Tensor, indices: Tensor, output_size: list[int], *_: list[int]) -> Tensor:
     rank = len(output_size)
@@ -200,15 +199,19 @@ def _register(rank: int) -> None:
     override = ", int? divisor_override=None" if rank > 1 else ""
     average = f"({window}, bool ceil_mode=False, bool count_include_pad=True{override})"
     adaptive = f"(Tensor self, {ints} output_size)"
-    op(f"aten::max_pool{rank}d{maximum} -> Tensor")(partial(max_pool, rank))
-    op(f"aten::max_pool{rank}d_with_indices{maximum} -> {pair}")(
+    layout = (format_of_sequences, format_of_first, format_of_volumes)[rank - 1]
+    plain_maximum = contiguous if rank == 1 else layout
+    op(f"aten::max_pool{rank}d{maximum} -> Tensor", layout=plain_maximum)(partial(max_pool, rank))
+    op(f"aten::max_pool{rank}d_with_indices{maximum} -> {pair}", layout=layout)(
         partial(max_pool_with_indices, rank)
     )
-    op(f"aten::avg_pool{rank}d{average} -> Tensor")(partial(avg_pool, rank))
-    op(f"aten::adaptive_max_pool{rank}d{adaptive} -> {pair}")(partial(adaptive_max_pool, rank))
-    op(f"aten::adaptive_avg_pool{rank}d{adaptive} -> Tensor")(partial(adaptive_avg_pool, rank))
-    if rank > 1:
-        op(f"aten::_adaptive_avg_pool{rank}d{adaptive} -> Tensor")(partial(adaptive_avg_pool, rank))
+    pool = partial(op, layout=contiguous if rank == 3 else layout)
+    pool(f"aten::avg_pool{rank}d{average} -> Tensor")(partial(avg_pool, rank))
+    pool(f"aten::adaptive_max_pool{rank}d{adaptive} -> {pair}")(partial(adaptive_max_pool, rank))
+    for prefix in ("", "_") if rank > 1 else ("",):
+        pool(f"aten::{prefix}adaptive_avg_pool{rank}d{adaptive} -> Tensor")(
+            partial(adaptive_avg_pool, rank)
+        )
 
 
 for _rank in (1, 2, 3):

@@ -10,7 +10,7 @@ from ...errors import ExecutionError
 from ...ir.dtypes import Scalar, Tensor, is_integral
 from ..checks import check_same_dtype, wrap_dim
 from ..dispatch import Aten
-from ..registry import composite, op
+from ..registry import composite, op, pointwise
 from .comparison import clamp
 from .elementary import define_unary
 from .error_function import erf
@@ -25,6 +25,7 @@ from .operands import (
     apply,
     cast_exactly,
     unary,
+    unary_schemas,
 )
 
 _SELU_ALPHA = 1.6732632423543772
@@ -35,7 +36,7 @@ def _activation(signature: str, domain: Domain = FLOATS) -> Callable[[Formula], 
     """Register the decorated formula, with its in-place and `out=` forms."""
 
     def register(formula: Formula) -> Formula:
-        op(f"aten::{signature} -> Tensor", inplace=True, out=True)(unary(formula, domain))
+        pointwise(f"aten::{signature} -> Tensor", inplace=True, out=True)(unary(formula, domain))
         return formula
 
     return register
@@ -64,10 +65,12 @@ define_unary("relu6", lambda x: x.clip(0, 6), REALS)
 define_unary("sigmoid special_expit", _sigmoid, AS_INEXACT)
 define_unary("silu", lambda x: x / _one_plus_exp_of_negative(x), INEXACT)
 define_unary("mish", lambda x: x * np.tanh(_log_one_plus_exp(x)), FLOATS)
-define_unary("log_sigmoid", lambda x: -_log_one_plus_exp(-x), FLOATS)
 define_unary("hardsigmoid", _hard_sigmoid, FLOATS)
 define_unary("hardswish", lambda x: x * _hard_sigmoid(x), FLOATS)
 define_unary("selu", lambda x: elu(x, _SELU_ALPHA, _SELU_SCALE, 1), FLOATS)
+op(*unary_schemas("log_sigmoid"), inplace=True, out=True)(  # contiguous, unlike the others
+    unary(lambda x: -_log_one_plus_exp(-x), FLOATS)
+)
 
 
 @_activation('gelu(Tensor self, *, str approximate="none")')
@@ -131,7 +134,7 @@ def logit(x: Tensor, eps: float | None) -> Any:
     return np.log(x / (1 - x))
 
 
-@op(
+@pointwise(
     "aten::hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor",
     inplace=True,
     out=True,
@@ -161,7 +164,7 @@ def _glu_in_steps(aten: Aten, tensor: Tensor, dim: int) -> Any:
     return aten.mul(aten.slice(tensor, dim, 0, size // 2), gate)
 
 
-@op("aten::glu(Tensor self, int dim=-1) -> Tensor", decomposition=_glu_in_steps, out=True)
+@pointwise("aten::glu(Tensor self, int dim=-1) -> Tensor", decomposition=_glu_in_steps, out=True)
 def glu(tensor: Tensor, dim: int) -> Tensor:
     axis = wrap_dim(dim, tensor.ndim)
     if tensor.ndim == 0 or tensor.shape[axis] % 2:

@@ -16,8 +16,9 @@ from ...ir.dtypes import (
     is_integral,
 )
 from ..checks import check_broadcast, check_same_dtype, widened
+from ..layouts import elementwise_reversed
 from ..promotion import floating, result_type
-from ..registry import op
+from ..registry import op, pointwise
 from .operands import (
     AS_FLOAT,
     AS_INEXACT,
@@ -53,7 +54,7 @@ def _scaled_schemas(name: str) -> tuple[str, str]:
     )
 
 
-@op(*_scaled_schemas("add"), inplace=True, out=True)
+@pointwise(*_scaled_schemas("add"), inplace=True, out=True)
 def add(left: Operand, right: Operand, alpha: Scalar = 1) -> Tensor:
     if alpha == 1:
         return _plus(left, right)
@@ -66,14 +67,14 @@ def add(left: Operand, right: Operand, alpha: Scalar = 1) -> Tensor:
     return apply(lambda a, b: a + scale * b, EVERYTHING, left, right)
 
 
-@op(*_scaled_schemas("sub"), *_scaled_schemas("subtract"), inplace=True, out=True)
+@pointwise(*_scaled_schemas("sub"), *_scaled_schemas("subtract"), inplace=True, out=True)
 def subtract(left: Any, right: Any, alpha: Scalar = 1) -> Tensor:
     if getattr(left, "dtype", None) is BOOL or getattr(right, "dtype", None) is BOOL:
         raise ExecutionError("subtraction with a bool tensor is not supported; use `~` or `^`")
     return _minus(left, right) if alpha == 1 else add(left, right, -alpha)
 
 
-@op(*_scaled_schemas("rsub"))
+@op(*_scaled_schemas("rsub"), layout=elementwise_reversed)
 def subtract_from(right: Tensor, left: Operand, alpha: Scalar) -> Tensor:
     return subtract(left, right, alpha)
 
@@ -115,16 +116,16 @@ _DIVISIONS: dict[str | None, TensorKernel] = {
     "trunc": _divide_toward_zero,
 }
 
-op(*binary_schemas("mul", "multiply"), inplace=True, out=True)(multiply)
-op(*binary_schemas("div", "divide", "true_divide"), inplace=True, out=True)(true_divide)
-op(*binary_schemas("floor_divide"), inplace=True, out=True)(_DIVISIONS["floor"])
-op(*binary_schemas("fmod"), inplace=True, out=True)(binary(_fmod, REALS))
-op(*binary_schemas("remainder"), *reflected_schemas("remainder"), inplace=True, out=True)(
+pointwise(*binary_schemas("mul", "multiply"), inplace=True, out=True)(multiply)
+pointwise(*binary_schemas("div", "divide", "true_divide"), inplace=True, out=True)(true_divide)
+pointwise(*binary_schemas("floor_divide"), inplace=True, out=True)(_DIVISIONS["floor"])
+pointwise(*binary_schemas("fmod"), inplace=True, out=True)(binary(_fmod, REALS))
+pointwise(*binary_schemas("remainder"), *reflected_schemas("remainder"), inplace=True, out=True)(
     binary(_remainder, REALS)
 )
 
 
-@op(
+@pointwise(
     *(
         f"aten::{name}.{kind}_mode(Tensor self, {kind} other, *, str? rounding_mode) -> Tensor"
         for name in ("div", "divide")
@@ -162,10 +163,10 @@ _SHORT_POWERS: dict[float, Formula] = {
 }
 
 
-@op(
+@op("aten::pow.Scalar(Scalar self, Tensor exponent) -> Tensor", out=True)
+@pointwise(
     "aten::pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor",
     "aten::pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor",
-    "aten::pow.Scalar(Scalar self, Tensor exponent) -> Tensor",
     inplace=True,
     out=True,
 )
@@ -182,10 +183,10 @@ def power(base: Any, exponent: Any) -> Tensor:
     return _general_power(base, exponent)
 
 
-@op(
+@op("aten::float_power.Scalar(Scalar self, Tensor exponent) -> Tensor", out=True)
+@pointwise(
     "aten::float_power.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor",
     "aten::float_power.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor",
-    "aten::float_power.Scalar(Scalar self, Tensor exponent) -> Tensor",
     inplace=True,
     out=True,
 )
@@ -195,7 +196,7 @@ def float_power(base: Operand, exponent: Operand) -> Tensor:
     return np.asarray(np.power(cast(base, dtype), cast(exponent, dtype)))
 
 
-@op("aten::ldexp.Tensor(Tensor self, Tensor other) -> Tensor", inplace=True, out=True)
+@pointwise("aten::ldexp.Tensor(Tensor self, Tensor other) -> Tensor", inplace=True, out=True)
 def ldexp(mantissa: Tensor, exponent: Tensor) -> Tensor:
     dtype = floating(result_type(mantissa, exponent))
     return multiply(mantissa, power(2.0, cast(exponent, dtype)))
@@ -216,17 +217,17 @@ for _names, _formula, _domain in (
     (("gcd",), np.gcd, INTEGERS),
     (("lcm",), np.lcm, INTEGERS),
 ):
-    op(*tensor_schemas(*_names), inplace=True, out=True)(binary(_formula, _domain))
-op(*binary_schemas("copysign"), inplace=True, out=True)(binary(np.copysign, AS_FLOAT))
+    pointwise(*tensor_schemas(*_names), inplace=True, out=True)(binary(_formula, _domain))
+pointwise(*binary_schemas("copysign"), inplace=True, out=True)(binary(np.copysign, AS_FLOAT))
 
 
-@op("aten::heaviside(Tensor self, Tensor values) -> Tensor", inplace=True, out=True)
+@pointwise("aten::heaviside(Tensor self, Tensor values) -> Tensor", inplace=True, out=True)
 def heaviside(tensor: Tensor, at_zero: Tensor) -> Tensor:
     check_same_dtype(tensor, at_zero)
     return apply(lambda x, value: np.where(x == 0, value, x > 0), ORDERED, tensor, at_zero)
 
 
-@op(*tensor_schemas("nextafter"), inplace=True, out=True)
+@pointwise(*tensor_schemas("nextafter"), inplace=True, out=True)
 def next_after(start: Tensor, toward: Tensor) -> Tensor:
     dtype = FLOATS.admit(result_type(start, toward))
     check_broadcast(dtype, start, toward)
@@ -236,19 +237,19 @@ def next_after(start: Tensor, toward: Tensor) -> Tensor:
 _TERNARY = "(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"
 
 
-@op(f"aten::addcmul{_TERNARY}", inplace=True, out=True)
+@pointwise(f"aten::addcmul{_TERNARY}", inplace=True, out=True)
 def add_product(base: Tensor, left: Tensor, right: Tensor, value: Scalar) -> Tensor:
     return apply(lambda a, b, c: a + cast(value, a.dtype) * b * c, NUMBERS, base, left, right)
 
 
-@op(f"aten::addcdiv{_TERNARY}", inplace=True, out=True)
+@pointwise(f"aten::addcdiv{_TERNARY}", inplace=True, out=True)
 def add_quotient(base: Tensor, left: Tensor, right: Tensor, value: Scalar) -> Tensor:
     if is_integral(left.dtype) and is_integral(right.dtype):
         raise ExecutionError("Integer division with addcdiv is no longer supported")
     return apply(lambda a, b, c: a + cast(value, a.dtype) * b / c, INEXACT, base, left, right)
 
 
-@op(
+@pointwise(
     "aten::lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor",
     "aten::lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
     inplace=True,

@@ -9,6 +9,7 @@ from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, Tensor
 from ..checks import widened, wrap_dim
 from ..dispatch import Aten
+from ..layouts import like_first
 from ..promotion import floating, result_type
 from ..registry import composite, op
 from .axes import Dims, axes_of
@@ -94,7 +95,8 @@ def _slope(tensor: Tensor, spacing: Any, axis: int, edge_order: Any) -> Tensor:
             ("Tensor[] spacing", "int? dim=None"),
             ("Tensor[] spacing", "int[] dim"),
         )
-    )
+    ),
+    layout=like_first,
 )
 def gradient(tensor: Tensor, spacing: Any, dims: Dims, edge_order: int) -> list[Tensor]:
     axes = () if dims == [] else axes_of(tensor, dims)
@@ -105,6 +107,9 @@ def gradient(tensor: Tensor, spacing: Any, dims: Dims, edge_order: int) -> list[
     return [_slope(tensor, *pair, edge_order) for pair in zip(spacing, axes, strict=True)]
 
 
-@op("aten::gradient.array(Tensor self, *, int[] dim, int edge_order=1) -> Tensor[]")
+@op(
+    "aten::gradient.array(Tensor self, *, int[] dim, int edge_order=1) -> Tensor[]",
+    layout=like_first,
+)
 def gradient_at_unit_spacing(tensor: Tensor, dims: Dims, edge_order: int) -> list[Tensor]:
     return gradient(tensor, None, dims, edge_order)

@@ -10,7 +10,7 @@ from ...ir.dtypes import BOOL, FLOAT32, UINT8, Tensor
 from ...ir.operators import Effects
 from ..checks import check_broadcast, check_same_dtype, require, widened
 from ..promotion import floating, result_type
-from ..registry import op
+from ..registry import op, pointwise
 from .operands import (
     BITS,
     EVERYTHING,
@@ -39,17 +39,19 @@ for _names, _formula, _domain in (
     (("gt", "greater"), np.greater, ORDERED),
     (("ge", "greater_equal"), np.greater_equal, ORDERED),
 ):
-    op(*binary_schemas(*_names), inplace=True, out=True)(binary(_formula, _domain))
+    pointwise(*binary_schemas(*_names), inplace=True, out=True)(binary(_formula, _domain))
 
 for _name in ("logical_and", "logical_or", "logical_xor"):
-    op(*tensor_schemas(_name), inplace=True, out=True)(binary(getattr(np, _name), EVERYTHING))
-op(*unary_schemas("logical_not"), inplace=True, out=True)(unary(np.logical_not, EVERYTHING))
-op(*unary_schemas("bitwise_not"), inplace=True, out=True)(unary(np.invert, BITS))
+    pointwise(*tensor_schemas(_name), inplace=True, out=True)(
+        binary(getattr(np, _name), EVERYTHING)
+    )
+pointwise(*unary_schemas("logical_not"), inplace=True, out=True)(unary(np.logical_not, EVERYTHING))
+pointwise(*unary_schemas("bitwise_not"), inplace=True, out=True)(unary(np.invert, BITS))
 
 
 def _bitwise(name: str, symbol: str, kernel: TensorKernel) -> None:
-    op(*binary_schemas(name), *reflected_schemas(name), inplace=True, out=True)(kernel)
-    op(*binary_schemas(f"__{symbol}__"), inplace=f"aten::__i{symbol}__")(kernel)
+    pointwise(*binary_schemas(name), *reflected_schemas(name), inplace=True, out=True)(kernel)
+    pointwise(*binary_schemas(f"__{symbol}__"), inplace=f"aten::__i{symbol}__")(kernel)
 
 
 _bitwise("bitwise_and", "and", binary(np.bitwise_and, BITS))
@@ -59,12 +61,12 @@ _bitwise("bitwise_left_shift", "lshift", binary(np.left_shift, INTEGERS))
 _bitwise("bitwise_right_shift", "rshift", binary(np.right_shift, INTEGERS))
 
 for _name in ("maximum", "minimum", "fmax", "fmin"):
-    op(*tensor_schemas(_name), out=True)(binary(getattr(np, _name), ORDERED))
-op(*tensor_schemas("max.other"), out=True)(binary(np.maximum, ORDERED))
-op(*tensor_schemas("min.other"), out=True)(binary(np.minimum, ORDERED))
+    pointwise(*tensor_schemas(_name), out=True)(binary(getattr(np, _name), ORDERED))
+pointwise(*tensor_schemas("max.other"), out=True)(binary(np.maximum, ORDERED))
+pointwise(*tensor_schemas("min.other"), out=True)(binary(np.minimum, ORDERED))
 
 
-@op(
+@pointwise(
     *(
         f"aten::{name}(Tensor self, {bound}? min=None, {bound}? max=None) -> Tensor"
         for name in ("clamp", "clip")
@@ -87,7 +89,7 @@ def clamp(tensor: Tensor, low: Any, high: Any) -> Tensor:
     return cast(result, dtype)
 
 
-@op(
+@pointwise(
     "aten::clamp_min(Tensor self, Scalar min) -> Tensor",
     "aten::clamp_min.Tensor(Tensor self, Tensor min) -> Tensor",
     inplace=True,
@@ -97,7 +99,7 @@ def clamp_min(tensor: Tensor, low: Operand) -> Tensor:
     return clamp(tensor, low, None)
 
 
-@op(
+@pointwise(
     "aten::clamp_max(Tensor self, Scalar max) -> Tensor",
     "aten::clamp_max.Tensor(Tensor self, Tensor max) -> Tensor",
     inplace=True,
@@ -107,7 +109,7 @@ def clamp_max(tensor: Tensor, high: Operand) -> Tensor:
     return clamp(tensor, None, high)
 
 
-@op(
+@pointwise(
     "aten::where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
     "aten::where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor",
     "aten::where.ScalarSelf(Tensor condition, Scalar self, Tensor other) -> Tensor",
@@ -133,14 +135,13 @@ def masked_fill(tensor: Tensor, mask: Tensor, value: Operand) -> Tensor:
     if np.ndim(value):
         raise ExecutionError("masked_fill only supports a 0-dimensional value tensor")
     check_broadcast(tensor.dtype, tensor, mask)
-    filled = np.where(mask, cast_exactly(np.asarray(value).item(), tensor.dtype), tensor)
-    return np.asarray(filled, order="C")  # unlike torch's `where`, it ignores the input's strides
+    return np.where(mask, cast_exactly(np.asarray(value).item(), tensor.dtype), tensor)
 
 
 _CLOSE = "Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False"
 
 
-@op(f"aten::isclose({_CLOSE}) -> Tensor")
+@pointwise(f"aten::isclose({_CLOSE}) -> Tensor")
 def is_close(left: Tensor, right: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
     check_same_dtype(left, right)
     if rtol < 0 or atol < 0:

@@ -6,13 +6,13 @@ from ...errors import ExecutionError
 from ...ir.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Tensor, is_complex
 from ...ir.operators import Effects
 from ..checks import check_broadcast, check_same_dtype
-from ..registry import op
+from ..registry import op, pointwise
 from .operands import FLOATS
 
 _COMPLEX_OF = {FLOAT32: COMPLEX64, FLOAT64: COMPLEX128}
 
 
-@op("aten::complex(Tensor real, Tensor imag) -> Tensor", out=True)
+@pointwise("aten::complex(Tensor real, Tensor imag) -> Tensor", out=True)
 def from_parts(real: Tensor, imaginary: Tensor) -> Tensor:
     if real.dtype != imaginary.dtype or real.dtype not in _COMPLEX_OF:
         raise ExecutionError(
@@ -24,7 +24,7 @@ def from_parts(real: Tensor, imaginary: Tensor) -> Tensor:
     return result
 
 
-@op("aten::polar(Tensor abs, Tensor angle) -> Tensor", out=True)
+@pointwise("aten::polar(Tensor abs, Tensor angle) -> Tensor", out=True)
 def from_polar(magnitude: Tensor, angle: Tensor) -> Tensor:
     check_same_dtype(magnitude, angle)
     check_broadcast(FLOATS.admit(angle.dtype), magnitude, angle)

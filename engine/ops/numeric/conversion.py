@@ -21,8 +21,9 @@ from ...ir.objects import Device
 from ...ir.operators import Effects
 from ...limits import check_limit
 from ..checks import widened
+from ..layouts import like_first, looks_channels_last
 from ..registry import check_no_partial_overlap, check_writable, op
-from .memory import PRESERVE, allocate_like, check_strided, has_format
+from .memory import CONTIGUOUS, PRESERVE, allocate_like, check_strided, has_format
 from .operands import Operand, cast, cast_exactly
 
 _MAY_RETURN_SELF = Effects(aliases=("self",))
@@ -37,7 +38,8 @@ def convert(
 ) -> Tensor:
     """The tensor itself if nothing has to change and no copy is asked for."""
     keeps_format = memory_format in (None, PRESERVE) or has_format(tensor, memory_format or 0)
-    if dtype == tensor.dtype and keeps_format and not copy:
+    passes_for_it = memory_format == CONTIGUOUS and not looks_channels_last(tensor)  # as in torch
+    if dtype == tensor.dtype and (keeps_format or passes_for_it) and not copy:
         return tensor
     if keeps_format and tensor.flags.c_contiguous:
         return tensor.copy() if dtype == tensor.dtype else cast(tensor, dtype)
@@ -93,7 +95,10 @@ def to_itself(tensor: Tensor, non_blocking: bool, copy: bool) -> Tensor:
     return convert(tensor, tensor.dtype, copy)
 
 
-@op(f"aten::_to_copy(Tensor self, *, {_PLACEMENT}, bool non_blocking=False, {_FORMAT}) -> Tensor")
+@op(
+    f"aten::_to_copy(Tensor self, *, {_PLACEMENT}, bool non_blocking=False, {_FORMAT}) -> Tensor",
+    layout=None,
+)
 def to_copy(tensor: Tensor, *options: Any) -> Tensor:
     *placement, memory_format = options
     return to_placement(tensor, *placement, True, memory_format)
@@ -139,7 +144,7 @@ def alias(tensor: Tensor) -> Tensor:
     return tensor.view()
 
 
-@op(f"aten::clone(Tensor self, *, {_FORMAT}) -> Tensor")
+@op(f"aten::clone(Tensor self, *, {_FORMAT}) -> Tensor", layout=None)
 def clone(tensor: Tensor, memory_format: int | None = None) -> Tensor:
     return convert(tensor, tensor.dtype, True, memory_format)
 
@@ -160,7 +165,7 @@ def copy_into(target: Tensor, source: Operand, non_blocking: bool = False) -> Te
     return target
 
 
-@op("aten::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor")
+@op("aten::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", layout=like_first)
 def copy_like(model: Tensor, source: Tensor, non_blocking: bool) -> Tensor:
     return copy_into(allocate_like(model, model.dtype, None), source)
 
@@ -169,6 +174,7 @@ def copy_like(model: Tensor, source: Tensor, non_blocking: bool) -> Tensor:
     "aten::fill.Scalar(Tensor self, Scalar value) -> Tensor",
     "aten::fill.Tensor(Tensor self, Tensor value) -> Tensor",
     inplace=True,
+    layout=like_first,
 )
 def fill(model: Tensor, value: Operand) -> Tensor:
     if np.ndim(value):
@@ -176,7 +182,7 @@ def fill(model: Tensor, value: Operand) -> Tensor:
     return copy_like(model, cast_exactly(value, model.dtype), False)
 
 
-@op("aten::zero(Tensor self) -> Tensor", inplace=True)
+@op("aten::zero(Tensor self) -> Tensor", inplace=True, layout=like_first)
 def zero(model: Tensor) -> Tensor:
     return allocate_like(model, model.dtype, None)
 

@@ -54,7 +54,7 @@ def zeros(size: list[int], *options: Any) -> Tensor:
     return allocate(size, chosen_dtype(options))
 
 
-@op(f"aten::empty.memory_format(int[] size, {LIKE_OPTIONS}) -> Tensor")
+@op(f"aten::empty.memory_format(int[] size, {LIKE_OPTIONS}) -> Tensor", layout=None)
 def empty(size: list[int], *options: Any) -> Tensor:
     return allocate(size, chosen_dtype(options), options[-1])
 
@@ -77,17 +77,18 @@ def scalar_tensor(value: Scalar, *options: Any) -> Tensor:
 @op(
     f"aten::zeros_like(Tensor self, {LIKE_OPTIONS}) -> Tensor",
     f"aten::empty_like(Tensor self, {LIKE_OPTIONS}) -> Tensor",
+    layout=None,
 )
 def zeros_like(model: Tensor, *options: Any) -> Tensor:
     return allocate_like(model, chosen_dtype(options, model.dtype), options[-1])
 
 
-@op(f"aten::ones_like(Tensor self, {LIKE_OPTIONS}) -> Tensor")
+@op(f"aten::ones_like(Tensor self, {LIKE_OPTIONS}) -> Tensor", layout=None)
 def ones_like(model: Tensor, *options: Any) -> Tensor:
     return full_like(model, 1, *options)
 
 
-@op(f"aten::full_like(Tensor self, Scalar fill_value, {LIKE_OPTIONS}) -> Tensor")
+@op(f"aten::full_like(Tensor self, Scalar fill_value, {LIKE_OPTIONS}) -> Tensor", layout=None)
 def full_like(model: Tensor, value: Scalar, *options: Any) -> Tensor:
     return _filled(zeros_like(model, *options), value)
 

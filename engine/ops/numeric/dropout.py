@@ -9,6 +9,8 @@ from ...ir.context import KernelContext
 from ...ir.dtypes import BOOL, Tensor
 from ...ir.operators import Effects
 from ..checks import check_min_rank, widened
+from ..laying_out import laid_out
+from ..layouts import like_first
 from ..registry import op
 from .operands import FLOATS, cast
 from .random import generator_of, uniform
@@ -38,11 +40,14 @@ def _dropout(name: str, *, whole_channels: bool, keeps_variance: bool) -> None:
         check_min_rank(2 * whole_channels, tensor)
         shape = tensor.shape[:2] + (1,) * (tensor.ndim - 2) if whole_channels else tensor.shape
         keep = _keep_mask(context, shape, p)
-        if not keeps_variance:
-            return cast(widened(tensor) * keep / (1 - p), tensor.dtype)
-        scale = ((_SELU_SATURATION**2 * p + 1) * (1 - p)) ** -0.5
-        saturated = widened(tensor) * keep - _SELU_SATURATION * ~keep
-        return cast(scale * (saturated + _SELU_SATURATION * p), tensor.dtype)
+        if keeps_variance:
+            scale = ((_SELU_SATURATION**2 * p + 1) * (1 - p)) ** -0.5
+            saturated = widened(tensor) * keep - _SELU_SATURATION * ~keep
+            dropped = scale * (saturated + _SELU_SATURATION * p)
+        else:
+            dropped = widened(tensor) * keep / (1 - p)
+        result: Tensor = laid_out(cast(dropped, tensor.dtype), like_first, [tensor])
+        return result
 
 
 _dropout("dropout", whole_channels=False, keeps_variance=False)
@@ -55,6 +60,7 @@ _dropout("feature_alpha_dropout", whole_channels=True, keeps_variance=True)
     "aten::native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)",
     effects=Effects(random=True),
     takes_context=True,
+    layout=like_first,
 )
 def dropout_with_mask(
     context: KernelContext, tensor: Tensor, p: float, train: bool | None

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...ir.dtypes import BOOL, INT64, Tensor, is_complex, is_integral
 from ..checks import widened
-from ..registry import op
+from ..registry import op, pointwise
 from .operands import (
     AS_FLOAT,
     AS_INEXACT,
@@ -28,7 +28,7 @@ def define_unary(names: str, formula: Formula, domain: Domain) -> None:
     """Register the formula under each of the space-separated names."""
     kernel = unary(formula, domain)
     for name in names.split():
-        op(*unary_schemas(name), inplace=not name.startswith("special_"), out=True)(kernel)
+        pointwise(*unary_schemas(name), inplace=not name.startswith("special_"), out=True)(kernel)
 
 
 def _rounding(formula: Formula) -> Formula:
@@ -73,15 +73,15 @@ define_unary("ceil", _rounding(np.ceil), REALS)
 define_unary("trunc fix", _rounding(np.trunc), REALS)
 define_unary("round", _rounding(np.rint), REALS)
 define_unary("frac", lambda x: x - np.trunc(x), FLOATS)
-op("prim::abs(Tensor x) -> Tensor")(unary(np.abs, NUMBERS))
+pointwise("prim::abs(Tensor x) -> Tensor")(unary(np.abs, NUMBERS))
 
 for _name in ("isnan", "isinf", "isfinite", "isreal"):
-    op(*unary_schemas(_name))(unary(getattr(np, _name), EVERYTHING))
+    pointwise(*unary_schemas(_name))(unary(getattr(np, _name), EVERYTHING))
 for _name in ("isposinf", "isneginf", "signbit"):
-    op(*unary_schemas(_name), out=True)(unary(getattr(np, _name), AS_FLOAT))
+    pointwise(*unary_schemas(_name), out=True)(unary(getattr(np, _name), AS_FLOAT))
 
 
-@op(*unary_schemas("square"), inplace=True, out=True)
+@pointwise(*unary_schemas("square"), inplace=True, out=True)
 def square(tensor: Tensor) -> Tensor:
     dtype = INT64 if tensor.dtype == BOOL else tensor.dtype
     return np.asarray(np.square(cast(tensor, dtype)))
@@ -93,7 +93,7 @@ def positive(tensor: Tensor) -> Tensor:
     return tensor
 
 
-@op(
+@pointwise(
     "aten::round.decimals(Tensor self, *, int decimals) -> Tensor",
     "aten::special_round(Tensor self, *, int decimals=0) -> Tensor",
     inplace=True,
@@ -104,7 +104,7 @@ def round_to_decimals(tensor: Tensor, decimals: int) -> Tensor:
     return cast(np.round(widened(tensor), decimals), tensor.dtype)
 
 
-@op(
+@pointwise(
     "aten::nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None)"
     " -> Tensor",
     inplace=True,
@@ -118,7 +118,7 @@ def nan_to_num(tensor: Tensor, nan: float | None, high: float | None, low: float
     return cast(np.nan_to_num(widened(tensor), nan=nan or 0, posinf=high, neginf=low), tensor.dtype)
 
 
-@op("aten::frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)")
+@pointwise("aten::frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)")
 def frexp(tensor: Tensor) -> tuple[Tensor, Tensor]:
     mantissa, exponent = np.frexp(widened(tensor))
     return cast(mantissa, FLOATS.admit(tensor.dtype)), np.asarray(exponent)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
-from ..registry import op
+from ..registry import op, pointwise
 from .elementary import define_unary
 from .error_function import erfc, horner
 from .operands import (
@@ -154,19 +154,21 @@ def _entropy(x: Tensor) -> Any:
 define_unary("lgamma special_gammaln", in_double(_log_gamma), AS_FLOAT)
 define_unary("digamma special_digamma special_psi", in_double(_digamma), AS_FLOAT)
 define_unary("special_entr", _entropy, AS_FLOAT)
-op(*operand_schemas("special_zeta", "self", "other"), out=True)(binary(in_double(_zeta), AS_FLOAT))
+pointwise(*operand_schemas("special_zeta", "self", "other"), out=True)(
+    binary(in_double(_zeta), AS_FLOAT)
+)
 for _name, _logarithm in (
     ("xlogy", np.log),
     ("special_xlogy", np.log),
     ("special_xlog1py", np.log1p),
 ):
-    op(*operand_schemas(_name, "self", "other"), inplace=True, out=True)(
+    pointwise(*operand_schemas(_name, "self", "other"), inplace=True, out=True)(
         binary(partial(_times_logarithm, logarithm=_logarithm), AS_FLOAT)
     )
-op(*tensor_schemas("igamma", "special_gammainc"), inplace=True, out=True)(
+pointwise(*tensor_schemas("igamma", "special_gammainc"), inplace=True, out=True)(
     binary(in_double(lambda a, x: _incomplete_gamma(a, x)[0]), FLOATS)
 )
-op(*tensor_schemas("igammac", "special_gammaincc"), inplace=True, out=True)(
+pointwise(*tensor_schemas("igammac", "special_gammaincc"), inplace=True, out=True)(
     binary(in_double(lambda a, x: _incomplete_gamma(a, x)[1]), FLOATS)
 )
 op(
@@ -177,7 +179,7 @@ op(
 )(unary(_multivariate_log_gamma, Domain("iuf", to_float=True)))
 
 
-@op(
+@pointwise(
     "aten::polygamma(int n, Tensor self) -> Tensor",
     "aten::special_polygamma(int n, Tensor self) -> Tensor",
     out=True,

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import UnsupportedOperatorError
 from ...ir.dtypes import Tensor
-from ..registry import op
+from ..registry import pointwise
 from .operands import AS_FLOAT, Formula, binary, operand_schemas
 
 _HIGHEST_DEGREE = 10_000
@@ -29,7 +29,7 @@ def _define(name: str, first: Formula, step: Step, *, is_shifted: bool = False) 
             previous, current = current, step(k, x, current, previous)
         return result
 
-    op(*operand_schemas(f"special_{name}", "x", "n"), out=True)(binary(evaluate, AS_FLOAT))
+    pointwise(*operand_schemas(f"special_{name}", "x", "n"), out=True)(binary(evaluate, AS_FLOAT))
 
 
 def _chebyshev_step(k: int, x: Any, current: Any, previous: Any) -> Any:

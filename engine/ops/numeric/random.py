@@ -8,11 +8,13 @@ import numpy as np
 
 from ...ir.context import KernelContext
 from ...ir.dtypes import INT64, DType, Tensor, is_complex
-from ...ir.operators import Effects
+from ...ir.operators import Effects, Layout
 from ..checks import check_allocation, require, widened
+from ..layouts import contiguous, like_first
 from ..promotion import result_type
 from ..registry import op
-from .creation import LIKE_OPTIONS, LONG_OPTIONS, OPTIONS, chosen_dtype
+from .conversion import copy_into
+from .creation import LIKE_OPTIONS, LONG_OPTIONS, OPTIONS, chosen_dtype, zeros_like
 from .generator import Generator
 from .operands import FLOATS, INEXACT, ORDERED, Operand, cast, cast_exactly
 
@@ -45,7 +47,7 @@ def _factory(*schemas: str) -> Callable[[Draw], Draw]:
     """Register a function that takes the run's generator first."""
 
     def register(draw: Draw) -> Draw:
-        @op(*schemas, effects=_RANDOM, takes_context=True)
+        @op(*schemas, effects=_RANDOM, takes_context=True, layout=None)
         def kernel(context: KernelContext, *args: Any) -> Tensor:
             return draw(generator_of(context), *args)
 
@@ -54,13 +56,15 @@ def _factory(*schemas: str) -> Callable[[Draw], Draw]:
     return register
 
 
-def _sampler(*signatures: str, inplace: bool | str = True) -> Callable[[Draw], Draw]:
+def _sampler(
+    *signatures: str, inplace: bool | str = True, layout: Layout = like_first
+) -> Callable[[Draw], Draw]:
     """As `_factory`, for schemas that end in an optional generator, which is left out here."""
 
     def register(draw: Draw) -> Draw:
         schemas = (f"aten::{start}, *, {_GENERATOR}) -> Tensor" for start in signatures)
 
-        @op(*schemas, effects=_RANDOM, takes_context=True, inplace=inplace)
+        @op(*schemas, effects=_RANDOM, takes_context=True, inplace=inplace, layout=layout)
         def kernel(context: KernelContext, *args: Any) -> Tensor:
             return draw(args[-1] or generator_of(context), *args[:-1])
 
@@ -109,6 +113,7 @@ def normal_like(generator: Generator, model: Tensor, mean: float = 0, std: float
     "normal.float_Tensor(float mean, Tensor std",
     "normal.Tensor_Tensor(Tensor mean, Tensor std",
     inplace=False,
+    layout=contiguous,
 )
 def normal(generator: Generator, mean: Operand, std: Operand) -> Tensor:
     require(np.greater_equal(std, 0).all(), "normal expects all elements of std >= 0.0")
@@ -139,7 +144,8 @@ def _standard_factories(name: str, draw: Draw) -> None:
 
     @_factory(f"aten::{name}_like(Tensor self, {LIKE_OPTIONS}) -> Tensor")
     def like(generator: Generator, model: Tensor, *options: Any) -> Tensor:
-        return draw(generator, _placeholder(model.shape, chosen_dtype(options, model.dtype)))
+        result = zeros_like(model, *options)
+        return copy_into(result, draw(generator, result))
 
 
 _standard_factories("rand", uniform)
@@ -177,8 +183,8 @@ def randint_like_below(generator: Generator, model: Tensor, *args: Any) -> Tenso
 
 @_factory(f"aten::randint_like.low_dtype(Tensor self, int low, int high, {LIKE_OPTIONS}) -> Tensor")
 def randint_like(generator: Generator, model: Tensor, low: int, high: int, *options: Any) -> Tensor:
-    model = _placeholder(model.shape, chosen_dtype(options, model.dtype))
-    return integers_like(generator, model, low, high)
+    result = zeros_like(model, *options)
+    return copy_into(result, integers_like(generator, result, low, high))
 
 
 @_factory(f"aten::randperm(int n, {LONG_OPTIONS}) -> Tensor")
@@ -187,12 +193,13 @@ def randperm(generator: Generator, count: int, *options: Any) -> Tensor:
     return cast(generator.permutation(count), chosen_dtype(options, INT64))
 
 
-@_sampler("bernoulli(Tensor self", inplace=False)
+@_sampler("bernoulli(Tensor self", inplace=False, layout=contiguous)
 def bernoulli(generator: Generator, chances: Tensor) -> Tensor:
     return bernoulli_like(generator, chances, chances)
 
 
-@_sampler("bernoulli.Tensor(Tensor self, Tensor p", "bernoulli.p(Tensor self, float p=0.5")
+@_sampler("bernoulli.p(Tensor self, float p=0.5", layout=contiguous)
+@_sampler("bernoulli.Tensor(Tensor self, Tensor p")
 def bernoulli_like(generator: Generator, model: Tensor, chance: Operand) -> Tensor:
     chances = widened(np.asarray(chance))
     require(((chances >= 0) & (chances <= 1)).all(), "bernoulli expects probabilities in [0, 1]")
@@ -226,7 +233,11 @@ def geometric(generator: Generator, model: Tensor, chance: float) -> Tensor:
     return _shaped_as(model, np.ceil(np.log(generator.uniform(model.size)) / np.log1p(-chance)))
 
 
-@_sampler("multinomial(Tensor self, int num_samples, bool replacement=False", inplace=False)
+@_sampler(
+    "multinomial(Tensor self, int num_samples, bool replacement=False",
+    inplace=False,
+    layout=contiguous,
+)
 def multinomial(generator: Generator, weights: Tensor, count: int, replacement: bool) -> Tensor:
     require(weights.ndim in (1, 2), "prob_dist must be 1 or 2 dim")
     FLOATS.admit(weights.dtype)

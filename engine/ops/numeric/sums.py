@@ -170,4 +170,6 @@ def sum_to_size(tensor: Tensor, size: list[int]) -> Tensor:
         raise ExecutionError(f"size {size} is not expandable to size {list(tensor.shape)}")
     padded = [0] * (tensor.ndim - len(size)) + size
     dims = [d for d, n in enumerate(padded) if d < tensor.ndim - len(size) or n != tensor.shape[d]]
-    return sum_over(tensor, dims, True, None).reshape(size) if dims or not size else tensor
+    if size and not dims:
+        return tensor
+    return np.asarray(sum_over(tensor, dims, True, None), order="C").reshape(size)

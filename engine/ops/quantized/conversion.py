@@ -7,6 +7,7 @@ import numpy as np
 from ...errors import ExecutionError, UnsupportedOperatorError
 from ...ir.dtypes import FLOAT32, FLOAT64, INT64, DType, Tensor, is_floating
 from ..checks import widened
+from ..layouts import like_first
 from ..registry import op
 from .tensor import (
     STORAGE_BY_CODE,
@@ -81,7 +82,7 @@ def make_quantized_tensor(integers: Tensor, *parameters: Any) -> Tensor:
     return make_quantized(integers.copy(), *parameters)
 
 
-@op("aten::dequantize.self(Tensor self) -> Tensor")
+@op("aten::dequantize.self(Tensor self) -> Tensor", layout=like_first)
 def dequantize_tensor(x: Tensor) -> Tensor:
     return x.astype(FLOAT32) if is_floating(x.dtype) else dequantize(x)
 
@@ -142,7 +143,8 @@ def q_per_channel_axis(x: Tensor) -> int | None:
 
 @op(
     "aten::fake_quantize_per_channel_affine(Tensor self, Tensor scale, Tensor zero_point, "
-    f"int axis, {_FAKE_RANGE}) -> Tensor"
+    f"int axis, {_FAKE_RANGE}) -> Tensor",
+    layout=like_first,
 )
 def fake_quantize(
     x: Tensor, scale: Any, zero_point: Any, axis: int | None, low: int, high: int
@@ -157,6 +159,7 @@ def fake_quantize(
     f"{_FAKE_RANGE}) -> Tensor",
     "aten::fake_quantize_per_tensor_affine.tensor_qparams(Tensor self, Tensor scale, "
     f"Tensor zero_point, {_FAKE_RANGE}) -> Tensor",
+    layout=like_first,
 )
 def fake_quantize_per_tensor(x: Tensor, scale: Any, zero_point: Any, low: int, high: int) -> Tensor:
     return fake_quantize(x, scale, zero_point, None, low, high)

@@ -8,6 +8,8 @@ import numpy as np
 from ...ir.dtypes import COMPLEX64, FLOAT32, FLOAT64, Tensor, dtype_of_code, is_complex
 from ..checks import check_allocation, require, wrap_dims
 from ..dispatch import Aten, aten
+from ..laying_out import in_order
+from ..layouts import transformed
 from ..promotion import floating, math_type, promote_types
 from ..registry import composite, op
 from .strided import unfold
@@ -64,6 +66,7 @@ def _define_transforms(
         f"aten::fft_{name}n(Tensor self, int[1]? s=None, int[1]? dim=None, {norm_argument})"
         " -> Tensor",
         out=True,
+        layout=None,
     )
     def over_dims(
         x: Tensor, sizes: list[int] | None, dims: list[int] | None, norm: str | None
@@ -75,11 +78,13 @@ def _define_transforms(
         if not dims:
             require(not takes_real and not gives_real, f"{name} must transform at least one axis")
             return x.astype(promote_types(x.dtype, COMPLEX64))
-        return contiguous(transform(x, sizes, dims, norm or "backward"))
+        result = transform(x, sizes, dims, norm or "backward")
+        return in_order(result, transformed(x, dims, takes_real or gives_real))
 
     @op(
         f"aten::fft_{name}(Tensor self, int? n=None, int dim=-1, {norm_argument}) -> Tensor",
         out=True,
+        layout=None,
     )
     def over_one_dim(x: Tensor, n: int | None, dim: int, norm: str | None) -> Tensor:
         require(n != -1, "Invalid number of data points (-1) specified")
@@ -143,7 +148,7 @@ _SPECTRUM = (
 )
 
 
-@op(f"aten::stft(Tensor self, {_FRAMING}, {_SPECTRUM}) -> Tensor")
+@op(f"aten::stft(Tensor self, {_FRAMING}, {_SPECTRUM}) -> Tensor", layout=None)
 def stft(
     x: Tensor,
     n_fft: int,
@@ -166,7 +171,8 @@ def stft(
     has_complex_frames = is_complex(frames.dtype)
     require(not (has_complex_frames and onesided), "complex input cannot have onesided output")
     transform = np.fft.fft if has_complex_frames or onesided is False else np.fft.rfft
-    spectrum = transform(frames, norm="ortho" if normalized else None).mT
+    spectrum = transform(frames, norm="ortho" if normalized else None)
+    spectrum = contiguous(spectrum).mT
     if return_complex is None:
         return_complex = has_complex_frames
     return spectrum if return_complex else view_as_real(spectrum)
@@ -174,7 +180,8 @@ def stft(
 
 @op(
     f'aten::stft.center(Tensor self, {_FRAMING}, bool center=True, str pad_mode="reflect", '
-    f"{_SPECTRUM}) -> Tensor"
+    f"{_SPECTRUM}) -> Tensor",
+    layout=None,
 )
 def centred_stft(
     x: Tensor,

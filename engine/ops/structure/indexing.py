@@ -8,8 +8,10 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, INT32, INT64, UINT8, Scalar, Tensor
-from ...ir.operators import Effects
+from ...ir.operators import Effects, Strided
 from ..checks import check_allocation, require, wrap_dim
+from ..laying_out import in_order
+from ..layouts import Geometry, indexed
 from ..registry import op
 from .views import contiguous
 
@@ -70,13 +72,28 @@ def _check_selection_size(x: Tensor, key: tuple[Any, ...]) -> None:
     "aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
     "aten::_unsafe_index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
     effects=_DATA_DEPENDENT,
+    layout=None,
 )
 def index(x: Tensor, indices: Indices) -> Tensor:
     if all(part is None for part in indices):
-        return x.copy()
+        return x.copy("K")
     key = subscripts(indices)
     _check_selection_size(x, key)
-    return contiguous(x[key])
+    result = x[key]
+    if all(part is None or part.flags.c_contiguous for part in (x, *indices)):
+        return contiguous(result)
+    return in_order(result, indexed(result.shape, x, _as_integer_indices(indices)))
+
+
+def _as_integer_indices(indices: Indices) -> list[Strided | None]:
+    """A mask stands for one vector of positions for each of its axes."""
+    parts: list[Strided | None] = []
+    for part in indices:
+        if part is not None and part.dtype in (BOOL, UINT8):
+            parts += [Geometry((1,), (0,))] * part.ndim
+        else:
+            parts.append(part)
+    return parts
 
 
 def clamped(x: Tensor, indices: Indices) -> Indices:
@@ -104,7 +121,7 @@ def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     check_allocation((*x.shape[:dim], index.size, *x.shape[dim + 1 :]), x.dtype)
     if x.flags.c_contiguous:  # `take` is quicker, but would first copy all of any other array
         return x.take(index.reshape(-1), dim)
-    return contiguous(x[subscripts([*[None] * dim, index.reshape(-1)])])
+    return np.asarray(x[subscripts([*[None] * dim, index.reshape(-1)])])
 
 
 def check_index_fits(index: Tensor, x: Tensor, except_dim: int | None = None) -> None:
@@ -151,7 +168,7 @@ def take_along_dim(x: Tensor, indices: Tensor, dim: int | None) -> Tensor:
     dim = wrap_dim(dim, x.ndim)
     others = [size for at, size in enumerate(x.shape) if at != dim and indices.shape[at] == 1]
     check_allocation((indices.size, math.prod(others)), x.dtype)
-    return contiguous(np.take_along_axis(x, indices, dim))
+    return np.take_along_axis(x, indices, dim)
 
 
 def check_mask(mask: Tensor) -> None:
@@ -172,6 +189,7 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     "aten::nonzero(Tensor self) -> Tensor",
     "aten::argwhere(Tensor self) -> Tensor",
     effects=_DATA_DEPENDENT,
+    layout=None,
 )
 def nonzero(x: Tensor) -> Tensor:
     return np.argwhere(x)  # column-major, as torch's is

@@ -12,12 +12,14 @@ from ...ir.operators import Effects
 from ...limits import check_limit
 from ..checks import check_allocation, check_rank, require, wrap_dim
 from ..dispatch import Aten
+from ..laying_out import laid_out
+from ..layouts import format_of_all
 from ..promotion import promote_types
 from ..registry import composite, op
-from .views import at_least, contiguous
+from .views import at_least, unsqueeze
 
 
-@op("aten::cat(Tensor[] tensors, int dim=0) -> Tensor", out=True)
+@op("aten::cat(Tensor[] tensors, int dim=0) -> Tensor", out=True, layout=format_of_all)
 def cat(tensors: list[Tensor], dim: int) -> Tensor:
     require(tensors, "expected a non-empty list of Tensors")
     dtype = reduce(promote_types, {x.dtype for x in tensors})
@@ -25,7 +27,7 @@ def cat(tensors: list[Tensor], dim: int) -> Tensor:
     if not parts:
         return np.empty(0, dtype)
     check_limit("allocation_bytes", sum([x.nbytes for x in parts]))
-    return contiguous(np.concatenate(parts, dim, dtype=dtype, casting="unsafe"))
+    return np.concatenate(parts, dim, dtype=dtype, casting="unsafe")
 
 
 @composite(
@@ -41,11 +43,20 @@ def _stack_by_cat(aten: Aten, tensors: list[Tensor], dim: int) -> Any:
     return aten.cat([aten.unsqueeze(x, dim) for x in tensors], dim)
 
 
-@op("aten::stack(Tensor[] tensors, int dim=0) -> Tensor", out=True, decomposition=_stack_by_cat)
+@op(
+    "aten::stack(Tensor[] tensors, int dim=0) -> Tensor",
+    out=True,
+    decomposition=_stack_by_cat,
+    layout=None,
+)
 def stack(tensors: list[Tensor], dim: int) -> Tensor:
     require(len({x.shape for x in tensors}) == 1, "stack expects some tensors, all of equal size")
-    new_axis = (*(slice(None),) * wrap_dim(dim, tensors[0].ndim + 1), None)
-    return cat([x[new_axis] for x in tensors], dim)
+    shape, dim = tensors[0].shape, wrap_dim(dim, tensors[0].ndim + 1)
+    parts = (
+        tensors if dim < len(shape) and tensors[0].size else [unsqueeze(x, dim) for x in tensors]
+    )
+    joined: Tensor = laid_out(cat(parts, dim), format_of_all, parts)
+    return joined.reshape(*shape[:dim], len(tensors), *shape[dim:])
 
 
 @composite("aten::hstack(Tensor[] tensors) -> Tensor", out=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, FLOAT32, Scalar, Tensor, is_complex
+from .. import layouts
 from ..checks import (
     check_allocation,
     check_min_rank,
@@ -168,6 +169,7 @@ def addbmm(x: Tensor, a: Tensor, b: Tensor, beta: Scalar, alpha: Scalar) -> Tens
     f"aten::addr(Tensor self, Tensor vec1, Tensor vec2, {_SCALES}) -> Tensor",
     inplace=True,
     out=True,
+    layout=layouts.like_first,
 )
 def addr(x: Tensor, a: Tensor, b: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
     _check_ranks(a, b, (1, 1))
@@ -245,7 +247,11 @@ def kron(aten: Aten, a: Tensor, b: Tensor) -> Any:
     return aten.reshape(aten.mul(blocks, pattern), [m * n for m, n in pairs])
 
 
-@composite("aten::linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor", out=True)
+@composite(
+    "aten::linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor",
+    out=True,
+    layout=layouts.contiguous,
+)
 def linalg_cross(aten: Aten, a: Tensor, b: Tensor, dim: int) -> Any:
     check_same_dtype(a, b)
     check_rank(a.ndim, b)
@@ -259,7 +265,11 @@ def linalg_cross(aten: Aten, a: Tensor, b: Tensor, dim: int) -> Any:
     return aten.stack(components, dim)
 
 
-@composite("aten::cross(Tensor self, Tensor other, int? dim=None) -> Tensor", out=True)
+@composite(
+    "aten::cross(Tensor self, Tensor other, int? dim=None) -> Tensor",
+    out=True,
+    layout=layouts.contiguous,
+)
 def cross(aten: Aten, a: Tensor, b: Tensor, dim: int | None) -> Any:
     require(dim is not None or 3 in a.shape, "no dimension of size 3 in input")
     return linalg_cross(aten, a, b, a.shape.index(3) if dim is None else dim)

@@ -9,9 +9,10 @@ from ...ir.dtypes import BOOL, INT32, INT64, Scalar, Tensor
 from ...ir.operators import Effects
 from ..checks import check_allocation, check_min_rank, require, wrap_dim, wrap_dims
 from ..dispatch import Aten
+from ..layouts import like_first
 from ..registry import check_writable, composite, op
 from .strided import diagonal
-from .views import contiguous, sizes_of
+from .views import sizes_of
 
 _DATA_DEPENDENT = Effects(data_dependent_shape=True)
 
@@ -84,10 +85,10 @@ def repeat_positions(repeats: Tensor, output_size: int | None) -> Tensor:
     return repeat_interleave(np.arange(repeats.size, dtype=repeats.dtype), repeats, 0, output_size)
 
 
-@op("aten::flip(Tensor self, int[] dims) -> Tensor")
+@op("aten::flip(Tensor self, int[] dims) -> Tensor", layout=like_first)
 def flip(x: Tensor, dims: list[int]) -> Tensor:
     axes = tuple(wrap_dims(dims, x.ndim))
-    return np.flip(x, axes).copy() if x.ndim else x.copy()
+    return np.flip(x, axes).copy("K") if x.ndim else x.copy()
 
 
 @composite("aten::fliplr(Tensor self) -> Tensor")
@@ -115,12 +116,14 @@ def roll(aten: Aten, x: Tensor, shifts: list[int], dims: list[int]) -> Any:
     return x
 
 
-@op("aten::rot90(Tensor self, int k=1, int[] dims=[0, 1]) -> Tensor")
-def rot90(x: Tensor, k: int, dims: list[int]) -> Tensor:
+@composite("aten::rot90(Tensor self, int k=1, int[] dims=[0, 1]) -> Tensor")
+def rot90(aten: Aten, x: Tensor, k: int, dims: list[int]) -> Any:
     check_min_rank(2, x)
     require(len(dims) == 2, f"expected total rotation dims == 2, but got dims = {len(dims)}")
     first, second = wrap_dims(dims, x.ndim)
-    return np.rot90(x, k, (first, second)).copy()
+    if k % 2:
+        return aten.transpose(aten.flip(x, [second if k % 4 == 1 else first]), first, second)
+    return aten.flip(x, dims) if k % 4 else aten.clone(x, memory_format=0)
 
 
 def _on_or_below(x: Tensor, offset: int) -> Tensor:
@@ -132,12 +135,12 @@ def _on_or_below(x: Tensor, offset: int) -> Tensor:
 
 @op("aten::tril(Tensor self, int diagonal=0) -> Tensor", inplace=True, out=True)
 def tril(x: Tensor, offset: int = 0) -> Tensor:
-    return contiguous(np.where(_on_or_below(x, offset), x, np.zeros((), x.dtype)))
+    return np.where(_on_or_below(x, offset), x, np.zeros((), x.dtype))
 
 
 @op("aten::triu(Tensor self, int diagonal=0) -> Tensor", inplace=True, out=True)
 def triu(x: Tensor, offset: int = 0) -> Tensor:
-    return contiguous(np.where(_on_or_below(x, offset - 1), np.zeros((), x.dtype), x))
+    return np.where(_on_or_below(x, offset - 1), np.zeros((), x.dtype), x)
 
 
 @op("aten::diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor")

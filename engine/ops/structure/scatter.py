@@ -8,6 +8,7 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, INT64, DType, Scalar, Tensor, is_integral
 from ..checks import check_allocation, check_same_dtype, require, wrap_dim
+from ..layouts import like_first
 from ..registry import check_writable, op
 from .indexing import (
     Indices,
@@ -60,6 +61,7 @@ def index_put_(
 @op(
     f"aten::index_put(Tensor self, {_PUT_ARGUMENTS}) -> Tensor",
     f"aten::_unsafe_index_put(Tensor self, {_PUT_ARGUMENTS}) -> Tensor",
+    layout=like_first,
 )
 def index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool) -> Tensor:
     return index_put_(x.copy(order="K"), indices, values, accumulate)
@@ -67,7 +69,8 @@ def index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool) -> 
 
 @op(
     "aten::_unsafe_masked_index_put_accumulate(Tensor self, Tensor mask, Tensor?[] indices, "
-    "Tensor values) -> Tensor"
+    "Tensor values) -> Tensor",
+    layout=like_first,
 )
 def masked_index_add(x: Tensor, mask: Tensor, indices: Indices, values: Tensor) -> Tensor:
     if not x.size:
@@ -193,6 +196,7 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Scalar)
     "aten::index_fill.int_Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor",
     "aten::index_fill.int_Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
     inplace=True,
+    layout=like_first,
 )
 def index_fill(x: Tensor, dim: int, index: Tensor, value: Scalar | Tensor) -> Tensor:
     require(index.ndim <= 1, "Index has to be a vector/scalar")
@@ -207,6 +211,7 @@ def index_fill(x: Tensor, dim: int, index: Tensor, value: Scalar | Tensor) -> Te
 @op(
     "aten::put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor",
     inplace=True,
+    layout=like_first,
 )
 def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
     require(index.dtype == INT64, "put_(): Expected a long tensor for index")
@@ -229,7 +234,7 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 
 def _define_view_scatter(name: str, view: Callable[..., Tensor], arguments: str) -> None:
-    @op(f"aten::{name}_scatter(Tensor self, Tensor src, {arguments}) -> Tensor")
+    @op(f"aten::{name}_scatter(Tensor self, Tensor src, {arguments}) -> Tensor", layout=like_first)
     def with_view_replaced(x: Tensor, src: Tensor, *args: Any) -> Tensor:
         result = x.copy()
         part = view(result, *args)

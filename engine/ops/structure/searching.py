@@ -30,7 +30,8 @@ def _distinct_slices(x: Tensor, dim: int, sort: bool) -> Distinct:
     is_first[1:] = (ordered[1:] != ordered[:-1]).any(1)
     inverse = np.empty(len(rows), INT64)
     inverse[order] = is_first.cumsum() - 1
-    return contiguous(x.take(order[is_first], dim)), inverse, np.bincount(inverse)
+    distinct = np.moveaxis(contiguous(slices[order[is_first]]), 0, dim)
+    return distinct, inverse, np.bincount(inverse)
 
 
 def _distinct_elements(x: Tensor, sort: bool, with_inverse: bool, with_counts: bool) -> Distinct:
@@ -61,6 +62,7 @@ def unique_uncounted(x: Tensor, is_sorted: bool, return_inverse: bool) -> tuple[
 @op(
     f"aten::unique_dim(Tensor self, int dim, bool sorted=True, {_WANTED}) -> {_DISTINCT}",
     effects=_DATA_DEPENDENT,
+    layout=None,
 )
 def unique_slices(x: Tensor, dim: int, *ignored_as_by_torch: bool) -> Distinct:
     return _distinct_slices(x, dim, sort=True)
@@ -69,6 +71,7 @@ def unique_slices(x: Tensor, dim: int, *ignored_as_by_torch: bool) -> Distinct:
 @op(
     f"aten::unique_dim_consecutive(Tensor self, int dim, {_WANTED}) -> {_DISTINCT}",
     effects=_DATA_DEPENDENT,
+    layout=None,
 )
 def unique_consecutive_slices(x: Tensor, dim: int, *ignored_as_by_torch: bool) -> Distinct:
     return _distinct_slices(x, dim, sort=False)
@@ -77,6 +80,7 @@ def unique_consecutive_slices(x: Tensor, dim: int, *ignored_as_by_torch: bool) -
 @op(
     f"aten::unique_consecutive(Tensor self, {_WANTED}, int? dim=None) -> {_DISTINCT}",
     effects=_DATA_DEPENDENT,
+    layout=None,
 )
 def unique_consecutive(
     x: Tensor, return_inverse: bool, return_counts: bool, dim: int | None

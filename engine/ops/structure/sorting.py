@@ -5,6 +5,7 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import FLOAT32, FLOAT64, INT64, Tensor, is_complex
 from ..checks import check_allocation, check_same_dtype, require, widened, wrap_dim
+from ..layouts import like_first
 from ..registry import op
 from .views import contiguous
 
@@ -44,7 +45,11 @@ def _order(rows: Tensor, descending: bool = False) -> Tensor:
     return np.asarray(rows.shape[-1] - 1 - from_the_end)
 
 
-@op(f"aten::sort(Tensor self, int dim=-1, bool descending=False) -> {_PICKED}", out=_RESULTS)
+@op(
+    f"aten::sort(Tensor self, int dim=-1, bool descending=False) -> {_PICKED}",
+    out=_RESULTS,
+    layout=like_first,
+)
 def sort(x: Tensor, dim: int, descending: bool) -> Picked:
     return _pick(x, dim, _order(_rows(x, dim), descending))
 
@@ -53,24 +58,27 @@ def sort(x: Tensor, dim: int, descending: bool) -> Picked:
     "aten::sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False)"
     f" -> {_PICKED}",
     out=_RESULTS,
+    layout=like_first,
 )
 def stable_sort(x: Tensor, stable: bool | None, dim: int, descending: bool) -> Picked:
     return sort(x, dim, descending)
 
 
-@op("aten::argsort(Tensor self, int dim=-1, bool descending=False) -> Tensor")
+@op("aten::argsort(Tensor self, int dim=-1, bool descending=False) -> Tensor", layout=like_first)
 def argsort(x: Tensor, dim: int, descending: bool) -> Tensor:
     return contiguous(_order(_rows(x, dim), descending).swapaxes(dim, -1)).reshape(x.shape)
 
 
 @op(
-    "aten::argsort.stable(Tensor self, *, bool stable, int dim=-1, bool descending=False) -> Tensor"
+    "aten::argsort.stable(Tensor self, *, bool stable, int dim=-1, bool descending=False)"
+    " -> Tensor",
+    layout=like_first,
 )
 def stable_argsort(x: Tensor, stable: bool, dim: int, descending: bool) -> Tensor:
     return argsort(x, dim, descending)
 
 
-@op("aten::msort(Tensor self) -> Tensor", out=True)
+@op("aten::msort(Tensor self) -> Tensor", out=True, layout=like_first)
 def msort(x: Tensor) -> Tensor:
     return sort(x, 0, descending=False)[0]
 

@@ -25,8 +25,7 @@ _PRESERVE_FORMAT = 1
 _RANK_OF_CHANNELS_LAST_FORMAT = {2: 4, 3: 5}
 
 
-# Torch's `view` refuses where this copies. Backends choose their own layouts, so here
-# that refusal could stop a model that torch runs. Only arguments get `prim::StrictView`.
+# Torch's `view` refuses where this copies. It becomes `prim::StrictView` wherever that could show.
 @op(
     "aten::view(Tensor(a) self, int[] size) -> Tensor(a)",
     "aten::reshape(Tensor(a) self, int[] shape) -> Tensor(a)",
@@ -48,7 +47,7 @@ def strict_view(x: Tensor, size: list[int]) -> Tensor:
     if not (x.flags.c_contiguous or np.may_share_memory(result, x) or min(x.strides) < 0):
         raise ExecutionError(
             f"view size {size} is not compatible with the input tensor's size and strides; "
-            "pass a contiguous array"
+            "make it contiguous first"
         )
     return result
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ....ir.dtypes import INT32, Tensor
 from ...checks import require, wrap_dims
+from ...layouts import column_major
 from ...registry import op
 from .matrices import (
     Pair,
@@ -39,6 +40,7 @@ def _swap_rows(batch: Tensor, row: int, others: Tensor) -> None:
     " -> (Tensor LU, Tensor pivots, Tensor info)",
     "aten::_lu_with_info(Tensor self, bool pivot=True, bool check_errors=True)"
     " -> (Tensor LU, Tensor pivots, Tensor info)",
+    layout=column_major,
 )
 def factor_with_info(a: Tensor, pivot: bool = True, check_errors: bool = False) -> Triple:
     check_matrices(a)
@@ -59,7 +61,10 @@ def factor_with_info(a: Tensor, pivot: bool = True, check_errors: bool = False) 
     return packed, pivots, info
 
 
-@op("aten::linalg_lu_factor(Tensor A, *, bool pivot=True) -> (Tensor LU, Tensor pivots)")
+@op(
+    "aten::linalg_lu_factor(Tensor A, *, bool pivot=True) -> (Tensor LU, Tensor pivots)",
+    layout=column_major,
+)
 def factor(a: Tensor, pivot: bool) -> Pair:
     return factor_with_info(a, pivot, check_errors=True)[:2]
 
@@ -98,6 +103,7 @@ def lu(a: Tensor, pivot: bool) -> Triple:
     "aten::linalg_lu_solve(Tensor LU, Tensor pivots, Tensor B, *, bool left=True, "
     "bool adjoint=False) -> Tensor",
     out=True,
+    layout=column_major,
 )
 def solve_factored(
     packed: Tensor, pivots: Tensor, b: Tensor, left: bool = True, of_adjoint: bool = False
@@ -113,7 +119,11 @@ def solve_factored(
     return solve_triangular(packed, x, upper=True)
 
 
-@op("aten::lu_solve(Tensor self, Tensor LU_data, Tensor LU_pivots) -> Tensor", out=True)
+@op(
+    "aten::lu_solve(Tensor self, Tensor LU_data, Tensor LU_pivots) -> Tensor",
+    out=True,
+    layout=column_major,
+)
 def lu_solve(b: Tensor, packed: Tensor, pivots: Tensor) -> Tensor:
     return solve_factored(packed, pivots, b)
 
@@ -129,7 +139,8 @@ def _solve_matrices(a: Tensor, b: Tensor) -> Pair:
 
 @op(
     "aten::linalg_solve_ex(Tensor A, Tensor B, *, bool left=True, bool check_errors=False)"
-    " -> (Tensor result, Tensor info)"
+    " -> (Tensor result, Tensor info)",
+    layout=column_major,
 )
 def solve_with_info(a: Tensor, b: Tensor, left: bool, check_errors: bool) -> Pair:
     check_square(a)
@@ -145,23 +156,35 @@ def solve_with_info(a: Tensor, b: Tensor, left: bool, check_errors: bool) -> Pai
     return x, info
 
 
-@op("aten::linalg_solve(Tensor A, Tensor B, *, bool left=True) -> Tensor", out=True)
+@op(
+    "aten::linalg_solve(Tensor A, Tensor B, *, bool left=True) -> Tensor",
+    out=True,
+    layout=column_major,
+)
 def solve(a: Tensor, b: Tensor, left: bool = True) -> Tensor:
     return solve_with_info(a, b, left, check_errors=True)[0]
 
 
-@op("aten::linalg_inv_ex(Tensor A, *, bool check_errors=False) -> (Tensor inverse, Tensor info)")
+@op(
+    "aten::linalg_inv_ex(Tensor A, *, bool check_errors=False) -> (Tensor inverse, Tensor info)",
+    layout=column_major,
+)
 def inverse_with_info(a: Tensor, check_errors: bool) -> Pair:
     check_square(a)
     return solve_with_info(a, identity_like(a, *a.shape[-2:]), True, check_errors)
 
 
-@op("aten::linalg_inv(Tensor A) -> Tensor", "aten::inverse(Tensor self) -> Tensor", out=True)
+@op(
+    "aten::linalg_inv(Tensor A) -> Tensor",
+    "aten::inverse(Tensor self) -> Tensor",
+    out=True,
+    layout=column_major,
+)
 def inverse(a: Tensor) -> Tensor:
     return inverse_with_info(a, check_errors=True)[0]
 
 
-@op("aten::linalg_tensorinv(Tensor self, int ind=2) -> Tensor", out=True)
+@op("aten::linalg_tensorinv(Tensor self, int ind=2) -> Tensor", out=True, layout=None)
 def tensor_inverse(x: Tensor, ind: int) -> Tensor:
     require(ind > 0, f"Expected a strictly positive integer for 'ind', but got {ind}")
     rows, columns = x.shape[:ind], x.shape[ind:]

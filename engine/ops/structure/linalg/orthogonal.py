@@ -4,11 +4,12 @@ import numpy as np
 
 from ....ir.dtypes import Tensor
 from ...checks import check_allocation, check_same_dtype, require
+from ...layouts import column_major
 from ...registry import op
 from .matrices import Pair, adjoint, check_matrices, identity_like
 
 
-@op('aten::linalg_qr(Tensor A, str mode="reduced") -> (Tensor Q, Tensor R)')
+@op('aten::linalg_qr(Tensor A, str mode="reduced") -> (Tensor Q, Tensor R)', layout=column_major)
 def qr(a: Tensor, mode: str) -> Pair:
     check_matrices(a)
     require(mode in ("reduced", "complete", "r"), f"qr received unrecognized mode {mode!r}")
@@ -20,12 +21,12 @@ def qr(a: Tensor, mode: str) -> Pair:
     return q, r
 
 
-@op("aten::qr(Tensor self, bool some=True) -> (Tensor Q, Tensor R)")
+@op("aten::qr(Tensor self, bool some=True) -> (Tensor Q, Tensor R)", layout=column_major)
 def old_qr(a: Tensor, some: bool) -> Pair:
     return qr(a, "reduced" if some else "complete")
 
 
-@op("aten::geqrf(Tensor self) -> (Tensor a, Tensor tau)")
+@op("aten::geqrf(Tensor self) -> (Tensor a, Tensor tau)", layout=column_major)
 def reflectors_of(a: Tensor) -> Pair:
     check_matrices(a)
     reflectors, scales = np.linalg.qr(a, "raw")
@@ -51,6 +52,7 @@ def _reflect(reflectors: Tensor, scales: Tensor, x: Tensor, by_adjoint: bool = F
     "aten::linalg_householder_product(Tensor input, Tensor tau) -> Tensor",
     "aten::orgqr(Tensor self, Tensor input2) -> Tensor",
     out=True,
+    layout=column_major,
 )
 def householder_product(reflectors: Tensor, scales: Tensor) -> Tensor:
     check_matrices(reflectors)
@@ -63,6 +65,7 @@ def householder_product(reflectors: Tensor, scales: Tensor) -> Tensor:
     "aten::ormqr(Tensor self, Tensor input2, Tensor input3, bool left=True, bool transpose=False)"
     " -> Tensor",
     out=True,
+    layout=column_major,
 )
 def ormqr(reflectors: Tensor, scales: Tensor, x: Tensor, left: bool, transpose: bool) -> Tensor:
     if left:

@@ -7,6 +7,7 @@ import numpy as np
 from ....ir.dtypes import COMPLEX64, INT64, Tensor
 from ....ir.operators import Effects
 from ...checks import check_allocation, require
+from ...layouts import column_major
 from ...promotion import promote_types
 from ...registry import op
 from .matrices import (
@@ -30,7 +31,8 @@ def _check_finite(a: Tensor) -> None:
 
 @op(
     "aten::linalg_svd(Tensor A, bool full_matrices=True, *, str? driver=None)"
-    " -> (Tensor U, Tensor S, Tensor Vh)"
+    " -> (Tensor U, Tensor S, Tensor Vh)",
+    layout=column_major,
 )
 def svd(a: Tensor, full_matrices: bool, driver: str | None = None) -> Triple:
     check_matrices(a)
@@ -49,7 +51,9 @@ def singular_values(a: Tensor, driver: str | None = None) -> Tensor:
 
 
 @op(
-    "aten::svd(Tensor self, bool some=True, bool compute_uv=True) -> (Tensor U, Tensor S, Tensor V)"
+    "aten::svd(Tensor self, bool some=True, bool compute_uv=True)"
+    " -> (Tensor U, Tensor S, Tensor V)",
+    layout=column_major,
 )
 def old_svd(a: Tensor, some: bool, compute_uv: bool) -> Triple:
     if compute_uv:
@@ -65,7 +69,10 @@ def _triangle(uplo: str) -> Any:
     return uplo.upper()
 
 
-@op('aten::linalg_eigh(Tensor self, str UPLO="L") -> (Tensor eigenvalues, Tensor eigenvectors)')
+@op(
+    'aten::linalg_eigh(Tensor self, str UPLO="L") -> (Tensor eigenvalues, Tensor eigenvectors)',
+    layout=column_major,
+)
 def eigh(a: Tensor, uplo: str = "L") -> Pair:
     check_square(a)
     values, vectors = np.linalg.eigh(a, _triangle(uplo))
@@ -78,7 +85,10 @@ def eigvalsh(a: Tensor, uplo: str = "L") -> Tensor:
     return np.linalg.eigvalsh(a, _triangle(uplo))
 
 
-@op("aten::linalg_eig(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)")
+@op(
+    "aten::linalg_eig(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)",
+    layout=column_major,
+)
 def eig(a: Tensor) -> Pair:
     check_square(a)
     values, vectors = np.linalg.eig(a)
@@ -149,6 +159,7 @@ def pinv_above(a: Tensor, rcond: Tolerance, hermitian: bool = False) -> Tensor:
     "aten::linalg_lstsq(Tensor self, Tensor b, float? rcond=None, *, str? driver=None)"
     " -> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)",
     effects=Effects(data_dependent_shape=True),
+    layout=column_major,
 )
 def lstsq(
     a: Tensor, b: Tensor, rcond: float | None, driver: str | None

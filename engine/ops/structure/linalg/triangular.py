@@ -4,6 +4,7 @@ import numpy as np
 
 from ....ir.dtypes import Tensor
 from ...checks import require
+from ...layouts import column_major
 from ...registry import op
 from .matrices import (
     Pair,
@@ -21,6 +22,7 @@ from .matrices import (
     "aten::linalg_solve_triangular(Tensor self, Tensor B, *, bool upper, bool left=True, "
     "bool unitriangular=False) -> Tensor",
     out=True,
+    layout=column_major,
 )
 def solve_triangular(
     a: Tensor, b: Tensor, upper: bool, left: bool = True, unitriangular: bool = False
@@ -41,7 +43,8 @@ def solve_triangular(
 
 @op(
     "aten::triangular_solve(Tensor self, Tensor A, bool upper=True, bool transpose=False, "
-    "bool unitriangular=False) -> (Tensor solution, Tensor cloned_coefficient)"
+    "bool unitriangular=False) -> (Tensor solution, Tensor cloned_coefficient)",
+    layout=column_major,
 )
 def triangular_solve(b: Tensor, a: Tensor, upper: bool, transpose: bool, unit: bool) -> Pair:
     x = solve_triangular(a.mT if transpose else a, b, upper != transpose, unitriangular=unit)
@@ -60,7 +63,8 @@ def _cholesky_by_columns(a: Tensor) -> Tensor:
 
 @op(
     "aten::linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False)"
-    " -> (Tensor L, Tensor info)"
+    " -> (Tensor L, Tensor info)",
+    layout=column_major,
 )
 def cholesky_with_info(a: Tensor, upper: bool, check_errors: bool) -> Pair:
     check_square(a)
@@ -78,18 +82,25 @@ def cholesky_with_info(a: Tensor, upper: bool, check_errors: bool) -> Pair:
     "aten::linalg_cholesky(Tensor self, *, bool upper=False) -> Tensor",
     "aten::cholesky(Tensor self, bool upper=False) -> Tensor",
     out=True,
+    layout=column_major,
 )
 def cholesky(a: Tensor, upper: bool) -> Tensor:
     return cholesky_with_info(a, upper, check_errors=True)[0]
 
 
-@op("aten::cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor", out=True)
+@op(
+    "aten::cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor",
+    out=True,
+    layout=column_major,
+)
 def cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Tensor:
     lower = adjoint(factor) if upper else factor
     return solve_triangular(adjoint(lower), solve_triangular(lower, b, upper=False), upper=True)
 
 
-@op("aten::cholesky_inverse(Tensor self, bool upper=False) -> Tensor", out=True)
+@op(
+    "aten::cholesky_inverse(Tensor self, bool upper=False) -> Tensor", out=True, layout=column_major
+)
 def cholesky_inverse(factor: Tensor, upper: bool) -> Tensor:
     check_square(factor)
     require(diagonals(factor).all(), "a diagonal element is zero, so the matrix is singular")
