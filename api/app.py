@@ -28,7 +28,7 @@ def create_app(
     for its `forward`. `families` are more routes, behind the same gate.
     """
     service = Service(settings)
-    host = ProcessorHost(service.settings, processors or {})
+    host = ProcessorHost(processors or {})
     adapters = [
         triton_routes.family,
         processor_routes.create_family(host),

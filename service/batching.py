@@ -23,7 +23,7 @@ def mark_joinable(job: Job) -> None:
 
 def next_batch(lane: Lane) -> list[Job]:
     """The lane's first job, and those behind it that can go with it."""
-    waiting = iter(lane.waiting)
+    waiting = lane.waiting.choose()
     first = next(waiting)
     batch, rows = [first], first.rows
     if first.batch_key is not None:

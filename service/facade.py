@@ -9,13 +9,13 @@ from typing import Any, Self
 
 from ..engine.errors import JitError, NotFoundError
 from ..engine.runtime.signature import Signature
+from .admission import Admission, Backlog, Ticket
 from .catalog import Catalog, ModuleEntry
 from .errors import DatabaseAwayError, InvalidRequestError, OverloadedError
 from .futures import StoredFutures
 from .handover import Handover
-from .jobs import Job, Target
+from .jobs import CALLER_PRIORITY, FUTURE_PRIORITY, Job, Target
 from .logs import log
-from .queues import Backlog
 from .registry import Registration, Registry, Staged
 from .runners import create_runner
 from .runners.protocol import Runner, View
@@ -37,6 +37,7 @@ class Service:
 
     def __init__(self, settings: Settings | None = None, runner: Runner | None = None) -> None:
         self.settings = settings or Settings()
+        self.admission = Admission(self.settings)
         self._runner = runner or create_runner(self.settings)
         self.skipped: dict[str, str] = {}  # why a model in a folder is not served, by its name
 
@@ -46,7 +47,8 @@ class Service:
             await self._runner.start()
             opened.push_async_callback(self._runner.close)
             self._loop = asyncio.get_running_loop()
-            self._scheduler = Scheduler(self._runner, self.settings)
+            self.admission.is_draining = False
+            self._scheduler = Scheduler(self._runner, self.admission, self.settings)
             self._sessions = Sessions(self._runner, self.settings)
             self._catalog = Catalog(store, self._runner, self._sessions.close_all_of)
             self._registry = Registry(self._catalog, store.files, self.settings)
@@ -73,11 +75,11 @@ class Service:
     def is_ready(self) -> bool:
         """Whether the stored modules have loaded, and draining has not begun."""
         has_restored = self._restoring.done() or not self.modules
-        return has_restored and not self._scheduler.is_draining
+        return has_restored and not self.admission.is_draining
 
     def drain(self) -> asyncio.Task[None]:
         """Refuse new calls from now on, and give accepted ones `drain_seconds` to finish."""
-        self._scheduler.is_draining = True
+        self.admission.is_draining = True
         self._draining = self._draining or asyncio.create_task(self._finish_accepted_work())
         return self._draining
 
@@ -142,14 +144,23 @@ class Service:
         kwargs: dict[str, Any] | None = None,
         timeout: float | None = None,
         max_wait: float | None = None,
+        *,
+        ticket: Ticket | None = None,
     ) -> asyncio.Future[Any]:
         """Start a call with plain values. Cancelling the future cancels the run.
 
         `timeout` bounds the whole call, and `max_wait` only its time in the queue.
         """
+        if ticket and target.touches_state:
+            ticket.is_repeatable = False
         if self._scheduler.has_room_for(target):
             return self._scheduler.start(target, (args, kwargs or {}), timeout)
         job = Job(target, args, kwargs or {}, timeout, self._loop.create_future())
+        job.is_stored, job.priority = False, (ticket and ticket.priority) or CALLER_PRIORITY
+        if ticket and ticket.module:  # The request was accepted earlier, so its steps go on.
+            job.has_place = ticket.module == target.module
+        else:
+            self.admission.check_open()
         self._scheduler.admit(job)
         self._scheduler.enqueue(job)
         if max_wait is not None:
@@ -165,10 +176,13 @@ class Service:
         kwargs: dict[str, Any] | None = None,
         timeout: float | None = None,
         idempotency_key: str | None = None,
+        *,
+        priority: int = 0,
     ) -> FutureRecord:
         """Accept a call as a stored future. It is on disk when this returns."""
         Signature(target.description.schema).bind(args, kwargs)  # A misfit is refused, not stored.
         job = Job(target, args, kwargs or {}, timeout, self._loop.create_future())
+        job.priority = priority or FUTURE_PRIORITY
         return await self._futures.submit(job, idempotency_key)
 
     async def future(self, future_id: str, wait: float = 0) -> FutureRecord:
@@ -210,7 +224,7 @@ class Service:
         await self._runner.flush(target.key, target.method)
 
     def backlog(self, name: str) -> Backlog:
-        return self._scheduler.queues.backlogs.get(name, Backlog())
+        return self.admission.backlogs.get(name, Backlog())
 
     async def metrics(self, responses: Mapping[int, int]) -> bytes:
         """Prometheus's text format. `responses` counts the protocols' replies by status."""
@@ -224,6 +238,7 @@ class Service:
                 methods.append(MethodSample(labels, history.statistics, state))
         gauges = {
             "running": ("Executions in progress.", self._scheduler.running),
+            "bytes_in_flight": ("Bodies and replies in memory.", self.admission.bytes_in_flight),
             "sessions": ("Open sessions.", len(self._sessions)),
             "futures_stored": ("Futures in the data directory.", self._futures.count),
             "futures_unfinished": ("Pending and running futures here.", len(self._futures.own)),

@@ -14,7 +14,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.process_collector import ProcessCollector
 
-from .queues import Backlog
+from .admission import Backlog
 from .statistics import Histogram, MethodStatistics
 
 _LABELS = ["module", "version", "method"]
@@ -59,7 +59,9 @@ class Snapshot:
 
     def _requests(self) -> Metric:
         labels = [*_LABELS, "outcome"]
-        family = CounterMetricFamily("jitserve_requests", "Calls that ended.", labels=labels)
+        family = CounterMetricFamily(
+            "jitserve_requests", "Calls that ended, or were refused.", labels=labels
+        )
         for method in self.methods:
             for outcome, count in method.statistics.outcomes.items():
                 family.add_metric([*method.labels, outcome], count)

@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+from collections import Counter
 from typing import Any
 
 from ..engine.errors import RunCancelledError, RunTimeoutError
 from . import batching
-from .errors import RunInterruptedError, ShuttingDownError
+from .admission import Admission
+from .errors import RunInterruptedError
 from .jobs import Execution, Job, MethodHistory, Target
 from .queues import Queues
 from .runners.protocol import Arguments, Call, Runner
@@ -18,10 +20,11 @@ _SAMPLE_SECONDS = 2.0  # A slower call is not worth repeating as a warm-up.
 class Scheduler:
     """Lives on the event loop, and uses callbacks so that a tiny call never leaves its caller."""
 
-    def __init__(self, runner: Runner, settings: Settings) -> None:
-        self.queues = Queues(settings)
+    def __init__(self, runner: Runner, admission: Admission, settings: Settings) -> None:
+        self.queues = Queues(admission)
         self.running = 0
-        self.is_draining = False
+        self._running_by_module: Counter[str] = Counter()
+        self._admission = admission
         self._runner = runner
         self._max_run_seconds = settings.max_run_seconds
         self._loop = asyncio.get_running_loop()
@@ -31,9 +34,9 @@ class Scheduler:
         """Whether a call may skip the queue."""
         lane = target.lane
         return (
-            not (lane.waiting or lane.max_batch_rows or self.is_draining)
+            not (lane.waiting.by_priority or lane.max_batch_rows or self._admission.is_draining)
             and lane.running < lane.width
-            and self.running < self._runner.capacity
+            and self._may_start(target.module)
         )
 
     def start(
@@ -55,11 +58,9 @@ class Scheduler:
 
     def admit(self, job: Job, force: bool = False) -> None:
         """Refuse a job, or keep room for it until `enqueue`. Its deadline runs from now."""
-        if not force:
-            if self.is_draining:
-                raise ShuttingDownError("the server is shutting down")
-            self.queues.check_room(job)
-        self.queues.reserve(job)
+        if not force and job.is_stored:
+            self._admission.check_open()
+        self.queues.reserve(job, force)
         self._watch(job)
 
     def enqueue(self, job: Job) -> None:
@@ -77,8 +78,17 @@ class Scheduler:
             job.fail(RunInterruptedError("the server shut down before the call finished"))
 
     @property
+    def is_draining(self) -> bool:
+        return self._admission.is_draining
+
+    @property
     def is_idle(self) -> bool:
-        return not self._unfinished
+        return not self._unfinished and not self._admission.backlogs
+
+    def _may_start(self, module: str) -> bool:
+        """A module with nothing running always may, unless calls are to run strictly alone."""
+        capacity = self._runner.capacity
+        return self.running < capacity or (capacity > 1 and module not in self._running_by_module)
 
     def _watch(self, job: Job) -> None:
         """Look after a job that outlives the call that submitted it."""
@@ -102,7 +112,7 @@ class Scheduler:
         job.result.add_done_callback(withdraw)
 
     def _dispatch(self) -> None:
-        while self.running < self._runner.capacity and (taken := self.queues.take()):
+        while taken := self.queues.take(self._may_start):
             if jobs := [job for job in taken if not job.result.done()]:
                 self._start(jobs)
 
@@ -130,6 +140,9 @@ class Scheduler:
         def free_slot(_: object) -> None:
             timer.cancel()
             self.running -= 1
+            self._running_by_module[target.module] -= 1
+            if not self._running_by_module[target.module]:
+                del self._running_by_module[target.module]
             target.lane.running -= 1
             target.release()
             self._deliver(execution, stopped)
@@ -137,6 +150,7 @@ class Scheduler:
             self._dispatch()
 
         self.running += 1
+        self._running_by_module[target.module] += 1
         target.lane.running += 1
         target.hold()
         stopped.add_done_callback(free_slot)
@@ -170,7 +184,7 @@ class Scheduler:
         for job in reversed(jobs):
             if not job.result.done():
                 job.batch_key = None
-                self.queues.reserve(job)
+                self.queues.reserve(job, force=True)
                 self.queues.line_up(job, first=True)
 
 
@@ -178,13 +192,13 @@ def _record_outcome(
     history: MethodHistory, arguments: Arguments, result: asyncio.Future[Any], accepted: float
 ) -> None:
     seconds = time.perf_counter() - accepted
+    statistics = history.statistics
     if result.cancelled():
-        outcome = RunCancelledError.code
+        statistics.outcomes[RunCancelledError.code] += 1
     elif error := result.exception():
-        outcome = getattr(error, "code", "internal_error")
+        statistics.count_failure(error)
     else:
-        outcome = "ok"
+        statistics.outcomes["ok"] += 1
         if seconds < _SAMPLE_SECONDS:
             history.sample = arguments
-    history.statistics.outcomes[outcome] += 1
-    history.statistics.latency.observe(seconds)
+    statistics.latency.observe(seconds)

@@ -70,6 +70,11 @@ class Settings(BaseSettings):
 
     max_upload_bytes: int = _positive(8192 * MEBIBYTE, "Size of an uploaded module.")
     max_request_bytes: int = _positive(128 * MEBIBYTE, "Size of any other request body.")
+    max_head_bytes: int = _positive(64 << 10, "Size of a request's line and headers.")
+    max_bytes_in_flight: int | None = _positive(
+        None, "Bodies and replies in memory. Default: 512 MiB, or a quarter of memory_bytes."
+    )
+    max_connections: int = _positive(10_000, "Open connections, within the limit on open files.")
     max_queue_requests: int = _positive(1024, "Calls waiting for one module.")
     max_queue_bytes: int = _positive(512 * MEBIBYTE, "Arguments waiting for one module.")
     max_run_seconds: float = _positive(600, "Time that one run may execute.")
@@ -81,6 +86,8 @@ class Settings(BaseSettings):
 
     future_ttl_seconds: float = _positive(3600, "Time that a finished future is kept.")
     session_idle_seconds: float = _positive(600, "Idle time after which a session expires.")
+    keep_alive_seconds: float = _positive(75, "Time that an idle connection is kept.")
+    stall_seconds: float = _positive(30, "Time that a peer may stop in a request or a reply.")
     drain_seconds: float = Field(
         default=20, ge=0, description="Time that work may take after SIGTERM."
     )

@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
 
+from .errors import Failure
+
 _SECONDS = (
     1e-4,
     2.5e-4,
@@ -46,6 +48,12 @@ class MethodStatistics:
     latency: Histogram = field(default_factory=Histogram)  # from acceptance to the outcome
     queue_time: Histogram = field(default_factory=Histogram)
     batch_size: Histogram = field(default_factory=lambda: Histogram(_CALLS))  # once an execution
+
+    def count_failure(self, error: BaseException) -> None:
+        """Once, though both the scheduler and the request's ticket may see it."""
+        if vars(error).get("counted_in") != id(self):
+            vars(error)["counted_in"] = id(self)
+            self.outcomes[Failure.of(error).code] += 1
 
     def count_direct_start(self) -> None:
         """A call that ran alone and did not wait belongs in the first bucket of both."""

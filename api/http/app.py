@@ -33,14 +33,16 @@ class App(FastAPI):
             redoc_url=None,
             telemetry=_NO_TELEMETRY,
             exception_handlers=dict.fromkeys(
-                (HTTPException, RequestValidationError, Exception), _leave_to_gate
+                (HTTPException, RequestValidationError), _leave_to_gate
             ),
         )
         self.service = service
-        self.gate = Gate(service, families, super().__call__)
+        self.gate = Gate(service, families)
+        self.add_middleware(self.gate.before)
         self._on_start = on_start
         self._opened: AsyncExitStack | None = None
         self._starting = asyncio.Lock()
+        self.router.routes[:0] = [route for family in families for route in family.hot_routes]
         add_docs(self)
         for family in families:
             for router in family.routers:
@@ -57,12 +59,9 @@ class App(FastAPI):
             self._opened = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await super().__call__(scope, receive, send)
-            return
-        if self._opened is None:  # Starlette runs no lifespan for a mounted app.
-            await self._start()
-        await self.gate(scope, receive, send)
+        if self._opened is None and scope["type"] == "http":
+            await self._start()  # Starlette runs no lifespan for a mounted app.
+        await super().__call__(scope, receive, send)
 
     async def _start(self) -> AsyncExitStack:
         async with self._starting, AsyncExitStack() as opening:

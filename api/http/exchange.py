@@ -8,10 +8,11 @@ from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request, Response
 from starlette.datastructures import FormData
-from starlette.types import Message, Receive, Scope
+from starlette.types import Message, Receive, Scope, Send
 
 from ...engine.errors import RunCancelledError
 from ...service import Service
+from ...service.admission import Ticket
 from ...service.errors import InvalidRequestError
 from ...service.values import size_in_bytes
 from ..wire.documents import is_bulky, is_msgpack, parse_document, reply_format
@@ -38,12 +39,21 @@ class Reply(NamedTuple):
     def as_response(self) -> Response:
         return Response(self.body, self.status, self.headers, self.media_type)
 
+    async def send(self, send: Send) -> None:
+        body, media_type, status, extra = self
+        headers = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(body))]
+        if extra:
+            headers += [(name.encode(), value.encode()) for name, value in extra.items()]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
 
 class Exchange:
     def __init__(
         self, service: Service, access: AccessPolicy, scope: Scope, receive: Receive
     ) -> None:
         self.service = service
+        self.ticket = Ticket(service.admission)
         self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.server: str | None = (scope.get("server") or (None,))[0]
@@ -80,6 +90,7 @@ class Exchange:
         if body and not first.get("more_body") and b"content-encoding" not in self.headers:
             if len(body) > limit:
                 raise bodies.too_large(_REQUEST_LIMIT, limit)
+            self.ticket.take(len(body))
             return body
         return await bodies.joined(self._chunks(_REQUEST_LIMIT, first))
 
@@ -94,7 +105,8 @@ class Exchange:
         """
         body = await (self._form_as_json(form_fields) if self.is_form else self.body())
         if body.startswith(bodies.GZIP_MAGIC):
-            body = await bodies.joined(self._limited(bodies.inflated(_once(body)), _REQUEST_LIMIT))
+            inflated = self._limited(bodies.inflated(_once(body)), _REQUEST_LIMIT)
+            body = await bodies.joined(self._counted(inflated))
         self._was_msgpack, self.is_bulky = is_msgpack(body), is_bulky(body)
         if self.is_bulky:
             return await asyncio.to_thread(parse_document, body)
@@ -154,11 +166,17 @@ class Exchange:
         chunks = self._limited(self._received(first), setting)
         encoding = self.headers.get(b"content-encoding", b"identity").lower()
         if encoding in _COMPRESSED:
-            return self._limited(bodies.inflated(chunks), setting)
-        if encoding != b"identity":
+            chunks = self._limited(bodies.inflated(chunks), setting)
+        elif encoding != b"identity":
             name = self.header("content-encoding")
             raise InvalidRequestError(f"the Content-Encoding {name!r} is not gzip or deflate")
-        return chunks
+        return chunks if setting == _UPLOAD_LIMIT else self._counted(chunks)  # It goes to disk.
+
+    async def _counted(self, chunks: Chunks) -> Chunks:
+        self.ticket.check_room(int(self.headers.get(b"content-length", 0)))
+        async for chunk in chunks:
+            self.ticket.take(self.ticket.bytes + len(chunk))
+            yield chunk
 
     async def _received(self, message: Message | None) -> Chunks:
         while True:

@@ -1,19 +1,20 @@
 """A route family is one protocol's routes, grouped by who may call them, and its error format."""
 
-import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any
 
-from fastapi import APIRouter, Depends, Request, Response
+import msgspec
+from fastapi import APIRouter, Depends, HTTPException, Response
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
-from starlette.routing import compile_path
+from starlette.routing import Match, compile_path
+from starlette.types import Receive, Scope, Send
 
 from ...service.errors import Failure
 from .access import Role
 from .errors import error_document
-from .exchange import CurrentExchange, Reply
+from .exchange import SCOPE_KEY, CurrentExchange, Exchange, Reply
 
 HotHandler = Callable[..., Awaitable[Reply]]  # takes the exchange, then the path's parameters
 ErrorFormat = Callable[[Failure, int], tuple[Any, int]]  # gives the JSON body and the status
@@ -21,11 +22,33 @@ ErrorFormat = Callable[[Failure, int], tuple[Any, int]]  # gives the JSON body a
 _BEARER = HTTPBearer(auto_error=False)  # only for the OpenAPI document and its "Authorize" button
 
 
-@dataclass(frozen=True)
-class HotRoute:
-    verb: str
-    pattern: re.Pattern[str]
-    handler: HotHandler
+class HotRoute(APIRoute):
+    """A route whose handler is called as plain ASGI, without FastAPI's work for each request."""
+
+    def __init__(self, path: str, handler: HotHandler, **documentation: Any) -> None:
+        super().__init__(path, _undeclared, name=handler.__name__, **documentation)
+        self._handler = handler
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        match = self.path_regex.match(scope["path"].removeprefix(scope.get("root_path", "")))
+        if match is None or scope["type"] != "http":
+            return Match.NONE, {}
+        kind = Match.FULL if scope["method"] in (self.methods or ()) else Match.PARTIAL
+        return kind, {"route": self, "path_params": match.groupdict()}
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] not in (self.methods or ()):
+            raise HTTPException(405, headers={"Allow": ", ".join(self.methods or ())})
+        exchange: Exchange = scope[SCOPE_KEY]
+        exchange.authorize(Role.INFERENCE)
+        reply = await self._handler(exchange, *scope["path_params"].values())
+        exchange.ticket.take_for_reply(len(reply.body))
+        await reply.send(send)
+
+
+async def _undeclared() -> Response:
+    """FastAPI reads a route's parameters from this. A hot route lists its own."""
+    raise NotImplementedError
 
 
 def native_error(failure: Failure, status: int) -> tuple[Any, int]:
@@ -57,32 +80,31 @@ class RouteFamily:
         verb: str,
         path: str,
         *,
-        body: type[BaseModel] | None = None,
+        body: type[BaseModel | msgspec.Struct] | None = None,
         parameters: list[dict[str, Any]] | None = None,
         **documentation: Any,
     ) -> Callable[[HotHandler], HotHandler]:
-        """An inference route that skips FastAPI for each request, but is in its OpenAPI document.
+        """An inference route whose handler reads the request by itself.
 
         `parameters` describes the query and headers. The rest is as for `APIRouter.api_route`.
         """
-        pattern, _, names = compile_path(path)
+        _, _, names = compile_path(path)
         in_path = [parameter(name, "path", "string") for name in names]
         extra = {"parameters": in_path + (parameters or []), **(request_body(body) if body else {})}
 
         def declare(handler: HotHandler) -> HotHandler:
-            async def endpoint(request: Request, exchange: CurrentExchange) -> Response:
-                return (await handler(exchange, *request.path_params.values())).as_response()
-
-            self.hot_routes.append(HotRoute(verb, pattern, handler))
-            self.inference.add_api_route(
+            route = HotRoute(
                 path,
-                endpoint,
+                handler,
                 methods=[verb],
-                name=handler.__name__,
+                tags=self.inference.tags,
+                dependencies=[Depends(_BEARER)],
+                responses=self.inference.responses,
                 description=handler.__doc__,
                 openapi_extra=extra,
                 **documentation,
             )
+            self.hot_routes.append(route)
             return handler
 
         return declare
@@ -94,9 +116,13 @@ def parameter(name: str, place: str, type_: str, description: str = "") -> dict[
     return fields | {"description": description}
 
 
-def request_body(model: type[BaseModel]) -> dict[str, Any]:
+def request_body(model: type[BaseModel | msgspec.Struct]) -> dict[str, Any]:
     """Documents a body that the route reads through its exchange."""
-    return {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
+    if issubclass(model, BaseModel):
+        schema = model.model_json_schema()
+    else:
+        schema = msgspec.json.schema_components([model])[1][model.__name__]
+    return {"requestBody": {"content": {"application/json": {"schema": schema}}}}
 
 
 def _checks(role: Role) -> list[Any]:

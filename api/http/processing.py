@@ -8,26 +8,25 @@ from urllib.parse import parse_qsl
 import numpy as np
 
 from ...engine.threads import available_cpus
-from ...service import Settings
 from ...service.jobs import Target
 from ...service.pipelines.processor import Processor, Request
+from ...service.sequences import SequenceStep, in_sequence
 from ...service.values import map_leaves
+from ...service.versions import Version
 from ..wire.documents import JSON, check_fits_json
 from . import bodies
 from .exchange import Exchange, Reply
-from .lobby import Lobby
 
 _MAIN_PARTS = ("data", "body")
 
 
 class ProcessorHost:
-    def __init__(self, settings: Settings, attached: Mapping[str, Processor]) -> None:
+    def __init__(self, attached: Mapping[str, Processor]) -> None:
         """The keys are `MODULE/METHOD`, or `MODULE` for its `forward`."""
         self._attached: dict[str, dict[str, Processor]] = {}
         for key, processor in attached.items():
             module, _, method = key.partition("/")
             self._attached.setdefault(module, {})[method or "forward"] = processor
-        self._lobby = Lobby(settings)
         # Loading and storage share asyncio's threads, of which there are a few more than this.
         self._threads = asyncio.Semaphore(min(available_cpus(), 24))
 
@@ -38,19 +37,49 @@ class ProcessorHost:
     async def answer(
         self, exchange: Exchange, processor: Processor, target: Target, session_id: str | None
     ) -> Reply:
+        exchange.ticket.target = target
         body, form = await _read_body(exchange)
         state = exchange.service.session(session_id).notes if session_id else {}
-        headers = {k.decode("latin-1"): v.decode("latin-1") for k, v in exchange.headers.items()}
-        request = Request(
-            body, form, exchange.query, headers, state, target, exchange.service, self._threads
-        )
 
         async def take_turn() -> Reply:
-            size = sum(map(len, form.values())) or len(body)
-            async with self._lobby.admit(target.module, size, session_id):
-                return await request.in_thread(_as_reply, await processor.process(request))
+            async with exchange.ticket.place(target.module, session_id):
+                return await self._process(exchange, processor, target, state, body, form)
 
         return await exchange.while_connected(asyncio.create_task(take_turn()))
+
+    async def answer_in_sequence(
+        self,
+        exchange: Exchange,
+        processor: Processor,
+        version: Version,
+        method: str,
+        step: SequenceStep,
+    ) -> Reply:
+        body, form = await _read_body(exchange)
+
+        async def take_turn() -> Reply:
+            async with in_sequence(exchange.service, exchange.ticket, version, step) as session:
+                with session.target(method) as target:
+                    exchange.ticket.target, state = target, session.notes
+                    return await self._process(exchange, processor, target, state, body, form)
+
+        return await exchange.while_connected(asyncio.create_task(take_turn()))
+
+    async def _process(
+        self,
+        exchange: Exchange,
+        processor: Processor,
+        target: Target,
+        state: dict[str, Any],
+        body: bytes,
+        form: dict[str, bytes],
+    ) -> Reply:
+        headers = {k.decode("latin-1"): v.decode("latin-1") for k, v in exchange.headers.items()}
+        service, ticket = exchange.service, exchange.ticket
+        request = Request(
+            body, form, exchange.query, headers, state, target, service, self._threads, ticket
+        )
+        return await request.in_thread(_as_reply, await processor.process(request))
 
 
 async def _read_body(exchange: Exchange) -> tuple[bytes, dict[str, bytes]]:

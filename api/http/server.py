@@ -2,23 +2,27 @@
 
 import asyncio
 import gc
+import logging
+import os
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, cast
 
 import uvicorn
 
 from ...engine import memory, set_limits
 from ...engine.threads import available_cpus
+from ...service import Service
 from ...service.errors import InvalidRequestError
 from ...service.logs import log, log_to_stderr
 from .app import App
-from .transport import JoiningProtocol
+from .connections import Connections
 
-# Longer than clients keep an idle connection, so that it is never closed under a request.
-_KEEP_ALIVE_SECONDS = 75
-_SECONDS_TO_ANSWER_AFTER_DRAIN = 2
+_SECONDS_TO_EXIT_AFTER_DRAIN = 0.75
 # A model that holds the GIL must hand it to the event loop sooner than Python's 5 ms.
 _GIL_SWITCH_SECONDS = 0.001
 # Stacks and BLAS buffers count as memory, though they are hardly touched.
@@ -26,10 +30,24 @@ _RESERVED_BYTES_PER_CPU = 512 << 20
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._service = service
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Drain alongside uvicorn, which waits for the requests that wait for the service."""
-        self.config.app.service.drain()  # type: ignore[union-attr]
+        self._service.drain()
+        seconds = self._service.settings.drain_seconds + _SECONDS_TO_EXIT_AFTER_DRAIN
+        deadline = threading.Timer(seconds, _exit_now)
+        deadline.daemon = True
+        deadline.start()
         await super().shutdown(sockets)
+
+
+def _exit_now() -> None:
+    """A compile, an operator or a peer cannot be hurried, and what is on disk is safe anyway."""
+    log("stopped with work unfinished", logging.WARNING)
+    os._exit(0)
 
 
 def run_server(app: App, on_ready: Callable[[str], None]) -> None:
@@ -41,24 +59,42 @@ def run_server(app: App, on_ready: Callable[[str], None]) -> None:
         share = max(memory.available_bytes() * 3 // 4, available_cpus() * _RESERVED_BYTES_PER_CPU)
         set_limits(memory_bytes=share)
     set_limits(**settings.engine_limits)
+    connections = Connections(app, app.service, _room_for_connections(settings.max_connections))
     config = uvicorn.Config(
-        app,
+        connections.answer,
+        interface="asgi3",
         lifespan="off",  # `_serve` runs it, so that a failure to start is an ordinary exception.
-        http=JoiningProtocol,
+        http=cast(Any, connections.protocol),
         ws="none",
         log_config=None,
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=int(settings.drain_seconds) + _SECONDS_TO_ANSWER_AFTER_DRAIN,
+        timeout_keep_alive=int(settings.keep_alive_seconds) + 1,
     )
     gc.freeze()  # Later collections, which pause every request, skip all that is imported by now.
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-        runner.run(_serve(app, _Server(config), on_ready))
+        runner.run(_serve(app, _Server(config, app.service), connections, on_ready))
 
 
-async def _serve(app: App, server: uvicorn.Server, on_ready: Callable[[str], None]) -> None:
+def _room_for_connections(wanted: int) -> int:
+    """Raises the limit on open files as far as it may, and keeps a quarter for other uses."""
+    if sys.platform == "win32":
+        return wanted
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = 2 * wanted if hard == resource.RLIM_INFINITY else min(2 * wanted, hard)
+    if soft == resource.RLIM_INFINITY:
+        return wanted
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, needed), hard))
+    return min(wanted, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4)
+
+
+async def _serve(
+    app: App, server: uvicorn.Server, connections: Connections, on_ready: Callable[[str], None]
+) -> None:
     host, port = app.service.settings.host, app.service.settings.port
     async with app.lifespan():
         with _listen(host, port, server.config.backlog) as listener:
@@ -68,7 +104,9 @@ async def _serve(app: App, server: uvicorn.Server, on_ready: Callable[[str], Non
             url = _url_of(host, listener.getsockname()[1])
             log("listening", url=url)
             on_ready(url)
+            watching = asyncio.create_task(connections.keep_watch())
             await server.serve([listener])
+            watching.cancel()
     log("stopped")
 
 

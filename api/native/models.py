@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 import msgspec
+from msgspec import Meta
 from pydantic import BaseModel, ConfigDict, Field
 
 from ...service import ModuleOptions
@@ -14,24 +15,15 @@ class Request(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class RunRequest(Request):
+class RunRequest(msgspec.Struct, forbid_unknown_fields=True):
     """A tensor is a bare nested list, or an object with `dtype`, `shape` and `data`."""
 
-    stack: list[Any] = Field(default=[], description="Arguments by position.")
-    kwargs: dict[str, Any] = Field(default={}, description="Arguments by name.")
-    session: str | None = Field(default=None, description="The session to run in.")
-    version: int | None = Field(default=None, description="The version, if not the default.")
-    timeout: float | None = Field(default=None, gt=0, description="Seconds, queue time included.")
-
-
-class FastRunRequest(msgspec.Struct, forbid_unknown_fields=True):
-    """`RunRequest` as the hot routes check it, in a fraction of pydantic's time."""
-
-    stack: list[Any] = []
-    kwargs: dict[str, Any] = {}
-    session: str | None = None
-    version: int | None = None
-    timeout: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
+    stack: Annotated[list[Any], Meta(description="Arguments by position.")] = []
+    kwargs: Annotated[dict[str, Any], Meta(description="Arguments by name.")] = {}
+    session: Annotated[str | None, Meta(description="The session to run in.")] = None
+    version: Annotated[int | None, Meta(description="The version, if not the default.")] = None
+    timeout: Annotated[float, Meta(gt=0, le=1e9, description="Seconds in all.")] | None = None
+    priority: Annotated[int, Meta(ge=0, description="1 is the most urgent; 0 is the default.")] = 0
 
 
 class ModuleText(Request):

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from ...engine.errors import JitError
 from ...service.errors import InvalidRequestError
 from ...service.jobs import Target
 from ...service.runners.protocol import Arguments
@@ -13,11 +15,11 @@ from ..http.exchange import Exchange, Reply
 from ..http.families import RouteFamily, parameter
 from ..wire.arguments import decode_arguments
 from .methods import METHOD
-from .models import ErrorReply, FastRunRequest, FutureReply, RunReply, RunRequest
+from .models import ErrorReply, FutureReply, RunReply, RunRequest
 
 family = RouteFamily("runs", error_model=ErrorReply)
 
-_FIELDS = FastRunRequest.__struct_fields__
+_FIELDS = RunRequest.__struct_fields__
 _IDEMPOTENCY_KEY = parameter(
     "Idempotency-Key", "header", "string", "A repeat with this key gets the first call's future."
 )
@@ -26,10 +28,12 @@ _IDEMPOTENCY_KEY = parameter(
 @family.hot("POST", f"{METHOD}/run", body=RunRequest, response_model=RunReply)
 async def run(exchange: Exchange, name: str, method: str) -> Reply:
     """Run a method and return its result. Disconnecting cancels the run."""
-    request = _checked(await exchange.document(_FIELDS))
+    request = await _read(exchange, name, method)
     with await _resolve(exchange, name, method, request) as target:
         args, kwargs = await _arguments(exchange, target, request)
-        running = exchange.service.run(target, args, kwargs, request.timeout)
+        running = exchange.service.run(
+            target, args, kwargs, request.timeout, ticket=exchange.ticket
+        )
     return await exchange.reply({"stack": [await exchange.while_connected(running)]})
 
 
@@ -43,25 +47,39 @@ async def run(exchange: Exchange, name: str, method: str) -> Reply:
 )
 async def run_async(exchange: Exchange, name: str, method: str) -> Reply:
     """Accept a call as a future. It is on disk when the reply comes."""
-    request = _checked(await exchange.document(_FIELDS))
+    request = await _read(exchange, name, method)
     key = exchange.header("idempotency-key") or None
     with await _resolve(exchange, name, method, request) as target:
         args, kwargs = await _arguments(exchange, target, request)
-        future = await exchange.service.submit(target, args, kwargs, request.timeout, key)
+        future = await exchange.service.submit(
+            target, args, kwargs, request.timeout, key, priority=request.priority
+        )
     location = {"location": exchange.url_of(f"/v1/futures/{future.id}")}
     reply = await exchange.reply({"id": future.id, "state": future.state})
     return reply._replace(status=202, headers=location)
 
 
-def _checked(document: dict[str, Any]) -> FastRunRequest:
+async def _read(exchange: Exchange, name: str, method: str) -> RunRequest:
     try:
-        return msgspec.convert(document, FastRunRequest)
+        request = _checked(await exchange.document(_FIELDS))
+    except JitError:
+        with suppress(JitError):  # It counts against the default version, if that is loaded.
+            exchange.ticket.target = exchange.service.version(name).target(method)
+        raise
+    exchange.ticket.priority = request.priority
+    return request
+
+
+def _checked(document: dict[str, Any]) -> RunRequest:
+    try:
+        return msgspec.convert(document, RunRequest)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InvalidRequestError(f"{error}; a run has the fields {', '.join(_FIELDS)}") from error
 
 
-async def _arguments(exchange: Exchange, target: Target, request: FastRunRequest) -> Arguments:
+async def _arguments(exchange: Exchange, target: Target, request: RunRequest) -> Arguments:
     """Takes them out of the request, where numbers need far more memory than in arrays."""
+    exchange.ticket.target = target
     method, stack, kwargs = target.description, request.stack, request.kwargs
     request.stack, request.kwargs = [], {}
     if exchange.is_bulky:
@@ -69,9 +87,7 @@ async def _arguments(exchange: Exchange, target: Target, request: FastRunRequest
     return decode_arguments(method, stack, kwargs)
 
 
-def _resolve(
-    exchange: Exchange, name: str, method: str, request: FastRunRequest
-) -> Awaitable[Target]:
+def _resolve(exchange: Exchange, name: str, method: str, request: RunRequest) -> Awaitable[Target]:
     """The version may be pinned in the query too, as it is for the routes that have no body."""
     version = version_in_query(exchange) if request.version is None else request.version
     return exchange.service.resolve(name, method, version, request.session)

@@ -1,16 +1,15 @@
 """TorchServe's inference API."""
 
-import asyncio
 from weakref import WeakKeyDictionary
 
 from fastapi import Response
 
-from ...engine.errors import NotFoundError
 from ...service import Service
 from ...service.errors import InvalidRequestError
 from ...service.pipelines import Processor
 from ...service.repository.torchserve.handlers import LABELS_FILE, parse_labels
 from ...service.repository.torchserve.registration import Origin, find_version
+from ...service.sequences import SequenceStep
 from ...service.versions import Version
 from ..http.exchange import CurrentExchange, Exchange, Reply
 from ..http.families import RouteFamily
@@ -28,7 +27,6 @@ _handlers: WeakKeyDictionary[Version, Processor] = WeakKeyDictionary()
 
 def create_family(host: ProcessorHost) -> RouteFamily:
     family = RouteFamily("torchserve", _PREFIXES, error_format)
-    opening = asyncio.Lock()  # A sequence's first two requests must not each open a session.
 
     async def predict(exchange: Exchange, name: str = "", version: str | None = None) -> Reply:
         """Run the model through its processor, or else through its archive's built-in handler."""
@@ -37,12 +35,12 @@ def create_family(host: ProcessorHost) -> RouteFamily:
         found, attached = find_version(service, name, version), host.attached_to(name)
         method = "forward" if "forward" in attached else next(iter(attached), "forward")
         processor = attached.get(method) or await _handler_of(service, found)
-        session = await _session_of(exchange, found, opening)
-        with await service.resolve(name, method, found.record.number, session) as target:
-            reply = await host.answer(exchange, processor, target, session)
-        if session and (exchange.header(_SEQUENCE_END) or "").lower() == "true":
-            await service.close_session(session)
-        return reply
+        if sequence := exchange.header(_SEQUENCE_ID):
+            ends = (exchange.header(_SEQUENCE_END) or "").lower() == "true"
+            step = SequenceStep(sequence, ends=ends)
+            return await host.answer_in_sequence(exchange, processor, found, method, step)
+        with await service.resolve(name, method, found.record.number) as target:
+            return await host.answer(exchange, processor, target, None)
 
     for path in _PREDICTIONS:
         family.hot("POST", path)(predict)
@@ -80,17 +78,3 @@ async def _handler_of(service: Service, version: Version) -> Processor:
             takes_bare = is_allowed or not origin.has_custom_handler
             _handlers[version] = TensorHandler(origin.advice, takes_bare)
     return _handlers[version]
-
-
-async def _session_of(exchange: Exchange, version: Version, opening: asyncio.Lock) -> str | None:
-    """A sequence is a session that its first request opens."""
-    sequence, record = exchange.header(_SEQUENCE_ID), version.record
-    if not sequence:
-        return None
-    session_id = f"torchserve/{record.key}/{sequence}"
-    async with opening:
-        try:
-            exchange.service.session(session_id)
-        except NotFoundError:
-            await exchange.service.open_session(record.module, record.number, session_id=session_id)
-    return session_id

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ...engine.errors import NotFoundError
 from ...engine.ir.schema import FunctionSchema
 from ...service import Service
 from ...service.errors import InvalidRequestError, OverloadedError
@@ -17,12 +16,10 @@ from ...service.repository.triton.config import CONFIG_KEY, ModelConfig, QueuePo
 from ...service.repository.triton.contracts import BareContract, ConfiguredContract, Contract
 from ...service.repository.triton.sequences import ImplicitInputs, Parameters
 from ...service.repository.triton.tensors import Tensors, about, classify
-from ...service.sessions import Session
+from ...service.sequences import SequenceStep, in_sequence
 from ...service.sources import decode_text
-from ...service.values import size_in_bytes
 from ...service.versions import Version
 from ..http.exchange import Exchange, Reply
-from ..http.lobby import Lobby
 from .messages import (
     InferRequest,
     Output,
@@ -44,7 +41,6 @@ class Model:
         self.contract = _contract_of(self.name, record.metadata.get(CONFIG_KEY), schema)
         self.config = config = self.contract.config
         self.counters = Counters()
-        self._lobby = Lobby(service.settings)
         self._implicit = ImplicitInputs(config, partial(_read_side_file, version))
         self._labels = {
             output.name: _lines(_read_side_file(version, output.label_filename))
@@ -57,7 +53,7 @@ class Model:
     async def infer(
         self, exchange: Exchange, target: Target, request: InferRequest | None, raw: memoryview
     ) -> Reply:
-        start = time.perf_counter()
+        start, exchange.ticket.target = time.perf_counter(), target
         try:
             if request:
                 inputs = await decode_inputs(exchange, request, raw)
@@ -65,7 +61,7 @@ class Model:
                 inputs = decode_only_input(self.config, raw)
                 request = InferRequest([], parameters=Parameters(binary_data_output=True))
             decoded = time.perf_counter()
-            running = self._start(exchange.service, target, inputs, request.parameters)
+            running = self._start(exchange, target, inputs, request.parameters)
             result = await exchange.while_connected(running)
             computed = time.perf_counter()
             reply = await self._reply(request, result)
@@ -77,55 +73,42 @@ class Model:
         return reply
 
     def _start(
-        self, service: Service, target: Target, inputs: Tensors, parameters: Parameters
+        self, exchange: Exchange, target: Target, inputs: Tensors, parameters: Parameters
     ) -> asyncio.Future[Any]:
         is_bare = isinstance(self.contract, BareContract)
         if parameters.sequence_id and (is_bare or self.config.sequence_batching):
-            return asyncio.create_task(self._run_in_sequence(service, inputs, parameters))
+            return asyncio.create_task(self._run_in_sequence(exchange, inputs, parameters))
         if self.config.sequence_batching:
             raise InvalidRequestError(f"a request to {self.name} needs a sequence_id")
-        return self._run(service, target, self.contract.kwargs(inputs, {}), parameters)
+        return self._run(exchange, target, self.contract.kwargs(inputs, {}), parameters)
 
     def _run(
-        self, service: Service, target: Target, kwargs: dict[str, Any], parameters: Parameters
+        self, exchange: Exchange, target: Target, kwargs: dict[str, Any], parameters: Parameters
     ) -> asyncio.Future[Any]:
-        policy = self._queue_policy
+        policy, service = self._queue_policy, exchange.service
         if policy.max_queue_size and service.backlog(self.name).jobs >= policy.max_queue_size:
             raise OverloadedError(f"the queue of {self.name} is at its max_queue_size")
         wait = parameters.timeout or policy.default_timeout_microseconds
         seconds = wait * _MICROSECOND if policy.timeout_action == "REJECT" else 0
-        return service.run(target, [], kwargs, max_wait=seconds or None)
+        return service.run(target, [], kwargs, max_wait=seconds or None, ticket=exchange.ticket)
 
     async def _run_in_sequence(
-        self, service: Service, inputs: Tensors, parameters: Parameters
+        self, exchange: Exchange, inputs: Tensors, parameters: Parameters
     ) -> Any:
         """A sequence is a session, so it also has its own copy of the module's attributes."""
-        session_id = f"sequence/{self.name}/{self.number}/{parameters.sequence_id!r}"
-        async with self._lobby.admit(self.name, size_in_bytes(inputs), session_id):
-            session = await self._session(service, session_id, parameters)
+        settings, service = self.config.sequence_batching, exchange.service
+        idle = settings.max_sequence_idle_microseconds * _MICROSECOND if settings else None
+        step = SequenceStep(
+            parameters.sequence_id, parameters.sequence_start, parameters.sequence_end, idle
+        )
+        version = service.version(self.name, self.number)
+        async with in_sequence(service, exchange.ticket, version, step) as session:
             implicit = self._implicit.for_request(parameters, session.notes.get("state"))
             with session.target(METHOD) as target:
                 kwargs = self.contract.kwargs(inputs, implicit)
-                result = await self._run(service, target, kwargs, parameters)
+                result = await self._run(exchange, target, kwargs, parameters)
             session.notes["state"] = self._implicit.next_state(result)
-            if parameters.sequence_end:
-                await service.close_session(session_id)
             return result
-
-    async def _session(self, service: Service, session_id: str, parameters: Parameters) -> Session:
-        if parameters.sequence_start:
-            settings = self.config.sequence_batching
-            idle = settings.max_sequence_idle_microseconds * _MICROSECOND if settings else None
-            return await service.open_session(
-                self.name, self.number, session_id=session_id, idle_seconds=idle
-            )
-        try:
-            return service.session(session_id)
-        except NotFoundError:
-            raise InvalidRequestError(
-                f"the sequence {parameters.sequence_id!r} has not begun, or has ended or expired: "
-                "its first request must set the START flag, sequence_start"
-            ) from None
 
     async def _reply(self, request: InferRequest, result: Any) -> Reply:
         tensors = self.contract.outputs(result, [each.name for each in request.outputs])

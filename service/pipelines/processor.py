@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from .. import Service
+from ..admission import Ticket
 from ..errors import InvalidRequestError
 from ..jobs import Target
 from ..sources import decode_text
@@ -27,6 +28,7 @@ class Request:
     target: Target
     _service: Service
     _threads: asyncio.Semaphore
+    _ticket: Ticket
 
     @property
     def text(self) -> str:
@@ -44,7 +46,7 @@ class Request:
     async def run(self, *args: Any, **kwargs: Any) -> Any:
         """Call the method through the scheduler, in the request's session if it has one."""
         await asyncio.sleep(0)  # A tiny call ends at once, so a loop of them would never yield.
-        return await self._service.run(self.target, list(args), kwargs)
+        return await self._service.run(self.target, list(args), kwargs, ticket=self._ticket)
 
     async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
         """Do slow work away from the event loop."""

@@ -13,6 +13,7 @@ from ..errors import Failure
 from ..sources import open_module
 from .description import describe
 from .diagram import diagram_of
+from .heap import ModuleHeap
 from .launchers import TinyCalls
 from .protocol import Arguments, ModuleSpec, View
 
@@ -29,8 +30,8 @@ class HostedModule:
             self._saved = self._saved.eval()
         described = describe(self._saved)
         self.description = replace(described, warnings=(*described.warnings, *self._warm(spec)))
-        self.tiny_calls = TinyCalls()
-        self._saved.compile_in_background(self.tiny_calls.watching(compiler))
+        self.tiny_calls, self.heap = TinyCalls(), ModuleHeap(self._saved)
+        self._saved.compile_in_background(self.tiny_calls.watching(self.heap.watching(compiler)))
         self._sessions: dict[str | None, Module] = {None: self._saved.new_session()}
         self.bounded_methods = {
             name

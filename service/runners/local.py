@@ -1,9 +1,7 @@
 """The runner that executes models in the calling process."""
 
 import asyncio
-import ctypes
-import gc
-import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +12,7 @@ from ...engine.backends import available
 from ...engine.errors import NotFoundError
 from ...engine.threads import available_cpus
 from ..settings import Settings
+from .heap import return_memory
 from .hosted import HostedModule
 from .launchers import create_launcher
 from .protocol import Call, ModuleDescription, ModuleSpec, View
@@ -28,6 +27,7 @@ class LocalRunner:
         self._runs_tiny_calls_inline = settings.launcher == "auto" and settings.device == "cpu"
         self._modules: dict[str, HostedModule] = {}
         self._running: dict[Call, Future] = {}
+        self._spare_threads: dict[Call, ThreadPoolLauncher] = {}
 
     async def start(self) -> None:
         available(self._settings.device)  # A missing GPU fails now, not with the first module.
@@ -42,9 +42,10 @@ class LocalRunner:
         for run in list(self._running.values()):
             run.cancel()
         self._modules.clear()
-        for launcher in (self._launcher, self._compiler):
-            if isinstance(launcher, ThreadPoolLauncher):
-                await asyncio.to_thread(launcher.shutdown)
+        # Neither a compile nor an operator can be interrupted, so the wait for them is bounded.
+        stopping = threading.Thread(target=self._stop_threads, daemon=True)
+        stopping.start()
+        await asyncio.to_thread(stopping.join, max(self._settings.drain_seconds, 1))
 
     async def load(self, spec: ModuleSpec) -> ModuleDescription:
         module = await asyncio.to_thread(HostedModule, spec, self._settings.device, self._compiler)
@@ -53,14 +54,16 @@ class LocalRunner:
         return replace(module.description, slots=self.capacity - self.capacity // 4)
 
     async def unload(self, key: str) -> None:
-        self._modules.pop(key, None)
-        await asyncio.to_thread(_return_memory)
+        gone = [self._modules.pop(key).heap] if key in self._modules else []
+        staying = [module.heap for module in self._modules.values()]
+        await asyncio.to_thread(return_memory, gone, staying)
 
     def run(self, call: Call) -> asyncio.Future[Any]:
         stopped = self._loop.create_future()
         try:
             self._start(call, stopped)
         except Exception as error:
+            self._spare_threads.pop(call, None)
             stopped.set_exception(error)
         return stopped
 
@@ -81,6 +84,18 @@ class LocalRunner:
     async def flush(self, key: str, method: str) -> None:
         await asyncio.to_thread(self._module(key).flush, method)
 
+    def _stop_threads(self) -> None:
+        for launcher in (self._launcher, self._compiler, *self._spare_threads.values()):
+            if isinstance(launcher, ThreadPoolLauncher):
+                launcher.shutdown()
+
+    def _launcher_for(self, call: Call) -> Launcher:
+        """A call that the scheduler starts beyond the capacity must not wait for a thread."""
+        is_full = len(self._running) - len(self._spare_threads) >= self.capacity
+        if is_full and self._settings.launcher in ("auto", "thread"):
+            return self._spare_threads.setdefault(call, ThreadPoolLauncher(1))
+        return self._launcher
+
     def _module(self, key: str) -> HostedModule:
         if key not in self._modules:
             raise NotFoundError("the module is not loaded")
@@ -90,21 +105,26 @@ class LocalRunner:
         module = self._module(call.key)
         method = module.method(call.method, call.session)
         copy = module.description.methods[call.method].is_stateful
-        launcher = self._launcher
         if self._runs_tiny_calls_inline and call.method in module.bounded_methods:
             tiny = module.tiny_calls
             if (key := tiny.key_of(call)) in tiny.known:
                 stopped.set_result(plain_result(tiny.run(key, method, call), copy))
                 return
-            launcher = tiny.measuring(launcher, key)
+            launcher = tiny.measuring(self._launcher_for(call), key)
+        else:
+            launcher = self._launcher_for(call)
         self._launch(call, method, launcher, lambda run: _settle(stopped, run, copy))
 
     def _launch(
         self, call: Call, method: Method, launcher: Launcher, settle: Callable[[Future], None]
     ) -> None:
+        def finish() -> None:
+            self._spare_threads.pop(call, None)  # Its thread ends with the last reference to it.
+            settle(self._running.pop(call))
+
         def wake_the_loop() -> None:
             with suppress(RuntimeError):  # The loop has closed, so nobody waits.
-                self._loop.call_soon_threadsafe(lambda: settle(self._running.pop(call)))
+                self._loop.call_soon_threadsafe(finish)
 
         self._running[call] = run = method.run_async(call.args, call.kwargs, launcher)
         run.when_stopped(wake_the_loop)
@@ -117,10 +137,3 @@ def _settle(stopped: asyncio.Future[Any], run: Future, copy: bool) -> None:
         stopped.set_result(plain_result(run.result(), copy))
     except Exception as error:
         stopped.set_exception(error)
-
-
-def _return_memory() -> None:
-    """Graphs are cyclic, and glibc keeps freed pages until it is asked for them."""
-    gc.collect()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)

@@ -8,7 +8,7 @@ from fastapi import FastAPI
 
 from jitserve.api import create_app
 from jitserve.api.client import AsyncClient
-from jitserve.api.native.models import FastRunRequest, RunRequest
+from jitserve.api.native.models import RunRequest
 from jitserve.service import Registration, Settings
 from tests.api.server import COMMAND, wait_until
 from tests.oracle import archive_of
@@ -42,7 +42,7 @@ def test_the_hot_routes_are_in_the_openapi_document(server):
     paths = server.http.get("/openapi.json").json()["paths"]
     run = paths["/v1/modules/{name}/methods/{method}/run"]["post"]
     documented = run["requestBody"]["content"]["application/json"]["schema"]["properties"]
-    assert tuple(documented) == tuple(RunRequest.model_fields) == FastRunRequest.__struct_fields__
+    assert tuple(documented) == RunRequest.__struct_fields__
     assert [each["name"] for each in run["parameters"]] == ["name", "method"]
     assert "202" in paths["/v1/modules/{name}/methods/{method}/run-async"]["post"]["responses"]
 

@@ -109,7 +109,7 @@ class Router:
         key = ticket.call.key
         holders = self.pool.holders(key)
         if ticket.uses_state and (home := self._home_of(ticket.call, can_settle=bool(holders))):
-            return home if self._load_of(home) < self.pool.width else None
+            return home if self._has_room(home, key) else None
         if not holders and (refusal := self.pool.refusal_of(key)):
             raise WorkerLostError(f"no worker can load the module any more: {refusal}")
         if ticket.losses:
@@ -121,7 +121,7 @@ class Router:
         if ticket.losses and not all(other.uses_state for other in self._running.get(worker, ())):
             reserved.add(worker)
             return None
-        return worker if self._load_of(worker) < self.pool.width else None
+        return worker if self._has_room(worker, key) else None
 
     def _home_of(self, call: Call, can_settle: bool) -> Worker | None:
         home = self._homes[call.key].get(call.session)
@@ -141,6 +141,11 @@ class Router:
 
     def _load_of(self, worker: Worker) -> int:
         return len(self._running.get(worker, ()))
+
+    def _has_room(self, worker: Worker, key: str) -> bool:
+        """There always is for a module that runs nothing there."""
+        running = self._running.get(worker, ())
+        return len(running) < self.pool.width or all(each.call.key != key for each in running)
 
     def _has_suspect(self, worker: Worker) -> bool:
         return any(ticket.losses for ticket in self._running.get(worker, ()))

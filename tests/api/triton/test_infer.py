@@ -198,7 +198,7 @@ def test_statistics_count_rows_and_failures(server, triton):
     with pytest.raises(InferenceServerException):
         triton.infer("reshaped", inputs_of(x=[1]))
     assert (counts() - before).tolist() == [3, 1, 1, 1]
-    assert server.metric("jitserve_requests_total", module="reshaped") == counts()[2]
+    assert server.metric("jitserve_requests_total", module="reshaped") == counts()[2:].sum()
     assert "all" in [each["name"] for each in triton.get_inference_statistics()["model_stats"]]
 
 
