@@ -11,6 +11,7 @@ from . import memory
 from .errors import ArgumentError, LimitError
 
 UNLIMITED = sys.maxsize
+_LARGE_BYTES = 4 << 20  # Beside filling so many, a look at the memory in use costs nothing.
 
 
 def _limit(default: int, what: str) -> int:
@@ -63,6 +64,8 @@ def check_limit(name: str, amount: int) -> None:
     allowed = getattr(_current, name)
     if amount > allowed:
         raise LimitError(f"{amount} {_DESCRIPTIONS[name]} exceed the limit {name}={allowed}")
+    if amount > _LARGE_BYTES and name == "allocation_bytes" and not memory.has_room_for(amount):
+        raise out_of_memory(f"there is no room for {amount} bytes more")
 
 
 def out_of_memory(detail: object = "") -> LimitError:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
-from ...engine import InlineLauncher, Launcher, Method, Module
+from ...engine import InlineLauncher, Launcher, Method, Module, memory
 from ...engine.errors import JitError, NotFoundError, RunTimeoutError
 from ..errors import Failure
 from ..sources import open_module
@@ -22,7 +22,7 @@ _WARM_UP_SECONDS = 10.0
 
 
 class HostedModule:
-    def __init__(self, spec: ModuleSpec, device: str, compiler: Launcher) -> None:
+    def __init__(self, spec: ModuleSpec, device: str, builder: Launcher) -> None:
         """Loads and warms the module, which takes a while."""
         # Only copies of this one ever run, so that every session starts from the saved state.
         self._saved = open_module(spec.path, spec.kind, device, spec.options.precision)
@@ -31,7 +31,8 @@ class HostedModule:
         described = describe(self._saved)
         self.description = replace(described, warnings=(*described.warnings, *self._warm(spec)))
         self.tiny_calls, self.heap = TinyCalls(), ModuleHeap(self._saved)
-        self._saved.compile_in_background(self.tiny_calls.watching(self.heap.watching(compiler)))
+        compiler = self.heap.watching(lambda task: builder(memory.exempt()(task)))
+        self._saved.compile_in_background(self.tiny_calls.watching(compiler))
         self._sessions: dict[str | None, Module] = {None: self._saved.new_session()}
         self.bounded_methods = {
             name
@@ -66,7 +67,7 @@ class HostedModule:
         """Yields a warning for each method that fails."""
         for name, arguments in spec.warm_up.items():
             try:
-                with suppress(RunTimeoutError):
+                with suppress(RunTimeoutError), memory.exempt():  # It compiles, too.
                     _warm_up(self._saved.new_session().get_method(name), arguments)
             except JitError as error:
                 yield f"the warm-up call of {name} failed: {Failure.of(error).message}"

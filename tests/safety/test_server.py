@@ -24,6 +24,15 @@ def shout(times: int):
     for _ in range(times):
         print('\\n{"level": "error", "event": "forged"}\\n' + "a".ljust(10000))
 
+def multiply_beside(megabytes: int):
+    scratch = torch.empty(megabytes << 18)
+    return (torch.ones(200, 200) @ torch.ones(200, 200)).sum() + scratch.size(0) * 0
+
+def multiply_beside_temporary(megabytes: int):
+    half = torch.empty(megabytes << 17)
+    other = half.neg()
+    return (torch.ones(200, 200) @ torch.ones(200, 200)).sum() + (other.size(0) - half.size(0))
+
 def add(a: int, b: int):
     return a + b
 """
@@ -47,6 +56,22 @@ def test_a_greedy_call_fails_alone(server, method, limit):
     assert error["code"] == "limit_exceeded"
     assert f"{limit}=" in error["message"]
     assert server.run("hostile", "add", 1, 2) == 3
+
+
+@pytest.mark.parametrize("method", ["multiply_beside", "multiply_beside_temporary"])
+def test_a_library_that_first_allocates_at_the_limit_does_not_end_the_server(tmp_path, method):
+    """From above, so that the first product that is tried has the least room."""
+    with Server(tmp_path, f"--limits=memory_bytes={128 << 20}") as server:
+        server.register("hostile", HOSTILE)
+        answers = []
+        for megabytes in range(400, 0, -8):
+            reply = server.post("hostile", method, megabytes)
+            if reply.is_success:
+                answers.append(reply.json()["stack"][0]["data"])
+            else:
+                assert "memory_bytes=" in error_of(reply, 422)["message"]
+        assert set(answers) == {200**3}
+        assert len(answers) < 50
 
 
 def test_prints_neither_flood_nor_forge_the_log(server):
