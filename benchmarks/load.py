@@ -41,6 +41,12 @@ class Server:
             time.sleep(0.005)
         raise RuntimeError(f"{self.process.args} did not answer")
 
+    def restart(self, how: int) -> None:
+        """End it with a signal, and start it again on the same port."""
+        self.process.send_signal(how)
+        self.process.wait()
+        self.process, self.started = _launch(self.process.args), time.perf_counter()
+
     @property
     def resident_megabytes(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -78,14 +84,22 @@ def jitserve_command(data_dir: Path, *arguments: object) -> Command:
     return lambda port: [*serve, f"--port={port}", f"--data-dir={data_dir}", *map(str, arguments)]
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 @contextmanager
 def serving(command: Command) -> Iterator[Server]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port, started = free_port(), time.perf_counter()
+    server = Server(_launch(command(port)), f"http://127.0.0.1:{port}", started)
+    try:
+        yield server
+    finally:
+        server.process.terminate()
+        server.process.wait()
+
+
+def _launch(arguments: list[str]) -> subprocess.Popen:
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # An install has its bytecode.
-    started = time.perf_counter()
-    with subprocess.Popen(command(port), stdout=subprocess.DEVNULL, env=environment) as process:
-        try:
-            yield Server(process, f"http://127.0.0.1:{port}", started)
-        finally:
-            process.terminate()
+    return subprocess.Popen(arguments, stdout=subprocess.DEVNULL, env=environment)

@@ -2,14 +2,16 @@
 
     python -m benchmarks.soak [--minutes 15] [FLAGS OF jitserve serve]
 
-The exit status is 1 after a wrong answer, an unexpected error or a lost future, or if the server's
-memory, threads or file handles do not level off. Linux only.
+It has little memory, some peers stall, and during the first fifth it is stopped or killed now and
+then. The exit status is 1 after a wrong answer, an unexpected error or a lost future, or if
+the server's memory, threads or file handles do not level off. Linux only.
 """
 
 import argparse
 import asyncio
 import itertools
 import re
+import signal
 import statistics
 import sys
 import tempfile
@@ -25,23 +27,27 @@ from jitserve.api.client import AsyncClient
 
 from .load import Server, jitserve_command, serving
 from .serving import metric
+from .soak_hazards import STALL_SECONDS, Hazards
 from .soak_traffic import MODELS, Traffic
 
 # Short queues and short lives, so that whatever is bounded reaches its bound early.
 _FLAGS = ["--max-queue-requests=16", "--future-ttl-seconds=30", "--max-versions=3"]
+_FLAGS += [f"--stall-seconds={STALL_SECONDS}", "--drain-seconds=2"]
+_FLAGS += [f"--limits=memory_bytes={640 << 20}"]
+_RESTARTS = 4
 _REGISTRATION_PAUSE_SECONDS = 5
 _PATIENCE_SECONDS = 120  # A visit that takes longer counts as lost.
-_GAUGES = ["running", "queue_requests", "sessions", "futures_unfinished"]
+_GAUGES = ["running", "queue_requests", "sessions", "futures_unfinished", "bytes_in_flight"]
 _ALLOWED_GROWTH = {"RSS, MB": 15, "threads": 3, "file handles": 25}
 
 Sample = dict[str, float]
 
 
 class Soak:
-    def __init__(self, server: Server, traffic: Traffic) -> None:
+    def __init__(self, server: Server, traffic: Traffic, hazards: Hazards) -> None:
         self.failures: list[str] = []
         self.samples: list[Sample] = []
-        self._server, self._traffic = server, traffic
+        self._server, self._traffic, self._hazards = server, traffic, hazards
         self._visits_per_second = 20.0
 
     async def overload(self, seconds: float) -> None:
@@ -50,6 +56,8 @@ class Soak:
         async with asyncio.TaskGroup() as tasks:
             for keep_going in (self._keep_overloaded, self._keep_registering, self._keep_sampling):
                 tasks.create_task(keep_going(end))
+            tasks.create_task(self._keep_disturbing(end))
+            tasks.create_task(self._restart(seconds / 5))
             while time.monotonic() < end:
                 tasks.create_task(self._attempt(self._traffic.visit()))
                 due += 1 / self._visits_per_second
@@ -74,10 +82,29 @@ class Soak:
                 self.failures.append(f"{name} grew by more than {allowed}")
 
     async def _attempt(self, action: Coroutine) -> None:
+        started = time.monotonic()
         try:
             await asyncio.wait_for(action, _PATIENCE_SECONDS)
         except Exception as error:
-            self.failures.append(repr(error))
+            if excuse := self._hazards.excuse_for(error, started):
+                self._traffic.outcomes[excuse] += 1
+            else:
+                self.failures.append(repr(error))
+
+    async def _restart(self, seconds: float) -> None:
+        """Only early on, since a restart would hide a leak."""
+        end, signals = time.monotonic() + seconds, itertools.cycle([signal.SIGKILL, signal.SIGTERM])
+        while time.monotonic() < end:
+            await asyncio.sleep(seconds / (_RESTARTS + 1))
+            await self._hazards.restart(next(signals))
+
+    async def _keep_disturbing(self, end: float) -> None:
+        hazards = self._hazards
+        kinds = itertools.cycle([hazards.stop_sending, hazards.stop_reading, hazards.be_greedy])
+        async with asyncio.TaskGroup() as tasks:
+            while time.monotonic() < end:
+                tasks.create_task(self._attempt(next(kinds)()))
+                await asyncio.sleep(0.5)
 
     async def _keep_overloaded(self, end: float) -> None:
         """Steer the rate so that the slow model, which takes nearly all the time, refuses half."""
@@ -123,7 +150,9 @@ async def soak(server: Server, minutes: float) -> list[str]:
         traffic = Traffic(client)
         for name in MODELS:
             await traffic.register(name)
-        test = Soak(server, traffic)
+        hazards = Hazards(server, client, traffic.outcomes)
+        await hazards.register()
+        test = Soak(server, traffic, hazards)
         await test.overload(minutes * 60)
         await test.require_idle()
     print(", ".join(f"{count} {outcome}" for outcome, count in traffic.outcomes.items()))

@@ -3,8 +3,11 @@
 import asyncio
 import io
 import random
+import secrets
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,10 +15,12 @@ from torch import Tensor, nn
 
 from jitserve.api.client import (
     AsyncClient,
+    AsyncFuture,
     AsyncMethod,
     CancelledError,
     DeadlineError,
     OverloadedError,
+    TransportError,
 )
 
 WIDTH = 32
@@ -132,7 +137,7 @@ class Traffic:
 
     async def _await_future(self) -> None:
         name, x = self._random.choice(_STATELESS), self._input()
-        self._check(name, x, await (await self._method(name).run_async([x])))
+        self._check(name, x, await _through_restarts((await self._submit(name, x)).result))
 
     async def _use_session(self) -> None:
         oracle = None
@@ -143,11 +148,17 @@ class Traffic:
                 _require_close(answer, oracle(torch.from_numpy(x)))
 
     async def _cancel_future(self) -> None:
-        future = await self._method("looping").run_async([self._input(), _ENDLESS])
+        future = await self._submit("looping", self._input(), _ENDLESS)
         await asyncio.sleep(self._patience())
-        await future.cancel()
+        while await _through_restarts(future.state) in ("pending", "running"):
+            await _through_restarts(future.cancel)
         with suppress(CancelledError):
-            raise AssertionError(f"a cancelled future gave {await future}")
+            answer = await _through_restarts(future.result)
+            raise AssertionError(f"a cancelled future gave {answer}")
+
+    async def _submit(self, name: str, *args: Any) -> AsyncFuture:
+        method, key = self._method(name), secrets.token_hex(16)
+        return await _through_restarts(lambda: method.run_async(args, idempotency_key=key))
 
     async def _hang_up(self) -> None:
         with suppress(TimeoutError):
@@ -174,6 +185,13 @@ class Traffic:
     def _check(self, name: str, x: np.ndarray, answer: tuple[np.ndarray, np.ndarray]) -> None:
         oracle = self._oracles[name][answer[1][0]]
         _require_close(answer, getattr(oracle, "reference", oracle)(torch.from_numpy(x)))
+
+
+async def _through_restarts(ask: Callable[[], Awaitable[Any]]) -> Any:
+    while True:
+        with suppress(TransportError):
+            return await ask()
+        await asyncio.sleep(1)
 
 
 def _require_close(answer: tuple[np.ndarray, ...], expected: tuple[Tensor, ...]) -> None:

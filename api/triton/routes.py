@@ -85,10 +85,11 @@ def _model_route(suffix: str) -> Callable[[Callable[..., Any]], None]:
 @family.hot("POST", f"{_MODEL_VERSION}/infer")
 async def infer(exchange: Exchange, name: str, version: str | None = None) -> Reply:
     """Run `forward` on named tensors, sent as JSON or as raw bytes."""
-    request, raw = await read_message(exchange)
     found = _find(exchange.service, name, version)
     model = await model_of(exchange.service, found)
     with found.target(METHOD) as target:
+        exchange.ticket.target = target
+        request, raw = await read_message(exchange)
         return await model.infer(exchange, target, request, raw)
 
 

@@ -28,6 +28,23 @@ def test_metrics_count_calls_by_outcome(server):
     assert 'jitserve_guard_misses_total{method="refuse"' in server.http.get("/metrics").text
 
 
+def test_metrics_count_refused_calls_once(server):
+    server.register("refusing", adding(1))
+    base = "/v1/modules/refusing/methods/forward"
+    for route in ("run", "run-async"):
+        assert server.post("refusing", "forward", "one", route=route).status_code == 422
+        assert server.post("refusing", "forward", 1, 2, route=route).status_code == 422
+        assert server.http.post(f"{base}/{route}", content="{").status_code == 400
+    assert server.http.post("/predictions/refusing", content="{").status_code == 400
+    assert server.http.post("/v2/models/refusing/infer", content="{").status_code == 400
+    assert server.http.post("/v2/models/refusing/infer", json={"inputs": []}).status_code == 400
+    counts = {
+        outcome: server.metric("jitserve_requests_total", module="refusing", outcome=outcome)
+        for outcome in ("invalid_argument", "invalid_request", "ok")
+    }
+    assert counts == {"invalid_argument": 5, "invalid_request": 4, "ok": 0}
+
+
 def test_a_request_id_links_the_reply_to_the_log(server):
     first, second = server.http.get("/healthz"), server.post("basics", "add", 1, 2)
     assert first.headers["x-request-id"] != second.headers["x-request-id"]
@@ -123,3 +140,24 @@ async def test_the_app_can_be_mounted_in_another(tmp_path):
 @pytest.mark.parametrize("path", ["/healthz", "/readyz"])
 def test_health_checks_answer_head_requests(server, path):
     assert server.http.head(path).status_code == 200
+
+
+async def test_every_route_is_behind_the_apps_middleware(tmp_path):
+    app = create_app(Settings(data_dir=tmp_path))
+
+    @app.middleware("http")
+    async def stamp(request, call_next):
+        response = await call_next(request)
+        response.headers["x-stamp"] = "seen"
+        return response
+
+    transport = httpx.ASGITransport(app)
+    async with app.lifespan(), httpx.AsyncClient(transport=transport) as http:
+        await app.service.register(Registration("adder", adding(1).encode()))
+        for path in (
+            "v1/modules/adder/methods/forward/run",
+            "predictions/adder",
+            "v2/models/adder/infer",
+        ):
+            reply = await http.post(f"http://localhost/{path}", json={"stack": [1]})
+            assert reply.headers["x-stamp"] == "seen"

@@ -1,0 +1,144 @@
+"""What a peer can cost a server: peers that stall, idle, crowd it or speak unusual HTTP."""
+
+import json
+import re
+import socket
+import sys
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from tests.api.server import PATIENCE_SECONDS, Server, error_of, wait_until
+from tests.programs import BASICS
+
+MEBIBYTE = 1 << 20
+LARGE = f"{BASICS}\ndef large(n: int):\n    return torch.zeros(n, dtype=torch.uint8)\n"
+
+
+def head(method, length, *headers):
+    lines = [f"POST /v1/modules/basics/methods/{method}/run HTTP/1.1", "Host: localhost", *headers]
+    return "\r\n".join([*lines, f"Content-Length: {length}", "", ""]).encode()
+
+
+def call(method, stack, *headers):
+    body = json.dumps({"stack": stack}).encode()
+    return head(method, len(body), *headers) + body
+
+
+def connect(server, first_bytes=b""):
+    connection = socket.create_connection(("127.0.0.1", server.port), timeout=PATIENCE_SECONDS)
+    with suppress(ConnectionError):
+        connection.sendall(first_bytes)
+    return connection
+
+
+def read_to_end(connection):
+    received = bytearray()
+    with connection, suppress(ConnectionResetError):
+        while block := connection.recv(MEBIBYTE):
+            received += block
+    return bytes(received)
+
+
+@pytest.fixture(scope="module")
+def strict(tmp_path_factory):
+    flags = ["--stall-seconds=1", "--keep-alive-seconds=3", "--max-head-bytes=2000"]
+    with Server(tmp_path_factory.mktemp("strict"), *flags) as server:
+        server.register("basics", LARGE)
+        yield server
+
+
+def test_small_and_large_replies_arrive_in_order_before_the_connection_closes(server):
+    calls = [call("identity", [[1] * size]) for size in (1, 50_000)]
+    last = call("identity", [[1, 1]], "Connection: close")
+    replies = read_to_end(connect(server, b"".join([*calls, last]))).decode()
+    bodies = [json.loads(body) for body in re.findall(r'\{"stack".*?\}\]\}', replies)]
+    assert [len(body["stack"][0]["data"]) for body in bodies] == [1, 50_000, 2]
+
+
+@pytest.mark.parametrize("split", [0, 30, -4])
+def test_an_offer_of_http2_is_ignored_and_the_body_is_kept(server, split):
+    """As Java's HttpClient and `curl --http2` send it."""
+    offer = ["Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABk"]
+    request = call("add", [1, 2], *offer)
+    connection = connect(server, request[:split])
+    assert server.http.get("/healthz").is_success  # By now the first part has been read.
+    connection.sendall(request[split:])
+    assert connection.recv(1000).endswith(b'{"stack":[3]}')
+    connection.sendall(call("add", [3, 4], *offer) + call("add", [5, 6], "Connection: close"))
+    assert re.findall(rb'"stack":\[(\d+)\]', read_to_end(connection)) == [b"7", b"11"]
+
+
+@pytest.mark.parametrize("sent", [head("add", 100) + b'{"stack', b"POST /v1/mod"])
+def test_a_request_that_stops_midway_is_dropped(strict, sent):
+    reply = read_to_end(connect(strict, sent))
+    assert reply.startswith(b"HTTP/1.1 408")
+    assert b"stall_seconds=1" in reply
+    wait_until(lambda: strict.metric("jitserve_bytes_in_flight") == 0)
+
+
+def test_a_reply_that_is_not_read_is_dropped(strict):
+    size = 40 * MEBIBYTE
+    connection = connect(strict, call("large", [size], "Accept: application/msgpack"))
+    assert connection.recv(12) == b"HTTP/1.1 200"
+    wait_until(lambda: strict.metric("jitserve_bytes_in_flight") == 0)
+    assert len(read_to_end(connection)) < size
+
+
+def test_an_idle_connection_is_closed_and_one_that_awaits_its_answer_is_not(strict):
+    unused, used = connect(strict), connect(strict, call("add", [1, 2]))
+    slow = strict.post("basics", "spin", 2**62, timeout=3.5)
+    assert error_of(slow, 504)["code"] == "timeout"
+    assert read_to_end(unused) == b""
+    assert read_to_end(used).endswith(b'{"stack":[3]}')
+
+
+@pytest.mark.parametrize("size", [2000, 20 * MEBIBYTE])
+def test_a_large_head_is_refused(strict, size):
+    reply = read_to_end(connect(strict, call("add", [1, 2], f"X-Padding: {'a' * size}")))
+    assert reply.startswith(b"HTTP/1.1 431")
+    assert b"max_head_bytes=2000" in reply
+    assert strict.post("basics", "add", 1, 2, headers={"x-padding": "a" * 1500}).is_success
+
+
+def test_stalled_peers_hold_bounded_memory_and_small_calls_go_on(start_server):
+    limit, size = 64 * MEBIBYTE, 16 * MEBIBYTE
+    server = start_server(f"--max-bytes-in-flight={limit}")
+    server.register("basics", LARGE)
+    unread = call("large", [size], "Accept: application/msgpack")
+    half_sent = head("identity", size) + b" " * (size - 1)
+    with ExitStack() as peers:
+        for request in [unread, half_sent] * 6:
+            peers.enter_context(connect(server, request))
+            assert server.metric("jitserve_bytes_in_flight") <= limit
+            assert server.run("basics", "add", 1, 2) == 3
+        assert server.metric("jitserve_responses_total", status="503") > 0
+        # Long before `stall_seconds`, since they are in the way.
+        wait_until(lambda: server.metric("jitserve_bytes_in_flight") <= limit / 2)
+    wait_until(lambda: server.metric("jitserve_bytes_in_flight") == 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs prlimit")
+def test_more_idle_connections_than_files_do_not_shut_out_a_health_check(start_server):
+    server = start_server(prefix=["prlimit", "--nofile=256:256"])
+    with ExitStack() as peers:
+        for _ in range(30):
+            for _ in range(10):
+                peers.enter_context(connect(server))
+            closing = {"connection": "close"}
+            assert server.http.get("/healthz", headers=closing).is_success
+        server.register("basics", BASICS)
+        assert server.run("basics", "add", 1, 2) == 3
+
+
+def test_a_newcomer_is_refused_only_if_every_connection_is_at_work(start_server):
+    server = start_server("--max-connections=2")
+    server.register("basics", BASICS)
+    with connect(server, call("spin", [2**62])):
+        wait_until(lambda: server.metric("jitserve_running") == 1)
+        with connect(server, call("spin", [2**62])):
+            refusals = (
+                read_to_end(connect(server, call("add", [], "Connection: close")))
+                for _ in range(100)
+            )
+            assert any(b"max_connections=2" in reply for reply in refusals)
