@@ -35,4 +35,4 @@ def create_app(
         inference.create_family(host),
         management.family,
     ]
-    return App(service, [*families, *FAMILIES, *adapters, console.family], on_start)
+    return App(service, [*families, *FAMILIES, *adapters, console.family], on_start, host)

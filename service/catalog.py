@@ -15,8 +15,10 @@ from ..engine.errors import JitError, NotFoundError
 from .errors import StorageError
 from .logs import log
 from .runners.protocol import Runner
+from .statistics import ShadowReport
 from .store import Store
 from .store.modules import ModuleRecord, RetiredVersion, VersionRecord
+from .verification import verify
 from .versions import Version
 
 T = TypeVar("T")
@@ -33,6 +35,19 @@ class ModuleEntry:
     record: ModuleRecord
     default: Version
     versions: dict[int, Version]
+
+    @property
+    def shares(self) -> dict[int, float]:
+        """Of the unpinned calls, by version."""
+        return self.record.traffic or {self.default.record.number: 1.0}
+
+    @property
+    def answering(self) -> list[Version]:
+        return [self.versions[number] for number in self.shares]
+
+    @property
+    def shadow(self) -> Version | None:
+        return None if self.record.shadow is None else self.versions[self.record.shadow]
 
     def choose(self) -> Version:
         """The version for a call that pins none."""
@@ -85,7 +100,14 @@ class Catalog:
 
     def samples_of(self, name: str) -> dict[str, Any]:
         """A recent call of each method, to warm another version with."""
-        return self.modules[name].default.samples if name in self.modules else {}
+        versions = self.modules[name].answering if name in self.modules else []
+        return {method: call for each in versions for method, call in each.samples.items()}
+
+    async def verify(self, candidate: Version) -> int:
+        """Returns how many recent calls it answered."""
+        entry = self.modules.get(candidate.record.module)
+        others = [each for each in entry.answering if each is not candidate] if entry else []
+        return await verify(self._runner, candidate, others)
 
     def all_versions(self) -> Iterator[Version]:
         for entry in self.modules.values():
@@ -218,6 +240,9 @@ class Catalog:
             del self._records[name]
         if record.default is not None:
             versions = {each.number: self.version_of(each) for each in record.versions}
+            before = self.modules.get(name)
+            if record.shadow is not None and not (before and before.record.shadow == record.shadow):
+                versions[record.shadow].shadow_report = ShadowReport()
             self.modules[name] = ModuleEntry(record, versions[record.default], versions)
             for number in record.serving:
                 versions[number].keep_until = 0.0

@@ -79,6 +79,20 @@ class DatabaseAwayError(StorageError):
     code = "database_away"
 
 
+class VerificationError(JitError):
+    """A new version that fails a call which the present one answers."""
+
+    code = "verification_failed"
+
+
+class RelayedError(JitError):
+    """What a call ended with on another front."""
+
+    def __init__(self, failure: "Failure") -> None:
+        super().__init__(failure.message)
+        self.failure, self.code = failure, failure.code
+
+
 class HandedOverError(JitError):
     """A future that another front is to run. Only the metrics see it."""
 
@@ -100,6 +114,8 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         match error:
+            case RelayedError():
+                return error.failure
             case ArgumentError():
                 return cls(
                     error.code, valid_text(str(error)), error.path and valid_text(error.path)

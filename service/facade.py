@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from pathlib import Path
@@ -11,21 +12,30 @@ from ..engine.errors import JitError, NotFoundError
 from ..engine.runtime.signature import Signature
 from .admission import Admission, Backlog, Ticket
 from .catalog import Catalog, ModuleEntry
-from .errors import DatabaseAwayError, InvalidRequestError, OverloadedError
+from .errors import (
+    DatabaseAwayError,
+    InvalidRequestError,
+    OverloadedError,
+    StateLostError,
+    StorageError,
+)
 from .futures import StoredFutures
 from .handover import Handover
 from .jobs import CALLER_PRIORITY, FUTURE_PRIORITY, Job, Target
 from .logs import log
-from .registry import Registration, Registry, Staged
+from .registry import Registration, Registry, Rollout, Staged
+from .relay import Relay, RemoteTarget
 from .runners import create_runner
 from .runners.protocol import Runner, View
 from .scheduler import Scheduler
 from .sessions import Session, Sessions
 from .settings import Settings
+from .shadows import Shadows
 from .store import open_store
 from .store.files import Content
 from .store.futures import FutureRecord
 from .store.modules import Reading
+from .tracing import open_tracer
 from .versions import Version
 
 _TIDY_SECONDS = 1.0
@@ -49,21 +59,28 @@ class Service:
             self._loop = asyncio.get_running_loop()
             self.admission.is_draining = False
             self._scheduler = Scheduler(self._runner, self.admission, self.settings)
-            self._sessions = Sessions(self._runner, self.settings)
+            self._scheduler.tracer = opened.enter_context(open_tracer())
+            front = store.fronts.own_id if store.is_shared else None
+            self._sessions = Sessions(self._runner, self.settings, front)
             self._catalog = Catalog(store, self._runner, self._sessions.close_all_of)
             self._registry = Registry(self._catalog, store.files, self.settings)
             self._futures = StoredFutures(store, self._scheduler, self.settings)
             self._handover = Handover(
-                store, self._catalog, self._futures, self._scheduler, self.settings
+                store, self._catalog, self._futures, self._scheduler, self._sessions, self.settings
             )
+            self._relay = Relay(store, self._catalog, self._futures)
+            self._shadows = Shadows(self._catalog, self._scheduler)
             await self._catalog.open()
             await self._futures.recount()
             await self._handover.look()
             self._restoring = asyncio.create_task(self._catalog.load_serving())
             self._draining: asyncio.Task[None] | None = None
             opened.callback(self._restoring.cancel)
-            opened.callback(asyncio.create_task(self._keep_tidy()).cancel)
-            opened.callback(asyncio.create_task(self._handover.keep_going()).cancel)
+            duties = [self._keep_tidy(), self._handover.keep_going(), self._shadows.keep_going()]
+            if store.is_shared:
+                duties += [self._catalog.follow_others(), self._keep_shared_store_tidy()]
+            for duty in duties:
+                opened.callback(asyncio.create_task(duty).cancel)
             self._opened = opened.pop_all()
         return self
 
@@ -94,6 +111,15 @@ class Service:
         """A module's default version or a given one. `await version.load()` describes it."""
         return self._catalog.find(name, number)
 
+    def choose(self, name: str, sequence: int | str | None = None) -> Version:
+        """The version for a call that pins none: its sequence's, or one by the traffic's shares."""
+        entry = self._catalog.entry(name)
+        if sequence:
+            for version in entry.versions.values():
+                if version.session_of_sequence(sequence) in self._sessions:
+                    return version
+        return entry.choose()
+
     async def register(self, registration: Registration) -> tuple[Version, bool]:
         """Make a new version the default, and say whether the module is new too."""
         async with self.staged(registration) as staged:
@@ -108,8 +134,11 @@ class Service:
         return self._registry.stored(content)
 
     async def set_default_version(self, name: str, number: int) -> Version:
-        await self._registry.roll_out(name, default=number)
+        await self._registry.roll_out(name, Rollout(version=number))
         return self.version(name, number)
+
+    async def roll_out(self, name: str, rollout: Rollout) -> None:
+        await self._registry.roll_out(name, rollout)
 
     async def note_reading(self, name: str, source: str, reading: Reading) -> None:
         """Remember, with a module, what one of the operator's sources held."""
@@ -131,8 +160,8 @@ class Service:
     ) -> Target:
         """Find a method, and load its version if need be. Enter the result at once, by `with`."""
         if session is not None:
-            return self._session_of(name, version, session).target(method)
-        found = self._catalog.find(name, version)
+            return await self._resolve_in_session(name, method, version, session)
+        found = self.choose(name) if version is None else self._catalog.find(name, version)
         if found.description is None:
             await found.load()
         return found.target(method)
@@ -153,12 +182,26 @@ class Service:
         """
         if ticket and target.touches_state:
             ticket.is_repeatable = False
+        arguments = (args, kwargs or {})
+        if type(target) is RemoteTarget:
+            job = Job(target, *arguments, timeout, self._loop.create_future())
+            return asyncio.create_task(self._relay.run(job))
+        copy = self._shadows.copy(target, arguments)
         if self._scheduler.has_room_for(target):
-            return self._scheduler.start(target, (args, kwargs or {}), timeout)
-        job = Job(target, args, kwargs or {}, timeout, self._loop.create_future())
+            running = self._scheduler.start(target, arguments, timeout)
+        else:
+            job = Job(target, *arguments, timeout, self._loop.create_future())
+            running = self._line_up(job, max_wait, ticket)
+        if copy:
+            self._shadows.follow(copy, running)
+        return running
+
+    def _line_up(
+        self, job: Job, max_wait: float | None, ticket: Ticket | None
+    ) -> asyncio.Future[Any]:
         job.is_stored, job.priority = False, (ticket and ticket.priority) or CALLER_PRIORITY
         if ticket and ticket.module:  # The request was accepted earlier, so its steps go on.
-            job.has_place = ticket.module == target.module
+            job.has_place = ticket.module == job.target.module
         else:
             self.admission.check_open()
         self._scheduler.admit(job)
@@ -183,7 +226,13 @@ class Service:
         Signature(target.description.schema).bind(args, kwargs)  # A misfit is refused, not stored.
         job = Job(target, args, kwargs or {}, timeout, self._loop.create_future())
         job.priority = priority or FUTURE_PRIORITY
-        return await self._futures.submit(job, idempotency_key)
+        if type(target) is RemoteTarget:
+            return await self._futures.post(job, idempotency_key)
+        copy = self._shadows.copy(target, (job.args, job.kwargs))
+        record = await self._futures.submit(job, idempotency_key)
+        if copy and (job.result.done() or job.execution or job.queued_bytes is not None):
+            self._shadows.follow(copy, job.result)  # A repeat's job is never admitted.
+        return record
 
     async def future(self, future_id: str, wait: float = 0) -> FutureRecord:
         return await self._futures.get(future_id, wait)
@@ -204,18 +253,39 @@ class Service:
         idle_seconds: float | None = None,
     ) -> Session:
         """Open a session. One that already has the chosen `session_id` is closed."""
-        session = await self._sessions.open(self.version(name, version), session_id, idle_seconds)
+        found = self.choose(name) if version is None else self.version(name, version)
+        session = await self._sessions.open(found, session_id, idle_seconds)
         if name not in self.modules:
             self._sessions.close(session)
             raise NotFoundError(f"{name} was deleted while the session was opening")
         return session
 
     def session(self, session_id: str) -> Session:
+        if self._relay.is_remote(session_id):
+            raise StateLostError(
+                "another front holds the session, and its processor's state: "
+                "send all of its requests to that front"
+            )
         return self._sessions.find(session_id)
 
     async def close_session(self, session_id: str) -> None:
+        if self._relay.is_remote(session_id):
+            return await self._relay.close(session_id)
+        if self._store.fronts.others:
+            await self._handover.take_addressed()
         self._sessions.close(self._sessions.find(session_id))
         await self._sessions.free_closed()
+        with suppress(StorageError):
+            await self._store.sequences.release_closed(self._sessions.__contains__)
+        return None
+
+    async def claim_sequence(
+        self, version: Version, sequence: int | str, starts: bool | None
+    ) -> None:
+        """Raises if a sequence that is not open here is another front's, or was lost with one."""
+        if self._store.is_shared:
+            name = f"{version.record.module}/{sequence!r}"
+            await self._store.sequences.claim(name, version.session_of_sequence(sequence), starts)
 
     async def inspect(self, target: Target, view: View) -> Any:
         return await self._runner.inspect(target.key, target.method, view)
@@ -240,11 +310,12 @@ class Service:
             "running": ("Executions in progress.", self._scheduler.running),
             "bytes_in_flight": ("Bodies and replies in memory.", self.admission.bytes_in_flight),
             "sessions": ("Open sessions.", len(self._sessions)),
-            "futures_stored": ("Futures in the data directory.", self._futures.count),
+            "fronts": ("Servers that share the store.", len(self._store.fronts.others) + 1),
+            "futures_stored": ("Futures in the store.", self._futures.count),
             "futures_unfinished": ("Pending and running futures here.", len(self._futures.own)),
         }
         backlogs = {name: self.backlog(name) for name in self.modules}
-        return Snapshot(methods, backlogs, gauges, responses).render()
+        return Snapshot(methods, backlogs, gauges, responses, self.modules).render()
 
     async def _debug_state_if_loaded(self, version: Version, method: str) -> Any:
         if version.description:
@@ -252,14 +323,18 @@ class Service:
                 return await self._runner.inspect(version.record.key, method, "debug-state")
         return {}
 
-    def _session_of(self, name: str, version: int | None, session_id: str) -> Session:
+    async def _resolve_in_session(
+        self, name: str, method: str, number: int | None, session_id: str
+    ) -> Target:
+        if self._relay.is_remote(session_id):
+            version = await self._relay.version_of(session_id)
+            _check_belongs(version, name, number)
+            return await self._relay.target(version, method, session_id)
+        if self._store.fronts.others:  # What they accepted earlier goes first.
+            await self._handover.take_addressed()
         session = self._sessions.find(session_id)
-        record = session.version.record
-        if name != record.module or version not in (None, record.number):
-            raise InvalidRequestError(
-                f"the session belongs to version {record.number} of {record.module}"
-            )
-        return session
+        _check_belongs(session.version, name, number)
+        return session.target(method)
 
     async def _keep_tidy(self) -> None:
         while True:
@@ -274,10 +349,33 @@ class Service:
             except Exception as error:
                 log("tidying failed", logging.ERROR, error)
 
+    async def _keep_shared_store_tidy(self) -> None:
+        def close_if_taken_over(announcement: str) -> None:
+            with suppress(NotFoundError):
+                self._sessions.close(self._sessions.find(sequences.taken_over(announcement) or ""))
+
+        sequences, lease = self._store.sequences, self.settings.front_lease_seconds
+        with self._store.fronts.subscribed("sequence", close_if_taken_over):
+            while True:
+                await asyncio.sleep(lease / 2)
+                with suppress(StorageError):
+                    await sequences.release_closed(self._sessions.__contains__)
+                    await sequences.forget_lost(self.settings.session_idle_seconds)
+                    await self._catalog.remove_retired(before=time.time() - 3 * lease)
+
     async def _finish_accepted_work(self) -> None:
+        self._scheduler.cancel_spare()
         with suppress(TimeoutError):
             async with asyncio.timeout(self.settings.drain_seconds):
                 while self._futures.own or not self._scheduler.is_idle:
                     await asyncio.sleep(_DRAIN_POLL_SECONDS)
         await self._futures.abandon()
         self._scheduler.interrupt_all()
+
+
+def _check_belongs(version: Version, name: str, number: int | None) -> None:
+    record = version.record
+    if name != record.module or number not in (None, record.number):
+        raise InvalidRequestError(
+            f"the session belongs to version {record.number} of {record.module}"
+        )

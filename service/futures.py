@@ -20,6 +20,7 @@ from .scheduler import Scheduler
 from .settings import Settings
 from .store import Store
 from .store.codec import pack
+from .store.fronts import ID_LENGTH
 from .store.futures import FutureRecord, pack_payload
 
 _ID = re.compile(r"[0-9a-f]{32}")
@@ -78,6 +79,26 @@ class StoredFutures:
                 return record
             job = replace(job, result=job.result.get_loop().create_future(), queued_bytes=None)
         return earlier
+
+    async def post(self, job: Job, idempotency_key: str | None) -> FutureRecord:
+        """Store a call in a session, for the front that holds the session to run."""
+        arguments, session = await pack_payload((job.args, job.kwargs)), job.target.session
+        assert session
+        record = _create_record(job, arguments, idempotency_key, None)
+        record.session, record.is_repeatable = session, False
+        self._check_room()
+        while not await self._table.add(record, arguments):
+            if earlier := await self._earlier(record):
+                return earlier
+        self.count += 1
+        self._fronts.announce(f"for-{session[:ID_LENGTH]}")
+        return record
+
+    async def remove(self, future_id: str) -> None:
+        """Its run is stopped, on whichever front."""
+        await self._table.remove(future_id)
+        self.count -= 1
+        self._fronts.announce("ended", future_id)
 
     async def get(self, future_id: str, wait: float = 0) -> FutureRecord:
         """A future with its result, once it has finished or `wait` seconds have passed."""
@@ -162,15 +183,18 @@ class StoredFutures:
 
     def _accept(self, record: FutureRecord, job: Job, arguments: bytes) -> asyncio.Future[bool]:
         """Ends once the future is stored, or with False if another front has just taken its id."""
-        if self.count >= self._settings.max_futures:
-            limit = self._settings.max_futures
-            raise TooManyError(f"the stored futures are at the limit max_futures={limit}")
+        self._check_room()
         self._scheduler.admit(job)
         stored = self._table.add(record, arguments)
         self.count += 1
         own = OwnFuture(record, job.result, job, stored)
         self._see_through(own, self._run_once_stored(own, job, stored))
         return stored
+
+    def _check_room(self) -> None:
+        if self.count >= self._settings.max_futures:
+            limit = self._settings.max_futures
+            raise TooManyError(f"the stored futures are at the limit max_futures={limit}")
 
     async def _read(self, future_id: str) -> FutureRecord:
         if _ID.fullmatch(future_id) and (found := await self._table.find(future_id)):
@@ -230,7 +254,8 @@ class StoredFutures:
             try:
                 if await self._table.finish(ended, result):
                     own.record = ended
-                self._fronts.announce("ended", ended.id)
+                if self._fronts.others:
+                    self._fronts.announce("ended", ended.id)
                 return
             except StorageError as error:
                 if not has_failed:
@@ -256,7 +281,7 @@ def _failed(record: FutureRecord, error: Exception) -> FutureRecord:
 
 
 def _create_record(
-    job: Job, arguments: bytes, idempotency_key: str | None, owner: str
+    job: Job, arguments: bytes, idempotency_key: str | None, owner: str | None
 ) -> FutureRecord:
     target, now = job.target, time.time()
     future_id, fingerprint = secrets.token_hex(16), None

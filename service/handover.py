@@ -3,15 +3,24 @@
 import asyncio
 import logging
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from ..engine.errors import JitError, NotFoundError, RunTimeoutError
 from .catalog import Catalog
-from .errors import DatabaseAwayError, HandedOverError, RunInterruptedError, StorageError
+from .errors import (
+    DatabaseAwayError,
+    HandedOverError,
+    RunInterruptedError,
+    StateLostError,
+    StorageError,
+)
 from .futures import OwnFuture, StoredFutures
-from .jobs import Job
+from .jobs import Job, Target
 from .logs import log
+from .relay import CLOSE
 from .scheduler import Scheduler
+from .sessions import Sessions
 from .settings import Settings
 from .store import Store
 from .store.futures import FutureRecord, Payload, Vacancy
@@ -21,6 +30,7 @@ from .versions import Version
 # call that brings a server down does not use up the attempts of the whole queue.
 _RESUMED_AT_ONCE = 4
 _AT_ONCE = 1000  # futures that one statement fails or hands over
+_ADDRESSED_AT_ONCE = 64
 _LOOK_SECONDS = 1.0
 _PATIENCE_SECONDS = 0.25  # A future that has waited this long here is offered to all fronts.
 
@@ -32,6 +42,7 @@ class Handover:
         catalog: Catalog,
         futures: StoredFutures,
         scheduler: Scheduler,
+        sessions: Sessions,
         settings: Settings,
     ) -> None:
         self.vacant = 0  # futures that were there for the taking, when last seen
@@ -40,10 +51,12 @@ class Handover:
         self._catalog = catalog
         self._futures = futures
         self._scheduler = scheduler
+        self._sessions = sessions
         self._settings = settings
         self._takers: dict[tuple[str, Vacancy], asyncio.Task[None]] = {}
         self._claiming = asyncio.Lock()
         self._has_news = asyncio.Event()
+        self._has_mail = asyncio.Event()
 
     async def look(self) -> None:
         """Begin to take up whatever is there for the taking."""
@@ -52,14 +65,28 @@ class Handover:
         if self._is_shared and not all(self._catalog.by_key(key) for key, *_ in vacancies):
             await self._catalog.refresh()
         for key, why, _ in vacancies:
-            if (key, why) not in self._takers:
+            if why == "addressed":
+                self._has_mail.set()
+            elif (key, why) not in self._takers:
                 self._start_taking(key, why)
+
+    async def take_addressed(self) -> None:
+        """Line up, in order, the calls that other fronts have accepted for sessions here."""
+        with suppress(StorageError):
+            async with self._claiming:
+                while claimed := await self._table.claim(None, "addressed", _ADDRESSED_AT_ONCE):
+                    for own, payload in [(self._futures.adopt(each), p) for each, p in claimed]:
+                        with _ending(own):
+                            await self._line_up_in_session(own, payload)
+                    if len(claimed) < _ADDRESSED_AT_ONCE:
+                        break
 
     async def keep_going(self) -> None:
         try:
             async with asyncio.TaskGroup() as duties:
                 duties.create_task(self._keep_looking())
                 if self._is_shared:
+                    duties.create_task(self._keep_taking_addressed())
                     duties.create_task(self._keep_offering())
                     duties.create_task(self._keep_reconciling())
         finally:
@@ -77,6 +104,12 @@ class Handover:
                 self._has_news.clear()
                 with suppress(StorageError):
                     await self.look()
+
+    async def _keep_taking_addressed(self) -> None:
+        with self._fronts.subscribed(f"for-{self._fronts.own_id}", lambda _: self._has_mail.set()):
+            while await self._has_mail.wait():
+                self._has_mail.clear()
+                await self.take_addressed()
 
     async def _keep_offering(self) -> None:
         while True:
@@ -174,29 +207,38 @@ class Handover:
     async def _run(
         self, own: OwnFuture, payload: Payload, why: Vacancy, version: Version | None
     ) -> None:
-        record = own.record
-        try:
+        with _ending(own):
             if why == "doomed":
-                raise self._doom_of(record)
+                raise self._doom_of(own.record)
             if version is None:
                 raise NotFoundError("the future's module was deleted")
             await version.load()
+            await self._line_up(own, payload, version.target(own.record.method), force=True)
+            await asyncio.wait([own.outcome])
+
+    async def _line_up_in_session(self, own: OwnFuture, payload: Payload) -> None:
+        session = self._sessions.find(own.record.session or "")
+        if own.record.method == CLOSE:
+            self._sessions.close(session)
+            own.outcome.set_result(None)
+        else:
+            await self._line_up(own, payload, session.target(own.record.method), force=False)
+
+    async def _line_up(self, own: OwnFuture, payload: Payload, target: Target, force: bool) -> None:
+        with target:
             arguments = await self._table.unpack(payload)
-            if arguments and not own.outcome.done():
-                timeout = record.deadline and max(record.deadline - time.time(), 0.0)
-                args, kwargs = arguments[0]
-                own.job = Job(version.target(record.method), args, kwargs, timeout, own.outcome)
-                self._scheduler.admit(own.job, force=True)
-                self._scheduler.enqueue(own.job)
-                await asyncio.wait([own.outcome])
-            else:
+            if not arguments or own.outcome.done():
                 own.give_up(HandedOverError("the future has finished elsewhere"))
-        except DatabaseAwayError as error:
-            own.give_up(error)
-        except JitError as error:
-            own.fail(error)
+                return
+            timeout = own.record.deadline and max(own.record.deadline - time.time(), 0.0)
+            args, kwargs = arguments[0]
+            own.job = Job(target, args, kwargs, timeout, own.outcome, trace={})
+            self._scheduler.admit(own.job, force)
+            self._scheduler.enqueue(own.job)
 
     def _doom_of(self, record: FutureRecord) -> JitError:
+        if record.session:
+            return StateLostError("the session was lost with the front that held it")
         if not record.is_repeatable:
             return RunInterruptedError(
                 "the server stopped before the call finished, and it depends on module state"
@@ -205,3 +247,14 @@ class Handover:
             limit = f"max_attempts={self._settings.max_attempts}"
             return RunInterruptedError(f"the server stopped during each of the call's {limit}")
         return RunTimeoutError("the call passed its timeout before a server could run it")
+
+
+@contextmanager
+def _ending(own: OwnFuture) -> Iterator[None]:
+    """Trouble with the store is no fault of the future's, which stays for another try."""
+    try:
+        yield
+    except DatabaseAwayError as error:
+        own.give_up(error)
+    except JitError as error:
+        own.fail(error)

@@ -2,16 +2,22 @@
 
 import asyncio
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .runners.protocol import Arguments, Call, MethodDescription
 from .statistics import MethodStatistics
+from .values import size_in_bytes
 
 CALLER_PRIORITY, FUTURE_PRIORITY = 2, 3  # the defaults; 1 is the most urgent
 _PASSES = 7  # Starts in a row that may pass over a less urgent job.
+_RECENT_CALLS, _RECENT_BYTES, _SAMPLE_SECONDS = 32, 16 << 20, 2.0
+
+# The `traceparent` and `tracestate` of the request that is being answered.
+trace_headers: ContextVar[dict[str, str]] = ContextVar("trace_headers")
 
 
 class Line:
@@ -60,10 +66,34 @@ class Usage:
     last_used: float = field(default_factory=time.monotonic)
 
 
+class RecentCall(NamedTuple):
+    arguments: Arguments
+    size: int
+    seconds: float
+
+
 @dataclass(eq=False, slots=True)
 class MethodHistory:
     statistics: MethodStatistics = field(default_factory=MethodStatistics)
-    sample: Arguments | None = None  # a recent call, to warm the next version with
+    recent: deque[RecentCall] = field(default_factory=deque)  # to warm and verify the next version
+    recent_bytes: int = 0
+
+    @property
+    def sample(self) -> Arguments | None:
+        """The latest call that is quick enough to be worth repeating as a warm-up."""
+        quick = (call for call in reversed(self.recent) if call.seconds < _SAMPLE_SECONDS)
+        return next((call.arguments for call in quick), None)
+
+    def remember(self, arguments: Arguments, seconds: float) -> None:
+        recent, size = self.recent, size_in_bytes(arguments)
+        self.recent_bytes += size
+        while recent and (len(recent) >= _RECENT_CALLS or self.recent_bytes > _RECENT_BYTES):
+            self.recent_bytes -= recent.popleft().size
+        recent.append(RecentCall(arguments, size, seconds))
+
+    def forget(self) -> None:
+        self.recent.clear()
+        self.recent_bytes = 0
 
 
 @dataclass(eq=False, slots=True)
@@ -115,6 +145,8 @@ class Job:
     batch_key: Hashable = None  # jobs with equal keys can be joined; None runs alone
     rows: int = 0
     execution: "Execution | None" = None
+    has_run: bool = False
+    trace: dict[str, str] = field(default_factory=lambda: trace_headers.get({}))
 
     def fail_if_waiting(self, error: BaseException) -> None:
         if self.execution is None:
@@ -131,3 +163,4 @@ class Execution:
 
     jobs: list[Job]
     call: Call
+    started: float = field(default_factory=time.perf_counter)

@@ -15,6 +15,7 @@ from prometheus_client.core import (
 from prometheus_client.process_collector import ProcessCollector
 
 from .admission import Backlog
+from .catalog import ModuleEntry
 from .statistics import Histogram, MethodStatistics
 
 _LABELS = ["module", "version", "method"]
@@ -43,6 +44,7 @@ class Snapshot:
     backlogs: Mapping[str, Backlog]
     gauges: Mapping[str, tuple[str, int]]  # help text and value, by name
     responses: Mapping[int, int]  # by HTTP status
+    modules: Mapping[str, ModuleEntry]
 
     def render(self) -> bytes:
         return generate_latest(self)
@@ -52,6 +54,7 @@ class Snapshot:
         yield from self._histograms()
         yield from self._executor_counters()
         yield from self._queues()
+        yield from self._rollouts()
         yield self._responses()
         for name, (text, value) in self.gauges.items():
             yield GaugeMetricFamily(f"jitserve_{name}", text, value)
@@ -90,6 +93,28 @@ class Snapshot:
             calls.add_metric([module], backlog.jobs)
             size.add_metric([module], backlog.bytes)
         yield from (calls, size)
+
+    def _rollouts(self) -> Iterator[Metric]:
+        def family(kind: Any, name: str, text: str, *labels: str) -> Any:
+            return kind(f"jitserve_{name}", text, labels=["module", "version", *labels])
+
+        shares = family(GaugeMetricFamily, "traffic_share", "A version's share of unpinned calls.")
+        calls = family(CounterMetricFamily, "shadow_calls", "Copies of calls.", "outcome")
+        seconds = family(CounterMetricFamily, "shadow_seconds", "Time of compared calls.", "side")
+        gap = family(
+            GaugeMetricFamily, "shadow_max_difference", "From the answers that callers got."
+        )
+        for name, entry in self.modules.items():
+            for number, share in entry.shares.items():
+                shares.add_metric([name, str(number)], share)
+            if entry.shadow:
+                report, labels = entry.shadow.shadow_report, [name, str(entry.record.shadow)]
+                for outcome in ("same", "different", "failed", "shed"):
+                    calls.add_metric([*labels, outcome], getattr(report, outcome))
+                seconds.add_metric([*labels, "live"], report.live_seconds)
+                seconds.add_metric([*labels, "shadow"], report.shadow_seconds)
+                gap.add_metric(labels, report.max_difference)
+        yield from (shares, calls, seconds, gap)
 
     def _responses(self) -> Metric:
         family = CounterMetricFamily("jitserve_responses", "Replies sent.", labels=["status"])

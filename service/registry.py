@@ -10,7 +10,9 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
 
 from .catalog import Catalog
 from .errors import ConflictError, InvalidRequestError
@@ -42,6 +44,19 @@ class Registration:
     only_if_new: bool = False  # adds nothing if the latest version, or that of `number`, is equal
     keeps_default: bool = False  # if the module has one
     is_eval: bool = False  # whether to call `eval()` on it
+    verifies: bool = False  # refuses it if it fails a recent call that the module answered
+
+
+class Rollout(BaseModel, extra="forbid"):
+    """Who gets a module's unpinned calls. What is left out stays, unless the rest ends it."""
+
+    version: int | None = Field(default=None, description="The default, which gets all calls.")
+    traffic: dict[int, Annotated[float, Field(ge=0, le=1)]] | None = Field(
+        default=None, description="Shares by version, which add up to 1; null ends the split."
+    )
+    shadow: int | None = Field(
+        default=None, description="The version that gets copies of calls; null ends that."
+    )
 
 
 class Registry:
@@ -69,35 +84,31 @@ class Registry:
         finally:
             await self._catalog.unload_unused()
 
-    async def roll_out(
-        self,
-        name: str,
-        default: int | None = None,
-        traffic: Mapping[int, float] | None = None,
-        shadow: int | None = None,
-        stops_shadow: bool = False,
-    ) -> None:
-        """Change who gets unpinned calls. What is None stays, unless a new default ends it."""
-        if traffic and (min(traffic.values()) < 0 or not math.isclose(sum(traffic.values()), 1)):
-            raise InvalidRequestError("the shares of traffic must be from 0 to 1, and add up to 1")
+    async def roll_out(self, name: str, rollout: Rollout) -> None:
+        default, traffic, shadow = rollout.version, rollout.traffic, rollout.shadow
+        if traffic and not math.isclose(sum(traffic.values()), 1, abs_tol=1e-6):
+            raise InvalidRequestError(
+                f"the shares of traffic add up to {sum(traffic.values()):g}, not 1"
+            )
 
         async def edit(module: ModuleRecord) -> ModuleRecord:
             for number in (default, shadow, *(traffic or ())):
                 self._catalog.find(name, number)
             if default is not None:
                 module = _with_default(module, default)
-            if traffic is not None:
-                module = module.but(traffic={n: share for n, share in traffic.items() if share})
-            if shadow is not None or stops_shadow:
+            if "traffic" in rollout.model_fields_set:
+                shares = {number: share for number, share in (traffic or {}).items() if share}
+                module = module.but(traffic={} if [*shares] == [module.default] else shares)
+            if "shadow" in rollout.model_fields_set:
                 module = module.but(shadow=shadow)
-            if module.shadow == module.default or module.shadow in module.traffic:
+            if module.shadow in (module.traffic or [module.default]):
                 if shadow is not None:
                     raise ConflictError(f"version {shadow} answers calls, so it cannot shadow them")
                 module = module.but(shadow=None)
             return module
 
         await self._catalog.change(name, edit, is_vital=True)
-        log("rollout changed", module=name, version=default, traffic=traffic, shadow=shadow)
+        log("rollout changed", module=name, **rollout.model_dump(exclude_unset=True))
 
     async def note_reading(self, name: str, source: str, reading: Reading) -> None:
         async def edit(module: ModuleRecord) -> ModuleRecord:
@@ -174,6 +185,7 @@ class Staged:
         self._registration = registration
         self._record = draft  # It gets an identity once its number is known.
         self._held = held
+        self._verified: Version | None = None
 
     async def load(self) -> Version:
         """Raises what `commit` would, if the version is at fault."""
@@ -207,6 +219,8 @@ class Staged:
         version = self._catalog.version_of(self._record_for(module))
         self._held.enter_context(version.held())
         await version.load(self._catalog.samples_of(version.record.module))
+        if self._registration.verifies and version is not self._verified:
+            version.verified_calls, self._verified = await self._catalog.verify(version), version
         return version
 
     def _record_for(self, module: ModuleRecord) -> VersionRecord:
@@ -217,6 +231,8 @@ class Staged:
         if self._registration.only_if_new and stored and stored.has_content_of(self._record):
             return stored
         number = latest + 1 if chosen is None else chosen
+        if self._registration.keeps_default and chosen in module.serving:
+            number = latest + 1  # To replace that version would be to take its calls.
         if not self._record.key or self._record.number != number:
             identity = {"key": secrets.token_hex(16), "number": number, "created": time.time()}
             self._record = self._record.model_copy(update=identity)

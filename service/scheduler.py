@@ -13,8 +13,7 @@ from .jobs import Execution, Job, MethodHistory, Target
 from .queues import Queues
 from .runners.protocol import Arguments, Call, Runner
 from .settings import Settings
-
-_SAMPLE_SECONDS = 2.0  # A slower call is not worth repeating as a warm-up.
+from .tracing import Tracer
 
 
 class Scheduler:
@@ -23,6 +22,8 @@ class Scheduler:
     def __init__(self, runner: Runner, admission: Admission, settings: Settings) -> None:
         self.queues = Queues(admission)
         self.running = 0
+        self.tracer: Tracer | None = None
+        self._spare: asyncio.Future[Any] | None = None  # the result of a call that gives way
         self._running_by_module: Counter[str] = Counter()
         self._admission = admission
         self._runner = runner
@@ -37,6 +38,7 @@ class Scheduler:
             not (lane.waiting.by_priority or lane.max_batch_rows or self._admission.is_draining)
             and lane.running < lane.width
             and self._may_start(target.module)
+            and not self.tracer
         )
 
     def start(
@@ -56,6 +58,19 @@ class Scheduler:
         self._watch(job)
         return job.result
 
+    @property
+    def has_slot_to_spare(self) -> bool:
+        return self.running + 1 < self._runner.capacity and not self._admission.is_draining
+
+    def start_spare(self, target: Target, arguments: Arguments) -> asyncio.Future[Any] | None:
+        """Start a call that is cancelled as soon as any other needs its slot."""
+        self._spare = self.start(target, arguments, None) if self.has_slot_to_spare else None
+        return self._spare
+
+    def cancel_spare(self) -> None:
+        if self._spare:
+            self._spare.cancel()
+
     def admit(self, job: Job, force: bool = False) -> None:
         """Refuse a job, or keep room for it until `enqueue`. Its deadline runs from now."""
         if not force and job.is_stored:
@@ -67,6 +82,8 @@ class Scheduler:
         if job.result.done():
             return
         self.queues.line_up(job)
+        if self.running >= self._runner.capacity:
+            self.cancel_spare()
         if job.target.lane.max_batch_rows:
             batching.mark_joinable(job)
             self._loop.call_soon(self._dispatch)  # Requests that were read with it may join it.
@@ -104,6 +121,8 @@ class Scheduler:
             self.queues.remove(job)
             job.target.release()
             _record_outcome(job.target.history, (job.args, job.kwargs), job.result, job.accepted)
+            if self.tracer and not (job.execution or job.has_run):
+                self.tracer.record_never_run(job)
             if job.execution and all(other.result.done() for other in job.execution.jobs):
                 self._runner.cancel(job.execution.call)
 
@@ -163,8 +182,10 @@ class Scheduler:
 
     def _deliver(self, execution: Execution, stopped: asyncio.Future[Any]) -> None:
         jobs, error = execution.jobs, stopped.exception()
+        if self.tracer:
+            self.tracer.record_execution(execution, error)
         for job in jobs:
-            job.execution = None
+            job.execution, job.has_run = None, True
         if len(jobs) == 1:
             if error:
                 jobs[0].fail(error)
@@ -199,6 +220,5 @@ def _record_outcome(
         statistics.count_failure(error)
     else:
         statistics.outcomes["ok"] += 1
-        if seconds < _SAMPLE_SECONDS:
-            history.sample = arguments
+        history.remember(arguments, seconds)
     statistics.latency.observe(seconds)

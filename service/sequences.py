@@ -26,11 +26,13 @@ async def in_sequence(
 ) -> AsyncIterator[Session]:
     """Waits for the request's turn. A step that fails does not end its sequence."""
     record, session = version.record, None
-    session_id = f"sequence/{record.key}/{step.id!r}"
+    session_id = version.session_of_sequence(step.id)
     async with ticket.place(record.module, session_id):
         if not step.starts:
             with suppress(NotFoundError):
                 session = service.session(session_id)
+        if session is None:
+            await service.claim_sequence(version, step.id, step.starts)
         if session is None and step.starts is False:
             raise InvalidRequestError(
                 f"the sequence {step.id!r} has not begun, or has ended or expired: "

@@ -19,7 +19,7 @@ class Session:
     version: Version
     idle_seconds: float
     # Its name in the runner. A caller may reuse the id while this session finishes its calls.
-    key: str = field(default_factory=lambda: secrets.token_hex(16))
+    key: str
     lane: Lane = field(default_factory=Lane)
     usage: Usage = field(default_factory=Usage)
     notes: dict[str, Any] = field(default_factory=dict)  # what a protocol keeps between calls
@@ -34,7 +34,9 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, runner: Runner, settings: Settings) -> None:
+    def __init__(self, runner: Runner, settings: Settings, front: str | None = None) -> None:
+        """With a `front`, each id that is made up tells other fronts where the session is."""
+        self._front = front
         self._runner = runner
         self._settings = settings
         self._open: dict[str, Session] = {}
@@ -43,6 +45,9 @@ class Sessions:
 
     def __len__(self) -> int:
         return len(self._open) + self._opening
+
+    def __contains__(self, session_id: str) -> bool:
+        return session_id in self._open
 
     def find(self, session_id: str) -> Session:
         session = self._open.get(session_id)
@@ -57,7 +62,8 @@ class Sessions:
         if len(self) >= limit and session_id not in self._open:
             raise TooManyError(f"the open sessions are at the limit max_sessions={limit}")
         idle_seconds = idle_seconds or self._settings.session_idle_seconds
-        session = Session(session_id or secrets.token_hex(16), version, idle_seconds)
+        key = (self._front + version.record.key if self._front else "") + secrets.token_hex(16)
+        session = Session(session_id or key, version, idle_seconds, key)
         version.usage.users += 1
         self._opening += 1
         try:

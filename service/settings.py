@@ -1,16 +1,19 @@
 """Every setting, declared once: each is a flag of `jitserve serve` and a `JITSERVE_*` variable."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 MEBIBYTE = 1 << 20
 
 
 def _split_at_commas(value: Any) -> Any:
-    text = value if isinstance(value, str) else ",".join(value)
+    if not isinstance(value, str | list | tuple | set):
+        return value
+    text = value if isinstance(value, str) else ",".join(map(str, value))
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
@@ -32,9 +35,23 @@ class Settings(BaseSettings):
     port: int = Field(
         default=8000, ge=0, le=65535, description="Port to listen on; 0 picks a free one."
     )
+    tls_cert: Path | None = Field(
+        default=None, description="PEM certificate chain, to serve HTTPS."
+    )
+    tls_key: Path | None = Field(
+        default=None, description="Its key, unless that file holds it too."
+    )
+    tls_client_ca: Path | None = Field(
+        default=None, description="Admit only clients with a certificate from these authorities."
+    )
     data_dir: Path = Field(
         default=Path("jitserve-data"), description="Where modules and futures are kept."
     )
+    database_url: str | None = _secret("postgresql://…, to share modules and futures among fronts.")
+    files_url: str | None = Field(
+        default=None, description="file:///FOLDER or s3://BUCKET/PREFIX, to share their files."
+    )
+    database_timeout_seconds: float = _positive(10, "Silence after which the database is away.")
     front_lease_seconds: float = _positive(10, "Silence after which a front counts as dead.")
     model_store: Words = Field(
         default=[], description="Folders to load models from on request, beside each PATH."
@@ -98,6 +115,22 @@ class Settings(BaseSettings):
     access_log: bool = Field(
         default=False, description="Log every request, and not only failed ones."
     )
+
+    @field_validator("tls_key", "tls_client_ca")
+    @classmethod
+    def _check_has_certificate(cls, path: Path | None, info: ValidationInfo) -> Path | None:
+        if path and not info.data.get("tls_cert"):
+            raise ValueError("it needs tls_cert")
+        return path
+
+    @field_validator("files_url")
+    @classmethod
+    def _check_files_url(cls, url: str | None, info: ValidationInfo) -> str | None:
+        if url and not re.match("file:///|s3://[^/]", url):
+            raise ValueError("it must be file:///FOLDER or s3://BUCKET/PREFIX")
+        if bool(url) != bool(info.data.get("database_url")):
+            raise ValueError("give both database_url and files_url, or neither")
+        return url
 
     @field_validator("limits")
     @classmethod

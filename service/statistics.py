@@ -60,3 +60,17 @@ class MethodStatistics:
         self.queue_time.counts[0] += 1
         self.batch_size.counts[0] += 1
         self.batch_size.total += 1
+
+
+@dataclass
+class ShadowReport:
+    """How a shadow has fared on this server, since it became one."""
+
+    same: int = 0
+    different: int = 0
+    failed: int = 0
+    shed: int = 0
+    max_difference: float = 0.0  # between two finite numbers in the same place
+    live_seconds: float = 0.0  # summed over the calls that were compared
+    shadow_seconds: float = 0.0
+    last_error: str | None = None

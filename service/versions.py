@@ -12,6 +12,7 @@ from ..engine.errors import NotFoundError
 from .errors import InvalidRequestError
 from .jobs import Lane, MethodHistory, Target, Usage
 from .runners.protocol import Arguments, ModuleDescription, ModuleSpec, Runner
+from .statistics import ShadowReport
 from .store.codec import unpack
 from .store.files import FileStore
 from .store.modules import VersionRecord
@@ -25,6 +26,8 @@ class Version:
         self.histories: defaultdict[str, MethodHistory] = defaultdict(MethodHistory)
         self.keep_until = 0.0  # A version that callers pin is not unloaded between their calls.
         self.is_discarded = False
+        self.verified_calls: int | None = None  # at its registration here, if that was asked for
+        self.shadow_report = ShadowReport()
         self._runner = runner
         self._files = files
         self._found: tuple[str, ...] = ()  # by the last load
@@ -51,6 +54,9 @@ class Version:
     def side_file(self, name: str) -> Path | None:
         digest = self.record.side_files.get(name)
         return self._files.path(digest) if digest else None
+
+    def session_of_sequence(self, sequence: int | str) -> str:
+        return f"sequence/{self.record.key}/{sequence!r}"
 
     def target(self, method: str) -> Target:
         if method not in self._targets:
@@ -82,7 +88,7 @@ class Version:
             if self.description and not self.usage.users:
                 self.description, self._targets = None, {}
                 for history in self.histories.values():
-                    history.sample = None
+                    history.forget()
                 await self._runner.unload(self.record.key)
 
     async def _load(self, warm_up: dict[str, Arguments]) -> ModuleDescription:

@@ -17,3 +17,19 @@ def limits():
     before = get_limits()
     yield set_limits
     set_limits(**vars(before))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.stores import Postgres
+
+    with Postgres() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    from tests.stores import S3
+
+    with S3(tmp_path_factory.mktemp("s3")) as running:
+        yield running

@@ -10,7 +10,7 @@ from .inputs import TAKES_NEGATIVE_NUMBERS
 from .inspection import inspect
 from .run import run
 from .serve import serve
-from .storage import backup
+from .storage import backup, share
 
 app = typer.Typer(
     add_completion=False,
@@ -23,6 +23,7 @@ app.command()(inspect)
 app.command(context_settings=TAKES_NEGATIVE_NUMBERS)(run)
 app.command(context_settings=TAKES_NEGATIVE_NUMBERS)(bench)
 app.command()(backup)
+app.command()(share)
 
 
 @app.callback()

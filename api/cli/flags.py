@@ -1,14 +1,18 @@
 """Makes a flag of every setting, so that none is declared twice."""
 
 import inspect
+import os
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 
 import typer
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from ...service import Settings
+
+if TYPE_CHECKING:
+    from ...service.repository.config_file import ConfigFile
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -22,13 +26,18 @@ def with_setting_flags(command: Command) -> Command:
     return command
 
 
-def settings_from(flags: dict[str, Any]) -> Settings:
-    """A flag that was given wins over its variable."""
+def settings_from(flags: dict[str, Any], config: "ConfigFile | None" = None) -> Settings:
+    """A flag that was given wins over its variable, and that over the config file."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    filed = config.settings_beside_variables if config else {}
     try:
-        return Settings(**{name: value for name, value in flags.items() if value is not None})
+        return Settings(**filed | given)
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
+        if config and name not in given and not os.getenv(f"JITSERVE_{name.upper()}"):
+            with config.about():
+                raise
         hint = f"--{name.replace('_', '-')} or JITSERVE_{name.upper()}"
         raise typer.BadParameter(problem["msg"], param_hint=hint) from error
 

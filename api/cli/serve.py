@@ -23,6 +23,14 @@ def serve(
             "folders of those; or Triton repositories.",
         ),
     ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            envvar="JITSERVE_CONFIG",
+            help="TOML with settings and modules. SIGHUP applies it again.",
+        ),
+    ] = None,
     example: Annotated[
         bool,
         typer.Option("--example", envvar="JITSERVE_EXAMPLE", help="Serve a small example too."),
@@ -46,11 +54,14 @@ def serve(
     Each option is also a variable: --data-dir is JITSERVE_DATA_DIR.
     """
     from ...service.pipelines.loading import load_processors
+    from ...service.repository.config_file import ConfigFile
     from ...service.repository.paths import serve_paths
     from ..app import create_app
     from ..http.server import run_server
+    from .reloading import Reloader
 
-    settings = settings_from(flags)
+    declared = ConfigFile.read(config.absolute()) if config else None
+    settings = settings_from(flags, declared)
     store = [*settings.model_store, *map(str, paths or [])]
     settings = settings.model_copy(update={"model_store": store})
     processors = load_processors(processor or [])
@@ -60,6 +71,8 @@ def serve(
         if example:
             await service.register(EXAMPLE)
         await serve_paths(service, paths or [], options)
+        if reloader:
+            await reloader.start()
         for module in {key.partition("/")[0] for key in processors} - service.modules.keys():
             log("a processor's module is not registered yet", logging.WARNING, module=module)
 
@@ -68,4 +81,6 @@ def serve(
         if example:
             typer.echo(curl_line(url, needs_key=bool(settings.api_key or settings.inference_key)))
 
-    run_server(create_app(settings, on_start=register_paths, processors=processors), announce)
+    app = create_app(settings, on_start=register_paths, processors=processors)
+    reloader = declared and Reloader(app.service, declared, flags, app.processors.attach)
+    run_server(app, announce, reloader.reload if reloader else None)

@@ -78,7 +78,19 @@ class AsyncClient:
 
     async def set_default_version(self, name: str, version: int) -> Document:
         """Roll back, or forward."""
-        path, body = _module_path(name), pack({"version": version})
+        return await self._roll_out(name, {"version": version})
+
+    async def set_traffic(self, name: str, shares: Mapping[int, float] | None) -> Document:
+        """Share unpinned calls between versions. None gives them all to the default."""
+        traffic = {str(version): share for version, share in (shares or {}).items()}
+        return await self._roll_out(name, {"traffic": traffic})
+
+    async def set_shadow(self, name: str, version: int | None) -> Document:
+        """Give a version copies of calls, or end that. `module` has its `shadow_report`."""
+        return await self._roll_out(name, {"shadow": version})
+
+    async def _roll_out(self, name: str, change: Document) -> Document:
+        path, body = _module_path(name), pack(change)
         return dict(await self._connection.request("PATCH", path, body, is_idempotent=True))
 
     async def delete(self, name: str) -> None:

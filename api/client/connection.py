@@ -130,7 +130,8 @@ def _error_of(response: Response) -> ClientError:
 
 def _is_worth_repeating(error: ClientError, is_idempotent: bool) -> bool:
     is_from_gateway = error.code is None and error.status in _GATEWAY_STATUSES
-    return isinstance(error, OverloadedError) or (is_idempotent and is_from_gateway)
+    may_have_run = is_from_gateway or error.code == "database_away"
+    return isinstance(error, OverloadedError) or (is_idempotent and may_have_run)
 
 
 def _retry_after(response: Response) -> float:

@@ -81,6 +81,8 @@ class Client(_Twin[AsyncClient]):
     modules = _blocking(AsyncClient.modules)
     module = _blocking(AsyncClient.module)
     set_default_version = _blocking(AsyncClient.set_default_version)
+    set_traffic = _blocking(AsyncClient.set_traffic)
+    set_shadow = _blocking(AsyncClient.set_shadow)
     delete = _blocking(AsyncClient.delete)
 
     def __init__(self, *args: Any, **options: Any) -> None:

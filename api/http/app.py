@@ -14,6 +14,7 @@ from ...service import Service
 from .docs import add_docs
 from .families import RouteFamily
 from .gate import Gate
+from .processing import ProcessorHost
 
 Startup = Callable[[Service], Awaitable[object]]
 
@@ -23,7 +24,11 @@ _NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configur
 
 class App(FastAPI):
     def __init__(
-        self, service: Service, families: Sequence[RouteFamily], on_start: Startup | None
+        self,
+        service: Service,
+        families: Sequence[RouteFamily],
+        on_start: Startup | None,
+        processors: ProcessorHost,
     ) -> None:
         super().__init__(
             title="jitserve",
@@ -37,6 +42,7 @@ class App(FastAPI):
             ),
         )
         self.service = service
+        self.processors = processors
         self.gate = Gate(service, families)
         self.add_middleware(self.gate.before)
         self._on_start = on_start

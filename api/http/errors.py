@@ -34,6 +34,7 @@ STATUSES = {
     "execution_error": 422,
     "unsupported_operator": 422,
     "limit_exceeded": 422,
+    "verification_failed": 422,
     "too_many": 429,
     "cancelled": 499,  # nginx's number for a caller that left; only logs and metrics see it
     "internal_error": 500,

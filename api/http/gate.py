@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ...service import Service
 from ...service.admission import SMALL_BYTES, Ticket
 from ...service.errors import Failure
+from ...service.jobs import trace_headers
 from ...service.logs import log
 from ..wire.documents import JSON
 from .access import AccessPolicy
@@ -50,6 +51,10 @@ class Gate:
         if request_id is None or not _REQUEST_ID.fullmatch(request_id):
             request_id = next(self._ids)
 
+        if parent := headers.get(b"traceparent"):
+            state = exchange.header("tracestate") or ""
+            trace_headers.set({"traceparent": parent.decode("latin-1"), "tracestate": state})
+
         def send_reply(message: Message) -> Awaitable[None]:
             nonlocal status
             if message["type"] == "http.response.start":
@@ -72,6 +77,8 @@ class Gate:
                 await self._error_reply(scope, error, failure).send(send_reply)
         finally:
             exchange.ticket.close(cause)
+            if parent:
+                trace_headers.set({})  # The connection's next request may inherit this context.
             del scope[SCOPE_KEY], cause  # Cycles would keep the body until the next collection.
         self.responses[status] += 1
         # Shedding load must stay cheap; the metrics count it.

@@ -34,6 +34,10 @@ class ProcessorHost:
         """By method."""
         return self._attached.get(module, {})
 
+    def attach(self, module: str, by_method: dict[str, Processor]) -> None:
+        """In place of the module's present ones."""
+        self._attached[module] = by_method
+
     async def answer(
         self, exchange: Exchange, processor: Processor, target: Target, session_id: str | None
     ) -> Reply:

@@ -8,19 +8,24 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 import uvicorn
 
 from ...engine import memory, set_limits
+from ...engine.errors import JitError
 from ...engine.threads import available_cpus
 from ...service import Service
 from ...service.errors import InvalidRequestError
 from ...service.logs import log, log_to_stderr
+from . import tls
 from .app import App
 from .connections import Connections
+
+Reload = Callable[[], Awaitable[None]]
 
 _SECONDS_TO_EXIT_AFTER_DRAIN = 0.75
 # A model that holds the GIL must hand it to the event loop sooner than Python's 5 ms.
@@ -50,9 +55,14 @@ def _exit_now() -> None:
     os._exit(0)
 
 
-def run_server(app: App, on_ready: Callable[[str], None]) -> None:
-    """Serve until SIGTERM or Ctrl-C, and then drain. `on_ready` gets the server's URL."""
-    settings = app.service.settings
+def run_server(app: App, on_ready: Callable[[str], None], reload: Reload | None = None) -> None:
+    """Serve until SIGTERM or Ctrl-C, and then drain. `on_ready` gets the server's URL.
+
+    SIGHUP calls `reload`, and has the certificate read again.
+    """
+    settings, reloads = app.service.settings, [reload] if reload else []
+    if context := settings.tls_cert and tls.create_context(settings):
+        reloads.append(partial(tls.renew_certificate, context, settings))
     log_to_stderr(settings.log_level)
     sys.setswitchinterval(_GIL_SWITCH_SECONDS)
     if sys.platform == "linux" and settings.device == "cpu":
@@ -66,6 +76,7 @@ def run_server(app: App, on_ready: Callable[[str], None]) -> None:
         lifespan="off",  # `_serve` runs it, so that a failure to start is an ordinary exception.
         http=cast(Any, connections.protocol),
         ws="none",
+        ssl_context_factory=(lambda *_: context) if context else None,
         log_config=None,
         access_log=False,
         proxy_headers=False,
@@ -74,7 +85,7 @@ def run_server(app: App, on_ready: Callable[[str], None]) -> None:
     )
     gc.freeze()  # Later collections, which pause every request, skip all that is imported by now.
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-        runner.run(_serve(app, _Server(config, app.service), connections, on_ready))
+        runner.run(_serve(app, _Server(config, app.service), connections, on_ready, reloads))
 
 
 def _room_for_connections(wanted: int) -> int:
@@ -93,21 +104,44 @@ def _room_for_connections(wanted: int) -> int:
 
 
 async def _serve(
-    app: App, server: uvicorn.Server, connections: Connections, on_ready: Callable[[str], None]
+    app: App,
+    server: uvicorn.Server,
+    connections: Connections,
+    on_ready: Callable[[str], None],
+    reloads: list[Reload],
 ) -> None:
     host, port = app.service.settings.host, app.service.settings.port
+    hangup = asyncio.Event()
+    if reloads and sys.platform != "win32":
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
     async with app.lifespan():
         with _listen(host, port, server.config.backlog) as listener:
             # After its shutdown uvicorn raises the signal again, for the handler that it found.
             for stop in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(stop, server.handle_exit)
-            url = _url_of(host, listener.getsockname()[1])
+            url = _url_of(
+                host, listener.getsockname()[1], "https" if server.config.is_ssl else "http"
+            )
             log("listening", url=url)
             on_ready(url)
             watching = asyncio.create_task(connections.keep_watch())
+            reloading = asyncio.create_task(_reload_on(hangup, reloads))
             await server.serve([listener])
+            reloading.cancel()
             watching.cancel()
     log("stopped")
+
+
+async def _reload_on(hangup: asyncio.Event, reloads: list[Reload]) -> None:
+    while await hangup.wait():
+        hangup.clear()
+        for reload in reloads:
+            try:
+                await reload()
+            except JitError as error:
+                log("reload refused", logging.ERROR, reason=str(error))
+            except Exception as error:
+                log("reload failed", logging.ERROR, error)
 
 
 def _listen(host: str, port: int, backlog: int) -> socket.socket:
@@ -118,6 +152,8 @@ def _listen(host: str, port: int, backlog: int) -> socket.socket:
         raise InvalidRequestError(f"cannot listen on {host}:{port}: {error.strerror}") from error
 
 
-def _url_of(host: str, port: int) -> str:
+def _url_of(host: str, port: int, scheme: str) -> str:
     reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
+    return (
+        f"{scheme}://[{reachable}]:{port}" if ":" in reachable else f"{scheme}://{reachable}:{port}"
+    )

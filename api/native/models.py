@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ...service import ModuleOptions
 from ...service.sources import SourceKind
+from ...service.statistics import ShadowReport
 from ...service.store.futures import FutureState
 
 
@@ -33,8 +34,11 @@ class ModuleText(Request):
     ir: str | None = Field(default=None, description="A graph as torch prints it; it is `forward`.")
 
 
-class VersionChoice(Request):
-    version: int
+class RegisterQuery(ModuleOptions):
+    default: bool = Field(default=True, description="Whether it takes over the module's calls.")
+    verify: bool = Field(
+        default=False, description="Refuse it if it fails a recent call that the module answered."
+    )
 
 
 class SessionRequest(Request):
@@ -108,6 +112,9 @@ class ModuleSummary(BaseModel):
     version: int = Field(description="The version that is described: the default, unless pinned.")
     default_version: int
     versions: list[int]
+    traffic: dict[int, float] = Field(description="Shares of the unpinned calls, by version.")
+    shadow: int | None = Field(description="The version that gets copies of those calls.")
+    shadow_report: ShadowReport | None
     kind: SourceKind
     digest: str = Field(description="SHA-256 of the archive or text.")
     created: float
@@ -119,6 +126,7 @@ class ModuleSummary(BaseModel):
 class ModuleInfo(ModuleSummary):
     methods: list[MethodInfo]
     stateful: bool
+    verified_calls: int | None = Field(description="Recent calls that it was verified on.")
     unsupported_operators: list[str]
 
 

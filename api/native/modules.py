@@ -1,6 +1,8 @@
 """Registering, describing, rolling back and deleting modules."""
 
 import asyncio
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -10,16 +12,16 @@ from fastapi import Query, Response
 from ...engine.limits import check_limit
 from ...service import ModuleOptions, Registration, Service
 from ...service.errors import InvalidRequestError
-from ...service.registry import check_name
-from ...service.repository.torchserve.archive import is_model_archive
-from ...service.repository.torchserve.registration import Overrides, register_archive
+from ...service.registry import Rollout, check_name
+from ...service.repository.torchserve.archive import ModelArchive, is_model_archive
+from ...service.repository.torchserve.registration import Overrides, registration_of_archive
 from ...service.sources import head_of
 from ...service.versions import Version
 from ..http.exchange import CurrentExchange
 from ..http.families import RouteFamily, request_body
 from ..wire.documents import parse_document
 from .methods import describe_method
-from .models import ErrorReply, ModuleInfo, ModuleList, ModuleSummary, ModuleText, VersionChoice
+from .models import ErrorReply, ModuleInfo, ModuleList, ModuleSummary, ModuleText, RegisterQuery
 
 family = RouteFamily("modules", error_model=ErrorReply)
 
@@ -40,22 +42,30 @@ _UPLOAD["requestBody"]["content"]["application/octet-stream"] = {
 async def register_module(
     exchange: CurrentExchange,
     name: str,
-    options: Annotated[ModuleOptions, Query()],
+    query: Annotated[RegisterQuery, Query()],
     response: Response,
 ) -> ModuleInfo:
-    """Load and warm an archive, a .mar, source or IR, and make it the module's default version."""
+    """Load and warm an archive, a .mar, source or IR, as the module's next version."""
     check_name(name)
     service = exchange.service
+    options = ModuleOptions(**query.model_dump(exclude={"default", "verify"}))
     async with service.stored(exchange.upload()) as path:
         previous = service.version(name) if name in service.modules else None
-        if await asyncio.to_thread(is_model_archive, path):
-            version, is_new = await register_archive(service, path, options, Overrides(name))
-        else:
-            version, is_new = await service.register(registration_of_upload(name, path, options))
+        with ExitStack() as opened:
+            if await asyncio.to_thread(is_model_archive, path):
+                archive = opened.enter_context(closing(await asyncio.to_thread(ModelArchive, path)))
+                upload = await registration_of_archive(service, archive, options, Overrides(name))
+            else:
+                upload = registration_of_upload(name, path, options)
+            version, is_new = await service.register(
+                replace(upload, keeps_default=not query.default, verifies=query.verify)
+            )
     response.status_code = 201 if is_new else 200
     described = await _describe(service, version)
     if previous:
         described.warnings += _dropped_options(previous, version)
+    if query.verify and not described.verified_calls:
+        described.warnings.append("it is not verified: this server has no recent call to try")
     return described
 
 
@@ -73,12 +83,14 @@ async def get_module(
     return await _describe(exchange.service, exchange.service.version(name, version))
 
 
-@family.management.patch(MODULE, openapi_extra=request_body(VersionChoice))
+@family.management.patch(MODULE, openapi_extra=request_body(Rollout))
 async def set_default_version(exchange: CurrentExchange, name: str) -> ModuleInfo:
-    """Roll back, or forward: make a stored version the default."""
-    choice = VersionChoice.model_validate(await exchange.document())
-    version = await exchange.service.set_default_version(name, choice.version)
-    return await _describe(exchange.service, version)
+    """Roll back or forward, share the traffic between versions, or shadow one."""
+    service, rollout = exchange.service, Rollout.model_validate(await exchange.document())
+    if rollout.version is None and not rollout.model_fields_set - {"version"}:
+        raise InvalidRequestError('give at least one of "version", "traffic" and "shadow"')
+    await service.roll_out(name, rollout)
+    return await _describe(service, service.version(name, rollout.version))
 
 
 @family.management.delete(MODULE, status_code=204)
@@ -121,6 +133,9 @@ def _summary(service: Service, version: Version) -> dict[str, Any]:
         "version": record.number,
         "default_version": entry.default.record.number,
         "versions": sorted(entry.versions),
+        "traffic": entry.shares,
+        "shadow": entry.record.shadow,
+        "shadow_report": entry.shadow and entry.shadow.shadow_report,
         "kind": record.kind,
         "digest": record.digest,
         "created": record.created,
@@ -135,6 +150,7 @@ async def _describe(service: Service, version: Version) -> ModuleInfo:
     return ModuleInfo(
         **_summary(service, version),
         methods=[describe_method(version.target(name)) for name in description.methods],
+        verified_calls=version.verified_calls,
         stateful=description.is_stateful,
         unsupported_operators=[*description.unsupported_operators],
     )

@@ -32,10 +32,11 @@ def create_family(host: ProcessorHost) -> RouteFamily:
         """Run the model through its processor, or else through its archive's built-in handler."""
         service = exchange.service
         name = name or exchange.query.get("model_name") or _only_module(service)
-        found, attached = find_version(service, name, version), host.attached_to(name)
+        sequence, attached = exchange.header(_SEQUENCE_ID), host.attached_to(name)
+        found = find_version(service, name, version) if version else service.choose(name, sequence)
         method = "forward" if "forward" in attached else next(iter(attached), "forward")
         processor = attached.get(method) or await _handler_of(service, found)
-        if sequence := exchange.header(_SEQUENCE_ID):
+        if sequence:
             ends = (exchange.header(_SEQUENCE_END) or "").lower() == "true"
             step = SequenceStep(sequence, ends=ends)
             return await host.answer_in_sequence(exchange, processor, found, method, step)

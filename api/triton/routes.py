@@ -85,11 +85,15 @@ def _model_route(suffix: str) -> Callable[[Callable[..., Any]], None]:
 @family.hot("POST", f"{_MODEL_VERSION}/infer")
 async def infer(exchange: Exchange, name: str, version: str | None = None) -> Reply:
     """Run `forward` on named tensors, sent as JSON or as raw bytes."""
-    found = _find(exchange.service, name, version)
-    model = await model_of(exchange.service, found)
+    service = exchange.service
+    found = _find(service, name, version)
+    await model_of(service, found)
+    exchange.ticket.target = found.target(METHOD)  # A request that cannot be read counts here.
+    request, raw = await read_message(exchange)
+    sequence = request.parameters.sequence_id if request else None
+    found = found if version else service.choose(name, sequence)
+    model = await model_of(service, found)
     with found.target(METHOD) as target:
-        exchange.ticket.target = target
-        request, raw = await read_message(exchange)
         return await model.infer(exchange, target, request, raw)
 
 

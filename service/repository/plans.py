@@ -14,12 +14,11 @@ class Plan:
     is_whole: bool = False  # whether the module's other versions go
     _staged: list[Staged] = field(default_factory=list)
 
-    async def stage(self, service: Service, opened: AsyncExitStack) -> None:
-        """Store and load every version, and keep them until `opened` closes."""
+    async def stage(self, service: Service, opened: AsyncExitStack) -> Version:
+        """Store and load every version until `opened` closes, and return the last."""
         for registration in self.registrations:
             self._staged.append(await opened.enter_async_context(service.staged(registration)))
-        for staged in self._staged:
-            await staged.load()
+        return [await staged.load() for staged in self._staged][-1]
 
     async def commit(self, service: Service) -> Version:
         """Serve what was staged, and return the last version."""

@@ -4,6 +4,7 @@ One server keeps both in its data directory. Several fronts share PostgreSQL and
 bucket, and their data directories hold only copies of files.
 """
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -11,13 +12,17 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..errors import StorageError
+from ..extras import needs_extra
 from ..settings import Settings
+from .buckets import bucket_at
 from .database import Database
 from .failures import storage_errors
 from .files import FileStore
 from .fronts import Fronts
 from .futures import FutureTable
 from .modules import ModuleTable
+from .sequences import SequenceTable
+from .shared_files import SharedFiles
 from .sqlite import Sqlite
 
 
@@ -27,6 +32,7 @@ class Store:
         self.files = files
         self.fronts = Fronts(database, settings)
         self.modules = ModuleTable(database)
+        self.sequences = SequenceTable(database, self.fronts)
         self.futures = FutureTable(database, self.fronts.own_id, settings.max_attempts)
 
 
@@ -36,7 +42,7 @@ async def open_store(settings: Settings) -> AsyncIterator[Store]:
     async with AsyncExitStack() as opened:
         with storage_errors(f"open {directory}", directory):
             directory.mkdir(parents=True, exist_ok=True)
-            opened.callback(_lock(directory).release)
+            opened.callback(lock_directory(directory).release)
             database, files = await _connect(settings)
         opened.push_async_callback(database.close)
         store = Store(database, files, settings)
@@ -44,12 +50,25 @@ async def open_store(settings: Settings) -> AsyncIterator[Store]:
         yield store
 
 
+async def open_postgres(settings: Settings) -> Database:
+    with needs_extra("postgres"):
+        from .postgres import Postgres
+
+    assert settings.database_url
+    return await Postgres(settings.database_url, settings.database_timeout_seconds).open()
+
+
 async def _connect(settings: Settings) -> tuple[Database, FileStore]:
-    files = FileStore(settings.data_dir)
-    return Sqlite(settings.data_dir, has_files=not files.is_empty), files
+    if not settings.files_url:
+        files = FileStore(settings.data_dir)
+        return Sqlite(settings.data_dir, has_files=not files.is_empty), files
+    bucket = await asyncio.to_thread(bucket_at, settings.files_url)
+    await asyncio.to_thread(bucket.check)
+    files = SharedFiles(settings.data_dir, bucket)
+    return await open_postgres(settings), files
 
 
-def _lock(directory: Path) -> FileLock:
+def lock_directory(directory: Path) -> FileLock:
     """The system releases this lock when the process dies, however it dies."""
     lock = FileLock(directory / "lock", thread_local=False)
     try:

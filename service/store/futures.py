@@ -139,6 +139,9 @@ class FutureTable:
         statement = f"{update} WHERE id = ? AND finished IS NULL"
         await self._database.write(statement, now, _text_of(error), future_id, is_vital=True)
 
+    async def remove(self, future_id: str) -> None:
+        await self._database.write("DELETE FROM futures WHERE id = ?", future_id)
+
     async def vacancies(self) -> list[tuple[str, Vacancy, int]]:
         """How many futures this front could claim, by the key of their version and by why."""
         unfinished = f"SELECT version_key, {_VACANCY} AS why FROM futures WHERE finished IS NULL"
@@ -149,18 +152,19 @@ class FutureTable:
         )
 
     async def claim(
-        self, version_key: str, why: Vacancy, limit: int
+        self, version_key: str | None, why: Vacancy, limit: int
     ) -> list[tuple[FutureRecord, Payload]]:
         """Become the owner of the oldest. One that had an owner spends an attempt."""
         rows = await self._database.write(
             f"""WITH chosen AS MATERIALIZED (
-                SELECT id FROM futures WHERE finished IS NULL AND version_key = ? AND {_VACANCY} = ?
+                SELECT id FROM futures WHERE finished IS NULL AND {_VACANCY} = ?
+                AND version_key = coalesce(?, version_key)
                 ORDER BY rowid LIMIT ? {{skip_locked}}
             )
             UPDATE futures
             SET owner = ?, attempts = attempts + CASE WHEN owner IS NULL THEN 0 ELSE 1 END
             WHERE id IN (SELECT id FROM chosen) RETURNING rowid, {_COLUMNS}, {_PAYLOAD}""",
-            *(version_key, *self._vacancy_parameters, why, limit, self._own_id),
+            *(*self._vacancy_parameters, why, version_key, limit, self._own_id),
             is_vital=True,
         )
         return [_with_payload(row[1:]) for row in sorted(rows)]

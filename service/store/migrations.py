@@ -1,4 +1,4 @@
-"""The format of the data directory. To change it, append a step; never edit a released one."""
+"""The formats of the two databases. To change one, append a step; never edit a released one."""
 
 import sqlite3
 
@@ -49,6 +49,36 @@ MIGRATIONS = [
 ]
 FORMAT_VERSION = len(MIGRATIONS)
 
+POSTGRES_MIGRATIONS = [
+    """
+    CREATE TABLE modules (name text PRIMARY KEY, revision text NOT NULL, details text NOT NULL);
+    CREATE TABLE fronts (id text PRIMARY KEY, expires float8 NOT NULL);
+    CREATE TABLE sequences (id text PRIMARY KEY, front text NOT NULL, since float8 NOT NULL);
+    CREATE TABLE futures (
+        rowid bigint GENERATED ALWAYS AS IDENTITY,
+        id text COLLATE "C" PRIMARY KEY,
+        module text NOT NULL,
+        version bigint NOT NULL,
+        version_key text NOT NULL,
+        method text NOT NULL,
+        is_repeatable boolean NOT NULL,
+        fingerprint text,
+        created float8 NOT NULL,
+        deadline float8,
+        attempts integer NOT NULL,
+        state text NOT NULL,
+        finished float8,
+        owner text,
+        session text,
+        error text,
+        payload bytea
+    ) WITH (autovacuum_vacuum_scale_factor = 0.02);
+    ALTER TABLE futures ALTER payload SET STORAGE EXTERNAL;  -- Tensors do not compress.
+    CREATE INDEX futures_by_finish ON futures (finished) WHERE finished IS NOT NULL;
+    CREATE INDEX unfinished_futures ON futures (rowid) WHERE finished IS NULL;
+    """
+]
+
 
 def format_of(connection: sqlite3.Connection) -> int:
     """0 for an empty database."""
@@ -57,10 +87,13 @@ def format_of(connection: sqlite3.Connection) -> int:
 
 def migrate(connection: sqlite3.Connection) -> None:
     found = format_of(connection)
-    if found > FORMAT_VERSION:
-        raise StorageError(
-            f"the data directory has format {found}, and this jitserve reads up to "
-            f"{FORMAT_VERSION}; upgrade jitserve or choose another --data-dir"
-        )
+    check_format("the data directory", found, FORMAT_VERSION)
     for version, script in enumerate(MIGRATIONS[found:], start=found + 1):
         connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {version}; COMMIT;")
+
+
+def check_format(place: str, found: int, latest: int) -> None:
+    if found > latest:
+        raise StorageError(
+            f"{place} has format {found}, and this jitserve reads up to {latest}; upgrade jitserve"
+        )

@@ -78,7 +78,8 @@ class ModuleTable:
     async def find(self, name: str) -> ModuleRecord:
         """An empty record, if there is none."""
         query = "SELECT revision, details FROM modules WHERE name = ?"
-        for revision, details in await self._database.read(query, name):
+        rows = await self._database.read(query, name) if name.isprintable() else []
+        for revision, details in rows:
             return ModuleRecord.model_validate_json(details).but(revision=revision)
         return ModuleRecord()
 

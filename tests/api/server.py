@@ -49,7 +49,7 @@ class Server:
                 cwd=self.cwd,
                 text=True,
             )
-        announced = re.search(r"http://[\d.]+:(\d+)", self.process.stdout.readline())
+        announced = re.search(r"https?://[\d.]+:(\d+)", self.process.stdout.readline())
         assert announced, f"the server did not start:\n{self.log}"
         self.url, self.port = announced[0], int(announced[1])
         self.http = httpx.Client(base_url=self.url, timeout=PATIENCE_SECONDS, verify=False)
@@ -80,6 +80,18 @@ class Server:
     @property
     def log_entries(self):
         return [json.loads(line) for line in self.log.splitlines() if line.startswith("{")]
+
+    def reload(self, *events):
+        """Send SIGHUP, and return the next log entry that is one of these, or a refusal."""
+
+        def outcomes():
+            wanted = (*events, "reload refused", "reload failed")
+            return [entry for entry in self.log_entries if entry["event"] in wanted]
+
+        before = len(outcomes())
+        self.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: len(outcomes()) > before)
+        return outcomes()[before]
 
     def register(self, name, module, **options):
         """Register source text or archive bytes, and return the description."""

@@ -5,6 +5,7 @@ import { callTab } from "./call.js";
 import { badge, button, emptyState, errorBox, fill, html } from "./dom.js";
 import { counted } from "./format.js";
 import { planTab } from "./plan.js";
+import { rolloutCard } from "./rollout.js";
 import { moduleRoute } from "./routes.js";
 
 const TABS = new Map([
@@ -13,7 +14,7 @@ const TABS = new Map([
 ]);
 const WARNINGS_SHOWN_OPEN = 3;
 
-/** `onChanged` is called once the page has deleted the module or changed its default version. */
+/** `onChanged` is called once the page has deleted the module or changed who gets its calls. */
 export function modulePage(name, signal, onChanged) {
   const element = html("div.page", emptyState(`Loading ${name}…`));
   const content = html("div.method");
@@ -41,7 +42,8 @@ export function modulePage(name, signal, onChanged) {
     (described) => {
       module = described;
       const noMethods = !module.methods.length && emptyState("This module has no methods");
-      fill(element, header(module, onChanged), warnings(module), noMethods || content);
+      const rollout = rolloutCard(module, signal, onChanged);
+      fill(element, header(module, onChanged), warnings(module), rollout, noMethods || content);
       navigate(route);
     },
     (error) => fill(element, html("h1", name), errorBox(error)),

@@ -79,7 +79,10 @@ def find_version(service: Service, name: str, text: str | None) -> Version:
 
 def _version_called(service: Service, name: str, text: str) -> Version | None:
     versions = service.modules[name].versions.values() if name in service.modules else ()
-    return next((version for version in versions if Origin.of(version).version == text), None)
+    called = [version for version in versions if Origin.of(version).version == text]
+    return next(
+        (each for each in called if each is service.version(name)), next(iter(called), None)
+    )
 
 
 async def register_archive(

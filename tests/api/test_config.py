@@ -1,0 +1,233 @@
+"""The config file, and the sources that it may name."""
+
+import hashlib
+import ssl
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+import trustme
+
+from jitserve.service.repository.config_file import ConfigFile
+from tests.api.server import Server, run_command
+from tests.api.torchserve.archives import make_archive
+from tests.api.triton.models import X_TO_Y, Scale, write_model
+from tests.programs import adding, mlp
+
+BASE = """
+max_versions = 7
+
+[modules.adder]
+path = "adder.py"
+
+[modules.net]
+path = "net.pt"
+batch = ["forward"]
+max_batch_size = 4
+warm_up = ["x.npy"]
+processor = "shout.py"
+"""
+SHOUT = """
+from jitserve.api.processors import Processor
+
+class processor(Processor):
+    async def process(self, request):
+        return request.text.upper() + "{}"
+"""
+
+
+@pytest.fixture(scope="module")
+def authority():
+    return trustme.CA()
+
+
+@pytest.fixture(scope="module")
+def site(authority):
+    """An HTTPS server of the files in `site.files`, which notes each request in `site.asked`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            web.asked.append((self.path, self.headers["authorization"]))
+            self.send_response(200 if self.path in web.files else 404)
+            self.end_headers()
+            self.wfile.write(web.files.get(self.path, b""))
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as web:
+        web.socket = context.wrap_socket(web.socket, server_side=True)
+        web.files, web.asked, web.url = {}, [], f"https://127.0.0.1:{web.server_port}"
+        threading.Thread(target=web.serve_forever).start()
+        yield web
+        web.shutdown()
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory, authority, site):
+    folder = tmp_path_factory.mktemp("config")
+    mlp().save(folder / "net.pt")
+    np.save(folder / "x.npy", np.ones((1, 4), np.float32))
+    authority.cert_pem.write_to_path(folder / "authority.pem")
+    (folder / "jitserve.toml").touch()
+    env = {"SSL_CERT_FILE": str(folder / "authority.pem"), "HF_ENDPOINT": site.url, "HF_TOKEN": "t"}
+    with Server(folder, "--config", folder / "jitserve.toml", env=env) as server:
+        yield server
+
+
+@pytest.fixture
+def server(running):
+    (running.directory / "adder.py").write_text(adding(1))
+    (running.directory / "shout.py").write_text(SHOUT.format("!"))
+    assert apply(running, BASE) is None
+    return running
+
+
+def apply(server, text):
+    """The reason for a refusal, if there is one."""
+    (server.directory / "jitserve.toml").write_text(text)
+    outcome = server.reload("config applied")
+    assert outcome["event"] != "reload failed", outcome["exception"]
+    return outcome.get("reason")
+
+
+def versions(server):
+    modules = server.http.get("/v1/modules").json()["modules"]
+    return {each["name"]: each["versions"] for each in modules}
+
+
+def shouted(server):
+    return server.http.post("/predictions/net", content="hi").text
+
+
+def test_a_module_gets_its_options_warm_up_and_processor(server):
+    for _ in range(2):
+        assert server.http.get("/v1/modules/net/methods/forward/debug-state").json()["is_optimized"]
+        assert server.http.get("/v1/modules/net").json()["options"]["max_batch_size"] == 4
+        assert shouted(server) == "HI!"
+        assert server.register("adder", adding(5))
+        before = versions(server)
+        server.crash_and_restart()
+        assert (versions(server), server.run("adder", "forward", 0)) == (before, 5)
+    assert apply(server, "") is None and versions(server) == {}
+
+
+def test_sighup_applies_changes_and_no_request_fails(server):
+    server.register("uploaded", adding(9))
+    stop, answers = threading.Event(), set()
+
+    def call():
+        while not stop.is_set():
+            answers.add(server.run("adder", "forward", 0))
+
+    with ThreadPoolExecutor() as pool:
+        calling = pool.submit(call)
+        try:
+            (server.directory / "shout.py").write_text(SHOUT.format("?!"))
+            for amount in (2, 3):
+                (server.directory / "adder.py").write_text(adding(amount))
+                assert apply(server, BASE) is None
+            assert shouted(server) == "HI?!"
+            assert apply(server, BASE.partition("[modules.net]")[0]) is None
+        finally:
+            stop.set()
+        calling.result()
+    assert 3 in answers and versions(server).keys() == {"adder", "uploaded"}
+    assert "max_versions" in server.log, "a changed setting needs a restart, and the log says so"
+    server.http.delete("/v1/modules/uploaded")
+
+
+def test_a_declared_version_can_wait_for_its_turn(server):
+    (server.directory / "adder.py").write_text(adding(2))
+    assert apply(server, BASE.replace('"adder.py"', '"adder.py"\ndefault = false')) is None
+    waiting = versions(server)["adder"]
+    assert server.run("adder", "forward", 0) == 1
+    assert apply(server, BASE) is None
+    assert (server.run("adder", "forward", 0), versions(server)["adder"]) == (2, waiting)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("max_versions", "max-versions", "max-versions: there is no such key; did you mean max_v"),
+        ("= 7", "= -1", "max_versions: Input should be greater than 0"),
+        ("= 7", "= true", "max_versions: it cannot be true"),
+        ("= 7", "= seven", "line 2"),
+        ("max_batch_size = 4", "port = 1", "modules.net.port: it is a setting of the server"),
+        ("size = 4", 'size = "4"', "modules.net.max_batch_size: Input should be a valid integer"),
+        ('path = "net.pt"', "", "modules.net.path: Field required"),
+        ("net.pt", "absent.pt", "modules.net.path: [Errno 2]"),
+        ("net.pt", "x.npy", "modules.net.path: "),
+        ("net.pt", "ftp://127.0.0.1/net.pt", "modules.net.path: a source is a path, https"),
+        ("batch =", f'sha256 = "{"0" * 64}"\nbatch =', "modules.net.sha256: the source's SHA-256"),
+        ('["forward"]', '["backward"]', "modules.net: cannot batch the method 'backward'"),
+        ('["x.npy"]', "[1, 2]", "modules.net.warm_up: "),
+        ('"shout.py"', '"net.py"', "modules.net.processor: "),
+        ('"shout.py"', '{absent = "shout.py"}', "modules.net.processor: net has no method"),
+        ("modules.net", 'modules."a b"', "modules.\"a b\": 'a b' cannot name a module"),
+    ],
+)
+def test_a_mistake_names_its_key_before_anything_changes(server, old, new, message):
+    before = versions(server)
+    (server.directory / "adder.py").write_text(adding(2))
+    assert message in apply(server, BASE.replace(old, new))
+    assert (versions(server), shouted(server)) == (before, "HI!")
+
+
+def test_settings_come_from_the_file_unless_a_flag_or_variable_gives_them(tmp_path):
+    config = tmp_path / "jitserve.toml"
+    config.write_text("max_sessions = 1\nmax_futures = 1\nmax_request_bytes = 1\nport = 1\n")
+    env = {"JITSERVE_MAX_REQUEST_BYTES": "1000"}
+    with Server(tmp_path, "--config", config, "--max-futures", 5, env=env) as server:
+        server.register("m", adding(1))
+        assert [server.submit("m", "forward", 0) for _ in range(2)]
+        statuses = [server.http.post("/v1/modules/m/sessions").status_code for _ in range(2)]
+        assert statuses == [201, 429]
+    config.write_text('data_dir = "new"\nrunner = "cloud"')
+    refused = run_command("serve", "--config", config)
+    assert refused.returncode == 1 and "jitserve.toml: runner: " in refused.stderr
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_file_may_come_from_windows(tmp_path, encoding):
+    text = f'data_dir = "données"\nlimits = {{zip_entries = 5}}\n{BASE}'
+    (tmp_path / "j.toml").write_text(text, encoding, newline="\r\n")
+    config = ConfigFile.read(tmp_path / "j.toml")
+    assert config.settings["data_dir"] == tmp_path / "données"
+    assert config.settings["limits"] == ["zip_entries=5"] and [*config.modules] == ["adder", "net"]
+
+
+def test_a_source_may_be_another_servers_model(server):
+    make_archive(server.directory, "packed", Scale(2.0), files={})
+    write_model(server.directory, "folder", X_TO_Y, {3: Scale(3.0)})
+    text = '[modules.a]\npath = "packed.mar"\nwarm_up = [[1.0]]\n[modules.b]\npath = "folder"'
+    assert apply(server, text) is None
+    assert [server.run(name, "forward", [1.0])["data"] for name in "ab"] == [[2], [3]]
+
+
+def test_sources_are_fetched_and_a_pinned_one_only_once(server, site):
+    pinned, hub = adding(1).encode(), "/owner/models/resolve/v2/sub/m.py"
+    site.files |= {"/m.py?secret": pinned, hub: adding(2).encode()}
+    text = f"""
+        modules.web.path = "{site.url}/m.py?secret"
+        modules.web.sha256 = "{hashlib.sha256(pinned).hexdigest().upper()}"
+        modules.hub.path = "hf://owner/models@v2/sub/m.py"
+    """
+    assert apply(server, text) is None
+    assert site.asked == [("/m.py?secret", None), (hub, "Bearer t")]
+    site.files.clear()
+    assert apply(server, text) is None, "what was fetched before goes on serving"
+    assert [server.run(name, "forward", 0) for name in ("web", "hub")] == [1, 2]
+    assert site.asked[2:] == [(hub, "Bearer t")]
+    refusal = apply(server, text.replace("m.py?", "n.py?"))
+    assert "modules.web.path: 127.0.0.1 answered 404" in refusal and "secret" not in server.log
+    assert not [*server.data_dir.glob("incoming/tmp*")]
+
+
+def test_a_source_may_be_in_a_bucket(s3, start_server, tmp_path):
+    bucket = s3.new_bucket()
+    s3.client.put_object(Bucket=bucket, Key="models/m.py", Body=adding(4).encode())
+    (tmp_path / "j.toml").write_text(f'modules.m.path = "s3://{bucket}/models/m.py"')
+    assert start_server("--config", tmp_path / "j.toml", env=s3.env).run("m", "forward", 0) == 4
