@@ -17,6 +17,8 @@ _MAX_RANK = 64
 _NAMES = {
     "bool": (),
     "uint8": ("byte",),
+    "uint16": (),
+    "uint32": (),
     "int8": ("char",),
     "int16": ("short",),
     "int32": ("torch.int",),
@@ -122,7 +124,7 @@ def _flatten(data: Any) -> tuple[list[int], list[Any]]:
 
 
 def _infer(numbers: list[Any], wants_floats: bool) -> Array:
-    if wants_floats or not numbers or type(numbers[0]) is float:
+    if not numbers or type(numbers[0]) is float or (wants_floats and type(numbers[0]) is int):
         return _convert(numbers, _FLOAT32)
     kinds = set(map(type, numbers))
     dtype = _BOOL if kinds == {bool} else _INT64 if kinds <= {int, bool} else _FLOAT32

@@ -14,6 +14,8 @@ Scalar = bool | int | float | complex
 
 BOOL: DType = np.dtype(np.bool_)
 UINT8: DType = np.dtype(np.uint8)
+UINT16: DType = np.dtype(np.uint16)
+UINT32: DType = np.dtype(np.uint32)
 INT8: DType = np.dtype(np.int8)
 INT16: DType = np.dtype(np.int16)
 INT32: DType = np.dtype(np.int32)
@@ -45,6 +47,8 @@ SCALAR_TYPES = (
     ScalarType(10, "ComplexDouble", COMPLEX128),
     ScalarType(11, "Bool", BOOL),
     ScalarType(15, "BFloat16", BFLOAT16),
+    ScalarType(27, "UInt16", UINT16),
+    ScalarType(28, "UInt32", UINT32),
 )
 BY_CODE = {entry.code: entry for entry in SCALAR_TYPES}
 BY_NAME = {entry.name: entry for entry in SCALAR_TYPES}

@@ -1,92 +1,163 @@
-"""What a graph reveals about the tensors that it expects."""
+"""What a graph reveals about the tensors that it expects, found by asking its kernels."""
 
 from collections.abc import Iterator
+from itertools import product
+from typing import Any
 
 import numpy as np
 
-from ..ir import Graph, Node, Value, constant_of
-from ..ir.dtypes import is_floating
-from ..ir.types import FLOAT, TensorType
+from ..errors import JitError
+from ..ir import Graph, Node, Value, constant_of, is_constant, types
+from ..ir.context import KernelContext
+from ..ir.dtypes import BY_DTYPE, FLOAT32, INT64, DType, is_floating
+from ..ir.objects import CPU
+from ..ir.schema import Argument
+from ..ops.numeric.generator import Generator
 from .inline import inline_calls
 
+_RANKS = (2, 1, 3, 4, 5)
+_SIDE = 2  # of every stand-in tensor, along every axis
+_LARGEST_AXIS = 8  # a larger int is a size, and shrinks with the tensors
+_STAND_INS: dict[types.Type, Any] = {
+    types.INT: 1,
+    types.NUMBER: 1,
+    types.FLOAT: 1.0,
+    types.BOOL: False,
+    types.STR: "",
+    types.DEVICE: CPU,
+}
 
-def _kinds(names: str) -> frozenset[str]:
-    return frozenset(name if "::" in name else f"aten::{name}" for name in names.split())
-
-
-_NEED_FLOATS = _kinds(
-    """linear bilinear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
-    convolution _convolution batch_norm layer_norm group_norm instance_norm rms_norm lstm gru
-    rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell scaled_dot_product_attention
-    _native_multi_head_attention _transformer_encoder_layer_fwd softmax log_softmax gelu silu elu
-    leaky_relu prelu softplus mean std var norm linalg_norm linalg_vector_norm stft grid_sampler
-    adaptive_avg_pool1d adaptive_avg_pool2d upsample_linear1d upsample_bilinear2d
-    quantize_per_tensor quantized::linear_dynamic quantized_lstm quantized_gru"""
-)
-_PRODUCTS = _kinds("matmul mm bmm mv addmm baddbmm dot")
-# The result has the dtype of the first argument...
-_KEEP_DTYPE = _kinds(
-    """view reshape flatten unflatten squeeze unsqueeze permute transpose t expand expand_as
-    contiguous clone detach slice select narrow index index_select gather chunk split unbind
-    split_with_sizes cat stack repeat flip roll pad constant_pad_nd reflection_pad1d unfold
-    reflection_pad2d dropout relu neg abs clamp masked_fill max_pool1d max_pool2d sum __getitem__
-    prim::ListUnpack prim::TupleUnpack prim::TupleIndex prim::unchecked_cast prim::data"""
-)
-# ...or of any argument.
-_MIX = _kinds("add sub mul prim::ListConstruct prim::TupleConstruct")
+_Outcome = list[Any] | JitError
 
 
 def wants_floats(graph: Graph, input_index: int) -> bool:
-    """Whether integers in that input would reach, unconverted, an operator that refuses them."""
-    graph = graph.copy()
-    inline_calls(graph)
-    pending = [graph.inputs[input_index]]
+    """Whether integers in that input would reach, unconverted, an operator that refuses them.
+
+    A simplified graph tells the most, since its weights are constants and so have dtypes.
+    """
+    if graph.find_all("prim::CallMethod") or graph.find_all("prim::CallFunction"):
+        inline_calls(graph := graph.copy())
+    pending = [value for value in [graph.inputs[input_index]] if _holds_tensors(value.type)]
     reached = set(pending)
     while pending:
         for user, offset in pending.pop().uses:
-            if _refuses_integers(user, offset):
+            computes = _takes_tensor(user, offset)
+            following = _Trial(user, reached).run() if computes else _moved(user, offset)
+            if following is None:
                 return True
-            following = set(_same_dtype_values(user, offset)) - reached
-            reached |= following
-            pending += following
+            fresh = {value for value in following if _holds_tensors(value.type)} - reached
+            reached |= fresh
+            pending += fresh
     return False
 
 
-def _refuses_integers(node: Node, offset: int) -> bool:
-    if node.kind in _PRODUCTS:
-        return any(map(_is_float_weight, node.inputs))
-    if node.kind not in _NEED_FLOATS or offset != 0:
-        return False
-    schema = node.maybe_schema
-    converts = schema and node.has_named_input("dtype") and node.get("dtype") is not None
-    return not converts
+def _holds_tensors(type_: types.Type) -> bool:
+    return isinstance(type_, types.TensorType) or any(map(_holds_tensors, type_.contained))
 
 
-def _is_float_weight(value: Value) -> bool:
-    """A tensor attribute is taken for one: models hardly ever multiply integer matrices."""
-    while value.node.kind in _KEEP_DTYPE or value.node.kind == "aten::numpy_T":
-        value = value.node.input(0)
-    held = constant_of(value)
-    if isinstance(held, np.ndarray):
-        return is_floating(held.dtype)
-    return value.node.kind == "prim::GetAttr" and isinstance(value.type, TensorType)
+def _takes_tensor(user: Node, offset: int) -> bool:
+    """As opposed to any value, as the operators on lists and dicts do."""
+    formals = user.maybe_schema.arguments[offset : offset + 1] if user.maybe_schema else ()
+    return any(_holds_tensors(formal.type) for formal in formals)
 
 
-def _same_dtype_values(user: Node, offset: int) -> Iterator[Value]:
-    kind = user.kind if user.kind.endswith("__") else user.kind.removesuffix("_")
-    mixes_integers = kind in _MIX and not any(map(_promotes_to_float, user.inputs))
-    if mixes_integers or (kind in _KEEP_DTYPE and offset == 0):
-        yield from user.outputs
-    elif kind == "prim::fork":
+def _moved(user: Node, offset: int) -> Iterator[Value]:
+    """Where a node that only moves values around puts its input."""
+    if user.kind == "prim::fork":
         yield user.g("Subgraph").inputs[offset]
-    elif kind == "prim::Loop" and offset >= 2:
+    elif user.kind == "prim::Loop":
         yield from (user.blocks[0].inputs[offset - 1], user.output(offset - 2))
-    elif kind == "prim::Return" and user.owning_block and (owner := user.owning_block.owning_node):
-        if owner.kind == "prim::If":
+    elif user.kind == "prim::Return":
+        owner = user.owning_block.owning_node if user.owning_block else None
+        if owner and owner.kind == "prim::If":
             yield owner.output(offset)
-        elif offset >= 1:
-            yield from (user.owning_block.inputs[offset], owner.output(offset - 1))
+        elif owner:
+            yield from (owner.blocks[0].inputs[offset], owner.output(offset - 1))
+    elif user.kind != "prim::CallMethod":
+        yield from user.outputs
+        yield from user.written_inputs
 
 
-def _promotes_to_float(operand: Value) -> bool:
-    return operand.type is FLOAT or _is_float_weight(operand)
+class _Trial:
+    """Runs one node on tiny tensors, with integers and then with floats where they arrive."""
+
+    def __init__(self, node: Node, reached: set[Value]) -> None:
+        self._node, self._reached = node, reached
+        lists = (value.node for value in node.inputs if value.node.kind == "prim::ListConstruct")
+        constants = (constant_of(value) for each in (node, *lists) for value in each.inputs)
+        weights = (held.dtype for held in constants if isinstance(held, np.ndarray) and held.ndim)
+        self._float = next(filter(is_floating, weights), FLOAT32)
+
+    def run(self) -> list[Value] | None:
+        """The results whose dtype follows the input's, or None if the node refuses integers."""
+        node = self._node
+        if node.operator.effects.opaque or not node.outputs:
+            return []
+        is_refused = False
+        for rank, others in product(_RANKS, (self._float, INT64)):
+            whole, real = (self._call(dtype, others, rank) for dtype in (INT64, self._float))
+            if not isinstance(whole, JitError):
+                return [] if isinstance(real, JitError) else self._followers(whole, real)
+            if not isinstance(real, JitError) or (
+                _blames(whole, INT64) and not _blames(real, self._float)
+            ):
+                is_refused = True
+        if is_refused:
+            return None
+        # No call was valid, as when sizes must agree. Most operators keep their first dtype.
+        takes_floats = isinstance(real, JitError) and not _blames(real, self._float)
+        return list(node.outputs) if takes_floats and node.input(0) in self._reached else []
+
+    def _followers(self, whole: list[Any], real: list[Any]) -> list[Value]:
+        outcomes = zip(self._node.outputs, whole, real, strict=False)
+        return [value for value, a, b in outcomes if INT64 in _dtypes(a) - _dtypes(b)]
+
+    def _call(self, dtype: DType, others: DType, rank: int) -> _Outcome:
+        def stand_in(value: Value, formal: Argument | None) -> Any:
+            name = formal.name if formal else ""
+            if is_constant(value):
+                return constant_of(value) if "dtype" in name else _shrunk(constant_of(value))
+            if value.node.kind == "prim::ListConstruct":
+                return [stand_in(item, None) for item in value.node.inputs]
+            is_weight = name == "weight" or value.node.kind == "prim::GetAttr"
+            unreached = self._float if is_weight else others
+            return _made_up(value.type, dtype if value in self._reached else unreached, rank)
+
+        node, context = self._node, KernelContext()
+        context.generator = Generator(0)  # the process's own must not move
+        formals = [*node.operator.schema.arguments, *[None] * len(node.inputs)]
+        try:
+            return context.call(node.operator, node.kernel, [*map(stand_in, node.inputs, formals)])
+        except JitError as error:
+            return error
+
+
+def _blames(error: JitError, dtype: DType) -> bool:
+    return dtype.name in str(error) or BY_DTYPE[dtype].name in str(error)
+
+
+def _dtypes(result: Any) -> set[DType]:
+    if isinstance(result, list | tuple | dict):
+        return set().union(*map(_dtypes, result.values() if isinstance(result, dict) else result))
+    return {result.dtype} if isinstance(result, np.ndarray) else set()
+
+
+def _shrunk(held: Any) -> Any:
+    if type(held) is np.ndarray:
+        return np.ones((_SIDE,) * min(held.ndim, max(_RANKS)), held.dtype)
+    if isinstance(held, list):
+        return [_shrunk(item) for item in held[:_LARGEST_AXIS]]
+    return _SIDE if type(held) is int and abs(held) > _LARGEST_AXIS else held
+
+
+def _made_up(type_: types.Type, dtype: DType, rank: int) -> Any:
+    match type_:
+        case types.TensorType():
+            return np.ones((_SIDE,) * rank, dtype)
+        case types.ListType(types.INT):
+            return [_SIDE] * rank
+        case types.ListType(element):
+            return [_made_up(element, dtype, rank) for _ in range(_SIDE)]
+        case types.OptionalType(element) if _holds_tensors(element):
+            return _made_up(element, dtype, rank)
+    return _STAND_INS.get(type_)

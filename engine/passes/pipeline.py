@@ -2,6 +2,7 @@
 
 from ..ir import Graph
 from .argument_views import make_argument_views_strict, make_written_views_strict
+from .autocast import apply_autocast
 from .constant_pooling import pool_constants
 from .constant_propagation import propagate_constants
 from .cse import eliminate_common_subexpressions
@@ -21,6 +22,7 @@ from .peephole import simplify_locally
 
 CANONICALIZATION: tuple[Pass, ...] = (
     inline_calls,
+    apply_autocast,
     eliminate_dead_code,
     pool_constants,
     make_written_views_strict,
@@ -54,6 +56,8 @@ def optimize(graph: Graph, frozen: FrozenModule | None = None) -> bool:
     The subgraph of a fork is inlined and frozen here; its own executor does the rest.
     """
     of_a_method = [frozen.fold_attributes, make_argument_views_strict] if frozen else []
-    changed = run_to_fixed_point(graph, [inline_calls, *of_a_method, *SIMPLIFICATION])
+    changed = run_to_fixed_point(
+        graph, [inline_calls, *of_a_method, apply_autocast, *SIMPLIFICATION]
+    )
     # Last, because mutation removal leaves far fewer views written.
     return (frozen is not None and make_written_views_strict(graph)) or changed

@@ -34,7 +34,7 @@ def describe(module: Module) -> ModuleDescription:
 
 
 def describe_method(method: Method) -> MethodDescription:
-    schema, graph = method.schema, method.graph
+    schema, graph = method.schema, method.get_executor().simplified_graph()
     inputs = range(len(graph.inputs) - len(schema.arguments), len(graph.inputs))
     return MethodDescription(
         replace(schema, arguments=_portable(schema.arguments), returns=_portable(schema.returns)),

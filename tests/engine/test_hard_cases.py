@@ -375,6 +375,68 @@ def a_written_view_aliases_or_raises(x):
     return y
 
 
+def causal_calls():
+    query, key = torch.randn(2, 1, 2, 5, 8)
+    return [(query, key.index_fill(2, ints(at), bad)) for at, bad in [(4, NAN), (2, NAN), (0, 1.0)]]
+
+
+@case(causal_calls)
+def causal_rows_ignore_later_keys(query, key):
+    return F.scaled_dot_product_attention(query, key, query, is_causal=True) + 1
+
+
+@case(lambda: [(torch.randn(4, 8), ints(*ends)) for ends in [(1, 3, 4), (0, 4, 4), (4, 4, 4)]])
+def each_run_of_rows_has_its_own_matrix(rows, ends):
+    experts, offsets = torch.arange(96.0).view(3, 8, 4).cos(), ends.int()
+    columns = rows.t().contiguous()
+    by_column = torch._grouped_mm(experts.mT.contiguous(), columns, offsets)
+    batched = torch._grouped_mm(experts, experts.mT.contiguous())
+    return torch._grouped_mm(rows, experts, offsets), by_column, batched
+
+
+@case(lambda: [(torch.randn(rows, 2), False) for rows in (3, 1)])
+def gradients_in_a_branch_not_taken(x, wants_slope: bool):
+    height = x.square().sum()
+    if wants_slope:
+        return height, torch.autograd.grad([height], [x])[0]
+    return height, None
+
+
+@case(lambda: [(torch.randn(3, 2, 5, 5), ints(*slots)) for slots in [(2, 0, 1), (1,), (1, 1, 0)]])
+def a_filled_buffer_is_flattened(images, slots):
+    found = F.max_pool2d(images, 2).tanh()
+    if slots.numel() > 1:
+        ordered = torch.zeros_like(found)
+        for at in range(slots.numel()):
+            ordered[slots[at]] = found[at]
+        found = ordered
+    return found.flatten(1).exp()
+
+
+@case(lambda: [(torch.rand(rows, 3) + 0.5,) for rows in (4, 1)])
+def samples_lie_in_their_supports(rates):
+    counts, shares = torch.poisson(rates), torch._sample_dirichlet(rates)
+    heads = torch.binomial(counts, shares)
+    return torch._standard_gamma(rates) > 0, counts == counts.abs().round(), heads <= counts
+
+
+@case(lambda: [(ints(0, 9, 65535).to(dtype),) for dtype in (torch.uint16, torch.uint32)])
+def depth_images_are_unsigned(depth):
+    return depth.float() / 65535, depth.long() - 10, depth * 0.5, depth[1:].clone(), depth == 9
+
+
+@case(lambda: [(torch.ones(shape),) for shape in [(1, 2, 3, 3), (1, 2, 0, 3), (0, 2, 3, 3)]])
+def an_empty_image_has_no_mean(x):
+    return F.adaptive_avg_pool2d(x, [1, 1]) + 1
+
+
+@case(lambda: [(torch.randn(2, 3),), (torch.randn(3, 2).t(),), (torch.randn(4, 6)[::2, ::2],)])
+def views_in_place_change_every_name(x):
+    names = [x]
+    x.t_().unsqueeze_(1)
+    return names[0].exp(), names[0].is_contiguous(), x.clone().transpose_(0, 2).squeeze_()
+
+
 def eager(backend):
     backend.estimate = lambda group: -1.0
     return backend

@@ -101,7 +101,11 @@ def _call_builtin(emitter: Emitter, path: str, arguments: Arguments) -> Value:
         return BUILTINS[path](emitter, arguments)
     if macro := _python_function(emitter, path):
         return expand(emitter, macro, arguments)
-    kind = operator_named(path) or emitter.fail(_explain_unknown(path))
+    kind = operator_named(path)
+    if kind is None:
+        if builder.tolerates_missing and path.startswith("torch."):
+            builder.stop_at_missing(path, arguments.positional)
+        emitter.fail(_explain_unknown(path))
     namespace, _, name = kind.partition("::")
     if namespace == "aten":
         if not overloads_of(kind) and not builder.tolerates_missing:

@@ -21,8 +21,8 @@ Float = float | Literal["Infinity", "-Infinity", "NaN"]
 SCHEMA_MAJOR = 8
 STRIDED = 7
 _DTYPES = {entry.code + 1: entry.dtype for entry in dtypes.SCALAR_TYPES if entry.code < 12}
-_DTYPES[13] = dtypes.BFLOAT16
-_OTHER_DTYPES = {9: "complex32", 28: "uint16", 34: "uint32", 35: "uint64"}
+_DTYPES |= {13: dtypes.BFLOAT16, 28: dtypes.UINT16, 34: dtypes.UINT32}
+_OTHER_DTYPES = {9: "complex32", 35: "uint64"}
 _OTHER_DTYPES |= dict.fromkeys(range(29, 34), "float8")
 
 

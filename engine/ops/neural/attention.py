@@ -96,8 +96,8 @@ def scaled_dot_product_attention(
     scores = (widened(query) * (_default_scale(query) if scale is None else scale)) @ widened(
         key
     ).mT
-    if is_causal:
-        _apply_mask(scores, np.tri(*scores.shape[-2:], dtype=BOOL))
+    if is_causal:  # Unlike a mask, which is added, this also hides a NaN.
+        np.copyto(scores, -np.inf, where=~np.tri(*scores.shape[-2:], dtype=BOOL))
     if mask is not None:
         _apply_mask(scores, mask)
     totals = _exponentiate(scores)

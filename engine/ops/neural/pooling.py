@@ -151,8 +151,10 @@ def _adaptive_windows(size: int, count: int) -> tuple[Tensor, Tensor]:
 
 
 def adaptive_avg_pool(rank: int, x: Tensor, output_size: list[int]) -> Tensor:
-    _check_adaptive(rank, x, output_size)
     check_floating("adaptive average pooling", x)
+    if not x.size and x.ndim > rank and output_size == [1] * rank:  # a plain mean, of nothing
+        return np.full((*x.shape[:-rank], *output_size), np.nan, x.dtype)
+    _check_adaptive(rank, x, output_size)
     result = widened(x)
     if set(output_size) == {1}:
         planes = np.ascontiguousarray(result)  # only then does NumPy sum pairwise

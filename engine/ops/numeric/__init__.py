@@ -3,6 +3,7 @@
 from . import (  # noqa: F401
     activations,
     arithmetic,
+    autocast,
     bessel,
     calculus,
     comparison,

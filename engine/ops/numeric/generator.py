@@ -40,6 +40,10 @@ class Generator:
             values[-_BLOCK:] = _box_muller(self.uniform(_BLOCK, dtype))
         return values
 
+    def numpy(self) -> "np.random.RandomState":
+        """The same stream, for distributions whose draws need not be torch's."""
+        return self._state
+
     def permutation(self, count: int) -> Tensor:
         """The Fisher-Yates shuffle, in which step i swaps item i with a later one, all at once."""
         steps = np.arange(count)

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ...ir.context import KernelContext
-from ...ir.dtypes import INT64, DType, Tensor, is_complex
+from ...ir.dtypes import FLOAT64, INT64, DType, Tensor, is_complex
 from ...ir.operators import Effects, Layout
-from ..checks import check_allocation, require, widened
+from ..checks import check_allocation, check_same_dtype, require, widened
 from ..layouts import contiguous, like_first
 from ..promotion import result_type
 from ..registry import op
@@ -259,3 +260,38 @@ def _sample_with_replacement(generator: Generator, weights: Tensor, count: int) 
     draws = generator.uniform(math.prod(shape)).reshape(-1, count)
     rows = map(np.searchsorted, bounds / bounds[:, -1:], draws)
     return np.array(list(rows), INT64).reshape(shape)
+
+
+def _limits_of(x: Tensor) -> Any:
+    return ml_dtypes.finfo(FLOATS.admit(x.dtype))  # type: ignore[no-untyped-call]
+
+
+@_factory(f"aten::_standard_gamma(Tensor self, {_GENERATOR}) -> Tensor")
+def standard_gamma(generator: Generator, shapes: Tensor, own: Any) -> Tensor:
+    """Never 0, whose logarithm a density would take."""
+    smallest = _limits_of(shapes).tiny
+    draws = (own or generator).numpy().standard_gamma(np.maximum(cast(shapes, FLOAT64), 0))
+    return _shaped_as(shapes, np.maximum(draws, float(smallest)))
+
+
+@_factory(f"aten::_sample_dirichlet(Tensor self, {_GENERATOR}) -> Tensor")
+def dirichlet(generator: Generator, concentrations: Tensor, own: Any) -> Tensor:
+    limits = _limits_of(concentrations)
+    draws = standard_gamma(generator, cast(concentrations, FLOAT64), own)
+    shares = draws / draws.sum(-1, keepdims=True)
+    return _shaped_as(concentrations, shares.clip(float(limits.tiny), 1 - float(limits.epsneg)))
+
+
+@_factory(f"aten::poisson(Tensor self, {_GENERATOR}) -> Tensor")
+def poisson(generator: Generator, rates: Tensor, own: Any) -> Tensor:
+    FLOATS.admit(rates.dtype)
+    require((rates >= 0).all(), "invalid Poisson rate, expected rate to be non-negative")
+    return _shaped_as(rates, (own or generator).numpy().poisson(cast(rates, FLOAT64)))
+
+
+@_factory(f"aten::binomial(Tensor count, Tensor prob, {_GENERATOR}) -> Tensor")
+def binomial(generator: Generator, counts: Tensor, chances: Tensor, own: Any) -> Tensor:
+    check_same_dtype(counts, chances)
+    model = _placeholder(np.broadcast(counts, chances).shape, FLOATS.admit(counts.dtype))
+    trials, chances = np.maximum(cast(counts, INT64), 0), cast(chances, FLOAT64).clip(0, 1)
+    return _shaped_as(model, (own or generator).numpy().binomial(trials, chances))

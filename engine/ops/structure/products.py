@@ -2,12 +2,13 @@
 
 import math
 from functools import reduce
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
 
 from ...errors import ExecutionError
-from ...ir.dtypes import BOOL, FLOAT32, Scalar, Tensor, is_complex
+from ...ir.dtypes import BOOL, FLOAT32, INT32, Scalar, Tensor, code_of_dtype, is_complex
 from .. import layouts
 from ..checks import (
     check_allocation,
@@ -19,7 +20,7 @@ from ..checks import (
     wrap_dim,
 )
 from ..dispatch import Aten
-from ..promotion import result_type
+from ..promotion import math_type, result_type
 from ..registry import composite, op
 from .views import contiguous, sizes_of
 
@@ -279,3 +280,34 @@ def cross(aten: Aten, a: Tensor, b: Tensor, dim: int | None) -> Any:
 def trace(aten: Aten, x: Tensor) -> Any:
     check_rank(2, x)
     return aten.sum(aten.diagonal(x))
+
+
+@op(
+    "aten::_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, "
+    "int? out_dtype=None) -> Tensor"
+)
+def grouped_mm(
+    a: Tensor, b: Tensor, ends: Tensor | None, bias: Tensor | None, out_dtype: int | None
+) -> Tensor:
+    """One product for each group. A 3-D operand has a matrix for each; `ends` cuts a 2-D one."""
+    require({a.ndim, b.ndim} <= {2, 3}, "the operands of _grouped_mm must be 2-D or 3-D")
+    require(math_type(a.dtype) == FLOAT32, f"_grouped_mm is not implemented for {a.dtype}")
+    require(bias is None, "_grouped_mm takes no bias")
+    require(out_dtype in (None, code_of_dtype(a.dtype)), "out_dtype must be that of the operands")
+    require((ends is None) == (a.ndim == b.ndim == 3), "give offsets only with a 2-D operand")
+    if ends is None:
+        require(len(a) == len(b), "the operands must have the same number of groups")
+        return _wide_product(a, b).astype(a.dtype, copy=False)
+    require(ends.dtype == INT32 and ends.ndim == 1, "offsets must be a vector of int32")
+    require(all(len(x) == len(ends) for x in (a, b) if x.ndim == 3), "give one offset a group")
+    shape = (*ends.shape * (a.ndim == b.ndim), a.shape[-2], b.shape[-1])
+    check_allocation(shape, a.dtype)
+    result = np.zeros(shape, a.dtype)
+    for group, run in enumerate(starmap(slice, pairwise([0, *ends.tolist()]))):
+        if b.ndim == 3:
+            result[run] = _wide_product(a[run], b[group])
+        elif a.ndim == 3:
+            result[:, run] = _wide_product(a[group], b[:, run])
+        else:
+            result[group] = _wide_product(a[:, run], b[run])
+    return result

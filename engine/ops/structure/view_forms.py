@@ -1,12 +1,10 @@
 """The two other forms of a view operator: `name_copy` copies, and `name_` re-views in place."""
 
+import ctypes
 import math
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from ...errors import UnsupportedOperatorError
 from ...ir.dtypes import Tensor
@@ -38,9 +36,7 @@ _COPYING = {
     "view_as_real": 1,
 }
 _IN_PLACE = {"squeeze": 3, "swapaxes": 1, "swapdims": 1, "t": 1, "transpose": 1, "unsqueeze": 1}
-
-# NumPy discourages assigning a shape or strides, but nothing else keeps the array's identity.
-warnings.filterwarnings("ignore", category=DeprecationWarning, module=__name__)
+_CONTIGUITY_FLAGS = 0b11
 
 
 def _viewing_overload(name: str, position: int) -> Operator:
@@ -69,15 +65,29 @@ def _copying_form(name: str, position: int) -> Operator:
     return Operator(schema, copy_of_view, replace(view.effects, aliases=()))
 
 
+class _ArrayFields(ctypes.Structure):
+    """The start of `PyArrayObject`, which the ABI of NumPy 2 fixes."""
+
+    _fields_ = (
+        ("header", ctypes.c_byte * object.__basicsize__),
+        ("data", ctypes.c_void_p),
+        ("geometry", ctypes.c_void_p * 3),  # the rank, the sizes and the strides
+        ("base", ctypes.c_void_p),
+        ("dtype", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+    )
+
+
 def _become(x: Tensor, view: Tensor) -> Tensor:
-    """Give `x` the shape and strides of a view that starts at its first element."""
-    target: Any = x
-    if x.squeeze().shape != view.squeeze().shape:  # first take strides that fit any new shape
-        is_view = isinstance(x.base, np.ndarray)
-        target.strides = (0,) * x.ndim if is_view else np.empty_like(x, order="C").strides
-    target.shape = view.shape
-    if x.strides != view.strides and x.size > 1:
-        target.strides = view.strides
+    """Give `x` the shape and strides of a view that starts at its first element.
+
+    Python has no lasting way to do that and keep the array's identity, so `x` trades its geometry
+    with a twin of the view, which then frees the old one.
+    """
+    twin = view.view()
+    ours, theirs = (_ArrayFields.from_address(id(array)) for array in (x, twin))
+    ours.geometry, theirs.geometry = tuple(theirs.geometry), tuple(ours.geometry)
+    ours.flags = ours.flags & ~_CONTIGUITY_FLAGS | theirs.flags & _CONTIGUITY_FLAGS
     return x
 
 

@@ -19,7 +19,7 @@ STRINGS: DType = np.dtype(object)
 DTYPES: dict[str, DType] = {
     **{
         name: np.dtype(name.lower())
-        for name in ("BOOL", "UINT8", "INT8", "INT16", "INT32", "INT64")
+        for name in ("BOOL", "UINT8", "UINT16", "UINT32", "INT8", "INT16", "INT32", "INT64")
     },
     **{f"FP{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     "BF16": np.dtype(bfloat16),

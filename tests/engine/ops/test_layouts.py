@@ -25,7 +25,7 @@ ACCIDENTAL = {
     *("fft_ihfft2", "fft_ihfftn", "linalg_matrix_power", "linalg_solve", "linalg_solve_ex"),
     *("linalg_tensorinv", "matrix_power", "nanquantile", "quantile", "svd"),
     *("_chunk_cat", "angle", "dequantize", "diff", "gradient", "hinge_embedding_loss"),
-    *("_fft_r2c", "diagonal_scatter", "select_scatter", "slice_scatter"),
+    *("_fft_r2c", "binomial", "diagonal_scatter", "select_scatter", "slice_scatter"),
 }
 
 

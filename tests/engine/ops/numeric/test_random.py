@@ -83,3 +83,20 @@ def test_alpha_dropout_keeps_mean_and_variance():
     manual_seed(0)
     dropped = aten.alpha_dropout(aten.randn([50_000]), 0.3, True)
     assert (dropped.mean(), dropped.var()) == pytest.approx((0, 1), abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("draw", "mean", "variance"),
+    [
+        ("torch._standard_gamma(x * 3)", 3, 3),
+        ("torch._standard_gamma(x * 0.5)", 0.5, 0.5),
+        ("torch.poisson(x * 4)", 4, 4),
+        ("torch.binomial(x * 10, x * 0.2)", 2, 1.6),
+        ("torch._sample_dirichlet(x)[:, 0]", 0.5, 1 / 12),
+    ],
+)
+def test_distributions_have_their_moments(draw, mean, variance):
+    module = compile_source(f"def forward(x):\n    torch.manual_seed(1)\n    return {draw}")
+    samples = module(np.ones((40_000, 2), np.float32))
+    assert samples.dtype == np.float32
+    assert (samples.mean(), samples.var()) == pytest.approx((mean, variance), rel=0.04)
