@@ -1,30 +1,29 @@
-"""Compilers of fusion groups, and which of them serve a device."""
+"""Compilers of fusion groups, and which of them serves a device."""
 
 import re
 
 from ..errors import ArgumentError, DeviceError
 from .llvm import LlvmBackend
-from .ort import OrtBackend
 from .protocol import Backend
 
 _GPU_NAME = re.compile(r"cuda(?::([0-9]{1,3}))?")
 
 
-def available(device: str = "cpu", precision: str | None = None) -> list[Backend]:
-    """The backends that compete for the regions of a module on `device`."""
+def backend_for(device: str = "cpu", precision: str | None = None) -> Backend:
     if device == "cpu":
-        _check_precision(precision, "int8", "the CPU")
-        return [LlvmBackend(), OrtBackend(int8=precision == "int8")]
+        _check_precision(precision, ["int8"], "the CPU")
+        return LlvmBackend(precision)
     name = _GPU_NAME.fullmatch(device) if isinstance(device, str) else None
     if name is None:
         raise DeviceError(f"unknown device {device!r}; use 'cpu', 'cuda' or 'cuda:N'")
-    _check_precision(precision, "float16", "a GPU")
-    return [_gpu_backend(int(name[1] or 0), half=precision == "float16")]
+    _check_precision(precision, ["float16"], "a GPU")
+    return _gpu_backend(int(name[1] or 0), half=precision == "float16")
 
 
-def _check_precision(precision: str | None, offered: str, place: str) -> None:
-    if precision not in (None, offered):
-        raise ArgumentError(f"on {place}, precision can be {offered!r} or None, not {precision!r}")
+def _check_precision(precision: str | None, offered: list[str], place: str) -> None:
+    if precision not in (None, *offered):
+        choices = ", ".join(map(repr, offered))
+        raise ArgumentError(f"on {place}, precision can be {choices} or None, not {precision!r}")
 
 
 def _gpu_backend(index: int, half: bool) -> Backend:

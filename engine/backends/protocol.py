@@ -1,38 +1,47 @@
 """What the runtime asks of a compiler of fusion groups."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ..ir import Graph, Node
+from ..prims.computation import Computation
+from ..prims.term import Term
 
-# Takes the group's inputs by position and returns a sequence of its outputs, or None to decline
-# these inputs, which then run on NumPy. A group that holds a `prim::Loop` compiles to a generator
-# function that yields None every millisecond or so, and returns the same.
+
+@dataclass(frozen=True)
+class Declined:
+    """What a group returns for a call that NumPy must answer."""
+
+    reason: str
+
+
+# The sizes or layouts are not those that the group was made for, so another group may be worth it.
+MISFIT = Declined("the inputs do not meet the group's conditions")
+
+# Takes the computation's inputs by position, and returns a tuple of its results or a `Declined`.
+# If the computation `may_pause`, it is a generator function that yields None every millisecond or
+# so, and returns the same. Many threads call it at once. An input tensor has the computation's
+# dtype and rank, but it may be unaligned, read-only or empty.
 CompiledGroup = Callable[..., Any]
-Launcher = Callable[[Callable[[], object]], object]
+
+
+class Lowered(Protocol):
+    """A computation in a backend's own terms. It is priced and compiled without more lowering."""
+
+    @property
+    def seconds(self) -> float:
+        """That one call would take at the profiled sizes, overhead included."""
+
+    def compile(self) -> CompiledGroup:
+        """One that is a `resident.DeviceGroup` may exchange tensors that stay on its device."""
 
 
 class Backend(Protocol):
-    """A group is a pure graph that a guard protects.
-
-    Every tensor in it has a `TensorType` with a dtype, a rank and a `typical_shape`. In a static
-    group the sizes are exact; in a dynamic one they are None, and size arithmetic is in the
-    group. Weights are constants. Inputs are tensors, ints and floats. An input tensor may have any
-    strides, be unaligned or read-only, and be empty in a dynamic group. Outputs are tensors and
-    ints; each tensor must be a new C-contiguous array. Many threads call a compiled group at once.
-    One that is a `resident.DeviceGroup` may also exchange tensors that stay on its device.
-    """
+    """Any of its work may raise `Refusal`, which leaves the region on NumPy."""
 
     name: str
 
-    def lowers(self, kind: str) -> bool:
-        """Whether some form of this operator can be in a group. It must be cheap to ask."""
+    def refusal(self, term: Term) -> str | None:
+        """Why this one term cannot be in a group, or None if it can."""
 
-    def refusal(self, node: Node) -> str | None:
-        """Why the node cannot be in a group, or None if it can. Blocks are asked node by node."""
-
-    def estimate(self, group: Graph) -> float:
-        """Seconds that one call would take at the typical shapes, overhead included."""
-
-    def compile(self, group: Graph) -> CompiledGroup:
-        """Must not edit `group`. If it raises, the group stays unfused."""
+    def lower(self, computation: Computation) -> Lowered: ...

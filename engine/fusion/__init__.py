@@ -1,12 +1,12 @@
-"""Turns a profiled graph into guarded regions whose fusion groups the backends compile.
+"""Turns a profiled graph into guarded regions, each of which a backend compiles as one group.
 
-`profiles` observes the first runs. `regions` finds runs of pure nodes and has the `tracer`
-specialise them. `selection` picks backends, through `decompose` and `partition`. `fuser` puts
-the results behind `guards`, and `residency` keeps them on a GPU between groups.
+`profiles` observes the first runs. `regions` finds runs of pure nodes and has the `tracer` lower
+them to primitives. `results` says what the backend must give, and `groups` compiles the regions
+that are worth it. `fuser` puts those behind `guards`, and `residency` keeps results on a GPU.
 """
 
 from .fuser import Deferred, Unfused, fuse
-from .selection import FusionWarning
-from .standalone import specialize
+from .regions import Stage
+from .tracer import FusionWarning
 
-__all__ = ["Deferred", "FusionWarning", "Unfused", "fuse", "specialize"]
+__all__ = ["Deferred", "FusionWarning", "Stage", "Unfused", "fuse"]

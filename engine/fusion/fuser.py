@@ -1,27 +1,33 @@
 """Puts each worthwhile region of a profiled graph behind a guard, with a fallback beside it."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from time import monotonic
 
 from ..backends.protocol import Backend
 from ..ir import Block, Function, Graph, Node, Value
 from ..ir.extract import Extract, extract
-from ..ir.types import TensorType, unshaped
+from ..ir.refusal import Refusal, require
+from ..ir.types import INT, Sizes, TensorType, unshaped
 from ..limits import get_limits
 from ..passes.alias import AliasAnalysis
 from ..passes.dead_code import eliminate_dead_code
-from .guards import insert_guarded_if
+from .group_node import FusionGroup
+from .groups import Group, compile_region
+from .guards import GuardCounter, insert_guarded_if
+from .inputs import Source
 from .profiles import Profiles, has_tensor_work
-from .regions import Region, Survey, find_regions
+from .regions import Region, Stage, Survey, find_regions
 from .residency import keep_results_on_device
-from .selection import fuse_region
+from .tracer import FusionWarning
 
 
 class Deferred(Function):
     """Nodes that get an executor of their own, which specialises on the calls that reach them."""
 
     depth: int  # how many specialisations it has left
+    earlier_sizes: Mapping[int, Sizes]
 
 
 @dataclass(frozen=True)
@@ -31,23 +37,11 @@ class Unfused:
     reason: str
 
 
-def fuse(
-    graph: Graph,
-    profiles: Profiles,
-    backends: Sequence[Backend],
-    is_dynamic: bool,
-    depth: int,
-) -> list[Unfused]:
+def fuse(graph: Graph, profiles: Profiles, backend: Backend | None, stage: Stage) -> list[Unfused]:
     """Rewrite `graph`, and say why each tensor operator that stays on NumPy does."""
-    if not backends or not profiles:
+    if backend is None or not profiles:
         return []
-
-    def admits(node: Node) -> bool:
-        is_lowered = any(backend.lowers(node.kind) for backend in backends)
-        return is_lowered or node.operator.decomposition is not None
-
-    survey = Survey(profiles, AliasAnalysis(graph), is_dynamic, admits)
-    fuser = _Fuser(graph, survey, backends, depth)
+    fuser = _Fuser(graph, Survey(profiles, AliasAnalysis(graph), stage, backend))
     fuser.plan(graph.block)
     fuser.rewrite()
     eliminate_dead_code(graph)
@@ -58,15 +52,12 @@ def fuse(
 class _Fuser:
     """It plans everything before it edits, because edits outdate the alias analysis."""
 
-    def __init__(
-        self, graph: Graph, survey: Survey, backends: Sequence[Backend], depth: int
-    ) -> None:
+    def __init__(self, graph: Graph, survey: Survey) -> None:
         self.unfused: dict[Unfused, None] = {}
-        self._graph, self._survey, self._backends = graph, survey, backends
-        self._depth = depth
+        self._graph, self._survey, self._depth = graph, survey, survey.stage.depth
         self._deadline = monotonic() + get_limits().fusion_seconds
         self._blocks_run = {block for _, block in survey.profiles}
-        self._regions: list[tuple[Region, Graph, Extract]] = []
+        self._regions: list[tuple[Region, Group, Extract]] = []
         self._blocks_not_run: list[tuple[Block, Extract]] = []
         self._replacements: dict[Value, Value] = {}
 
@@ -85,16 +76,19 @@ class _Fuser:
                     self._blocks_not_run.append((inner, body))
 
     def _plan_region(self, region: Region) -> None:
-        if monotonic() > self._deadline:
+        try:
+            require(monotonic() < self._deadline, "compiling has passed the limit fusion_seconds")
+            group = compile_region(region)
+        except Exception as error:
+            reason = str(error)
+            if not isinstance(error, Refusal):
+                reason = f"{self._survey.backend.name} could not compile its group: {error!r}"
+                warnings.warn(reason, FusionWarning, stacklevel=1)
             for node in region.nodes:
-                self._note(node, "compiling the plan has passed the limit fusion_seconds")
-            return
-        fused = fuse_region(region, self._backends, self._survey.sampler)
-        for node, reason in fused.refusals.items():
-            self._note(node, reason)
-        if fused.graph is not None:
-            fallback = extract(region.nodes, region.outputs, self._survey.is_rebuilt)
-            self._regions.append((region, fused.graph, fallback))
+                self._note(node, reason)
+        else:
+            fallback = extract(list(region.nodes), region.outputs, self._survey.is_rebuilt)
+            self._regions.append((region, group, fallback))
 
     def _note(self, node: Node, reason: str) -> None:
         makes_tensor = any(isinstance(value.type, TensorType) for value in node.outputs)
@@ -105,34 +99,60 @@ class _Fuser:
         # A stateful model's first call tends to differ from all later ones, so it costs no depth.
         is_stateful = bool(self._graph.find_all("prim::SetAttr"))
         fallback_depth = self._depth if is_stateful else self._depth - 1
-        for region, specialised, fallback in self._regions:
-            self._guard(region, specialised, fallback, fallback_depth)
+        for region, group, fallback in self._regions:
+            self._guard(region, group, fallback, fallback_depth)
         for block, body in self._blocks_not_run:
             nodes = list(block.nodes)
             block.return_node.remove_all_inputs()
-            self._call_in(block, body, self._depth)
+            self._call_in(block, body, self._depth, {})
             for node in reversed(nodes):
                 node.destroy()
 
     def _current(self, value: Value) -> Value:
         return self._replacements.get(value, value)
 
-    def _guard(self, region: Region, specialised: Graph, fallback: Extract, depth: int) -> None:
-        graph = self._graph
-        with graph.inserting_at(region.nodes[-1]):
-            branch, checked = insert_guarded_if(graph, region.assumptions.mapped(self._current))
+    def _guard(self, region: Region, group: Group, fallback: Extract, depth: int) -> None:
+        graph, assumed = self._graph, region.inputs.assumptions
+        with graph.inserting_at(next(reversed(region.nodes))):
+            branch, checked = insert_guarded_if(graph, assumed.mapped(self._current))
         with graph.inserting_at(branch.blocks[0]):
-            inputs = [checked.get(value, value) for value in map(self._current, region.inputs)]
-            for value in graph.insert_graph(specialised, inputs):
-                branch.blocks[0].register_output(value)
-        self._call_in(branch.blocks[1], fallback, depth)
+            inputs = {
+                Source(v): checked.get(self._current(v), self._current(v)) for v in fallback.inputs
+            }
+            node = self._insert_group(group, inputs, fallback.graph.copy(), GuardCounter.of(branch))
+        node.copy_metadata(next(iter(region.nodes)))
+        for value in region.outputs:
+            branch.blocks[0].register_output(node.add_output().copy_metadata(value))
+        types = {place: assumed.types.get(value) for place, value in enumerate(fallback.inputs)}
+        sizes = {place: t.sizes for place, t in types.items() if t and t.sizes is not None}
+        self._call_in(branch.blocks[1], fallback, depth, sizes)
         for value in region.outputs:
             self._replacements[value] = branch.add_output().copy_metadata(value)
             value.replace_all_uses_with(self._replacements[value])
         for node in reversed(region.nodes):
             node.destroy()
 
-    def _call_in(self, block: Block, body: Extract, depth: int) -> None:
+    def _insert_group(
+        self, group: Group, inputs: dict[Source, Value], unfused: Graph, counter: GuardCounter
+    ) -> Node:
+        graph = self._graph
+        for value in dict.fromkeys(s.value for s in group.sources if s.item is not None):
+            items = [source for source in group.sources if source.value is value]
+            unpack = graph.insert_typed(
+                "prim::ListUnpack", [inputs[Source(value)]], [INT] * len(items)
+            )
+            inputs.update(zip(items, unpack.outputs, strict=True))
+        node = graph.insert_node(FusionGroup(graph, group.compiled, group.assembly, counter))
+        for value in inputs.values():
+            node.add_input(value)
+        while len(unfused.inputs) < len(inputs):
+            unfused.add_input("", INT)
+        positions = {source: position for position, source in enumerate(inputs)}
+        node.is_("taken", [positions[source] for source in group.sources])
+        node.i_("pauses", int(group.may_pause))
+        return node.s_("backend", self._survey.backend.name).g_("Subgraph", unfused)
+
+    def _call_in(self, block: Block, body: Extract, depth: int, sizes: Mapping[int, Sizes]) -> None:
         """Make `block` end by calling `body` and giving its results."""
         graph, types = self._graph, [unshaped(value.type) for value in body.outputs]
         if len(types) != 1:
@@ -140,7 +160,7 @@ class _Fuser:
             body.graph.return_node.remove_all_inputs()
             body.graph.register_output(results)
         function = Deferred.of_graph("fallback_function", body.graph)
-        function.depth = depth
+        function.depth, function.earlier_sizes = depth, sizes
         with graph.inserting_at(block):
             inputs = [graph.insert_constant(function), *map(self._current, body.inputs)]
             call = graph.insert_typed("prim::CallFunction", inputs, [body.graph.outputs[0].type])

@@ -2,12 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..backends.protocol import MISFIT, Declined
+from ..errors import ExecutionError
 from ..ir import Graph, Node, Value
 from ..ir.types import BOOL, TensorType
 
 GUARD_KINDS = ("prim::TypeCheck", "prim::DynamicGuard", "prim::ValueGuard")
+
+
+class Fact(NamedTuple):
+    """A question that an operator answers with a bool."""
+
+    kind: str
+    operands: tuple[Value, ...]
 
 
 @dataclass
@@ -16,23 +25,31 @@ class Assumptions:
 
     types: dict[Value, TensorType] = field(default_factory=dict)
     values: dict[Value, Any] = field(default_factory=dict)
+    facts: dict[Fact, bool] = field(default_factory=dict)
 
     def mapped(self, rename: Callable[[Value], Value]) -> "Assumptions":
         return Assumptions(
             {rename(value): type_ for value, type_ in self.types.items()},
             {rename(value): expected for value, expected in self.values.items()},
+            {
+                Fact(f.kind, tuple(map(rename, f.operands))): holds
+                for f, holds in self.facts.items()
+            },
         )
 
 
 def insert_guarded_if(graph: Graph, assumed: Assumptions) -> tuple[Node, dict[Value, Value]]:
     """An If with two empty arms, and for each checked tensor the value to use in the first."""
+    expectations = dict(assumed.values)
+    for fact, holds in assumed.facts.items():
+        expectations[graph.insert_typed(*fact, [BOOL]).output()] = holds
     tensors, types = list(assumed.types), list(assumed.types.values())
     if all(type_.shape is not None for type_ in types):
         check = graph.insert_typed("prim::TypeCheck", tensors, [*types, BOOL])
     else:
         check = graph.insert_typed("prim::DynamicGuard", tensors, [BOOL])
     *refined, passed = check.tys_("types", types).outputs
-    for value, expected in assumed.values.items():
+    for value, expected in expectations.items():
         guard = graph.insert_typed("prim::ValueGuard", [passed, value], [BOOL])
         passed = guard.ival_("value", expected).output()
     branch = graph.insert_typed("prim::If", [passed], []).i_("guarded", 1)
@@ -59,8 +76,17 @@ class GuardCounter:
     """Generated code counts without a lock, so racing threads may lose a count."""
 
     checks: list[str]
-    hits: int = 0
+    hits: int = 0  # calls that the specialised code answered
     misses: int = 0
+    declines: int = 0  # calls that passed, but that its group left to NumPy
+    last_decline: str | None = None
+
+    def note(self, outcome: Declined) -> None:
+        """A misfit is raised, which makes it a miss."""
+        if outcome is MISFIT:
+            raise ExecutionError(outcome.reason)
+        self.declines += 1
+        self.last_decline = outcome.reason
 
     @classmethod
     def of(cls, branch: Node) -> "GuardCounter":

@@ -12,6 +12,7 @@ from ..ir import types as script
 from ..ir.objects import Device
 from ..ir.profile_node import CallbackNode
 from ..ir.types import TENSOR, TensorType, Type
+from ..prims.computation import Layout
 from .guards import same_value
 
 _PLAIN = (type(None), bool, int, float, str, Device)
@@ -25,6 +26,7 @@ class Profile:
     tensor: TensorType | None = None  # set if every one was a tensor
     value: Any = None  # else the latest
     is_stable: bool = False  # every one was `value`
+    layout: Layout | None = None  # of every tensor
 
 
 Profiles = dict[tuple[Value, Block], Profile]  # by the block that uses the value
@@ -119,7 +121,10 @@ def _merged(known: Profile | None, seen: Any) -> Profile:
     # A subclass is a quantized or nested tensor, which no backend takes.
     if type(seen) is np.ndarray:
         type_ = TensorType.of(seen)
-        return Profile(type_ if known is None else known.tensor and known.tensor.merge(type_))
+        if known is None:
+            return Profile(type_, layout=Layout.of(seen))
+        layout = known.layout if known.layout == Layout.of(seen) else None
+        return Profile(known.tensor and known.tensor.merge(type_), layout=layout)
     if not _is_plain(seen):
         return Profile()
     is_stable = known is None or (known.is_stable and same_value(seen, known.value))

@@ -1,35 +1,46 @@
 """Finds the runs of nodes that can be specialised behind one guard."""
 
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from ..ir import Block, Graph, Node, Value, is_constant
+from ..backends.protocol import Backend
+from ..ir import Block, Node, Value, constant_of, is_constant
 from ..ir.extract import used_outside
-from ..ir.types import BOOL, FLOAT, INT, TensorType
+from ..ir.refusal import Refusal, require
+from ..ir.sizes import varies_in_loop
+from ..ir.types import BOOL, FLOAT, Sizes, TensorType
 from ..passes.alias import AliasAnalysis
 from ..passes.argument_views import STRICT_VIEW
-from .builder import CONSTRUCTORS
-from .guards import Assumptions
+from ..prims.loops import Carried, LoopResult
+from ..prims.lower import Number, lifted
+from ..prims.lower.calls import leaves
+from ..prims.lower.operands import UNCOMPUTED
+from ..prims.lower.registry import rule_for
+from ..prims.term import Term, walk
+from .inputs import Inputs
 from .profiles import Profile, Profiles
-from .samples import Sampler, Untraceable
-from .tracer import Checkpoint, Tracer
+from .tracer import FusionWarning, Tracer
 
+CONSTRUCTORS = ("prim::ListConstruct", "prim::TupleConstruct")
 # They cannot fail, so they may run ahead of an assertion that stood before them.
 _INFALLIBLE = {"prim::Constant", "prim::GetAttr", "prim::TupleUnpack", "prim::unchecked_cast"}
 _INFALLIBLE |= {"aten::__is__", "aten::__isnot__", "prim::Uninitialized", *CONSTRUCTORS}
 _READS_DATA = {"aten::Bool", "aten::Int", "aten::Float", "aten::item", "aten::equal"}
 _READS_DATA |= {"aten::allclose", "aten::is_nonzero"}
+_GRAD_MODE = "aten::is_grad_enabled"  # torch's attention layers all ask
 
 
-@dataclass
-class Region:
-    nodes: list[Node]  # of the original graph
-    inputs: list[Value]
-    outputs: list[Value]
-    assumptions: Assumptions
-    graph: Graph  # specialised: it computes `outputs` from `inputs`
-    examples: dict[Value, Any]  # of the scalar inputs of `graph`
+@dataclass(frozen=True)
+class Stage:
+    """How far a graph's specialisation has got."""
+
+    is_dynamic: bool
+    depth: int  # how many specialisations are left, with this one
+    # By position, the sizes that the specialisation before this one took its inputs to have.
+    earlier_sizes: Mapping[int, Sizes] = field(default_factory=dict)
 
 
 @dataclass
@@ -38,9 +49,12 @@ class Survey:
 
     profiles: Profiles
     aliases: AliasAnalysis
-    is_dynamic: bool
-    admits: Callable[[Node], bool]
-    sampler: Sampler = field(default_factory=Sampler)
+    stage: Stage
+    backend: Backend
+
+    @cached_property
+    def by_value(self) -> dict[Value, Profile]:
+        return {value: profile for (value, _), profile in self.profiles.items()}
 
     def is_rebuilt(self, value: Value) -> bool:
         """Whether a copy of the node that makes `value` can stand in for the value itself."""
@@ -58,20 +72,21 @@ def _is_only_read(container: Value) -> bool:
     return True
 
 
-def find_regions(block: Block, survey: Survey) -> Iterator[Region | tuple[Node, str]]:
+def find_regions(block: Block, survey: Survey) -> Iterator["Region | tuple[Node, str]"]:
     """Each region of `block`, and each node that is in none, with the reason."""
-    tracer = _RegionTracer(survey)
+    region = Region(survey)
     for node in block.nodes:
-        if tracer.can_pass(node) and not _is_tensor_work(node):
+        if region.can_pass(node) and not _is_tensor_work(node):
             continue
         try:
-            tracer.add(node)
-        except Untraceable as reason:
-            if not tracer.can_pass(node):
-                yield from tracer.finished()
-                tracer = _RegionTracer(survey)
+            region.add(node)
+        except Refusal as reason:
+            if region.nodes and not region.can_pass(node):
+                yield region
+                region = Region(survey)
             yield node, str(reason)
-    yield from tracer.finished()
+    if region.nodes:
+        yield region
 
 
 def _is_tensor_work(node: Node) -> bool:
@@ -79,142 +94,150 @@ def _is_tensor_work(node: Node) -> bool:
     return touches and node.maybe_operator is not None and node.kind != "aten::__getitem__"
 
 
-class _RegionTracer(Tracer):
-    """The region will run where its last node stands; the nodes that it passes by run first."""
+class Region(Tracer):
+    """It will run where its last node stands; the nodes that it passes by run first."""
 
     def __init__(self, survey: Survey) -> None:
-        super().__init__(survey.sampler, survey.admits)
-        self._survey = survey
-        self._members: dict[Node, None] = {}
-        self._captured: dict[Value, Value] = {}
-        self._pinned: dict[Value, Any] = {}
+        super().__init__()
+        self.survey = survey
+        self.nodes: dict[Node, None] = {}
+        self.inputs = Inputs(self.conditions, survey.stage.is_dynamic, survey.stage.earlier_sizes)
+        self.constants: dict[Term, Value] = {}  # the graph's own tensors
+        self.calls = 0  # of kernels, when it runs unfused
+        self._accepted: set[Term] = set()
         self._has_assertion = False
+        self._minds_layout = False
+
+    @cached_property
+    def outputs(self) -> list[Value]:
+        return self._with_items(used_outside(list(self.nodes)))
 
     def can_pass(self, node: Node) -> bool:
         """Whether `node` may run ahead of the region."""
-        if node.blocks or any(value.node in self._members for value in node.inputs):
+        if node.blocks or any(value.node in self.nodes for value in node.inputs):
             return False
         if node.kind in _INFALLIBLE:
             return True
         operator = node.maybe_operator
         cannot_fail = operator is not None and operator.expression is not None
-        return self._survey.aliases.is_pure(node) and (cannot_fail or not self._has_assertion)
+        return self.survey.aliases.is_pure(node) and (cannot_fail or not self._has_assertion)
 
     def add(self, node: Node) -> None:
-        if self._survey.aliases.writes(node):
-            raise Untraceable("it writes in place")
-        checkpoint, captured, pinned = self.checkpoint(), len(self._captured), len(self._pinned)
+        require(not self.survey.aliases.writes(node), "it writes in place")
+        marks = self.conditions.mark(), self.inputs.mark(), len(self.values)
         try:
-            self.trace(node)
-        except Untraceable:
-            self._undo(checkpoint, captured, pinned)
+            with self.conditions.in_force():
+                self.trace(node)
+        except Refusal:
+            self._undo(*marks)
             raise
-        self._members[node] = None
-        self._has_assertion |= bool(node.blocks) and not self._survey.aliases.is_pure(node)
+        except Exception as error:  # a fault in one rule must not cost the rest of the plan
+            self._undo(*marks)
+            warnings.warn(f"{node.kind} stays unfused: {error!r}", FusionWarning, stacklevel=1)
+            raise Refusal(f"lowering it failed: {error!r}") from error
+        self.nodes[node] = None
+        self._has_assertion |= bool(node.blocks) and not self.survey.aliases.is_pure(node)
 
-    def _undo(self, checkpoint: Checkpoint, captured: int, pinned: int) -> None:
-        self.restore(checkpoint)
-        while len(self._pinned) > pinned:
-            self._pinned.popitem()
-        while len(self._captured) > captured:
-            self.builder.graph.block.erase_input(self._captured.popitem()[1].offset)
+    def _undo(self, conditions: Any, inputs: Any, values: int) -> None:
+        self.conditions.roll_back(conditions)
+        self.inputs.roll_back(inputs)
+        while len(self.values) > values:
+            self.values.popitem()
 
     def trace(self, node: Node) -> None:
-        aliases = self._survey.aliases
-        if not (node.blocks or aliases.is_pure(node) or node.kind == "aten::is_grad_enabled"):
-            raise Untraceable("it has side effects, or draws random numbers")
+        survey, aliases = self.survey, self.survey.aliases
+        is_pure = node.blocks or aliases.is_pure(node) or node.kind == _GRAD_MODE
+        require(is_pure, "it has side effects, or draws random numbers")
         for value in node.outputs:
-            if aliases.layout_matters(value):
-                raise Untraceable("the strides of its result matter to a later node")
             keeps_identity = node.kind == "prim::Loop" or not isinstance(value.type, TensorType)
-            if keeps_identity and aliases.is_written(value) and not self._survey.is_rebuilt(value):
-                raise Untraceable("its result is changed in place later")
+            if keeps_identity and aliases.is_written(value) and not survey.is_rebuilt(value):
+                raise Refusal("its result is changed in place later")
         super().trace(node)
+        if node.kind != "prim::Constant":
+            self._check_layouts(node)
+            for value in node.outputs:
+                self._check_result(value)
+            self.calls += _is_tensor_work(node)
 
-    def call_operator(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-        if node.kind != STRICT_VIEW:
-            return super().call_operator(node, inputs)
-        profile = self._profile_of(node.input(0), node)
-        if node.input(0) not in self._captured or not _was_contiguous(profile.tensor):
-            raise Untraceable("it may refuse the strides of its input")
-        self.builder.insert("prim::ExpectContiguous", inputs[:1], [])
-        is_private = self.is_private(node.output())
-        return self.operators.call("aten::reshape", inputs, [node.output().type], is_private)
+    def results_of(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        if node.kind != _GRAD_MODE:
+            return super().results_of(node, inputs)
+        profile = self.survey.by_value.get(node.output())
+        return [self.inputs.assume(node.kind, [], bool(profile and profile.value))]
 
-    def is_private(self, value: Value) -> bool:
-        return not self._survey.aliases.needs_own_memory(value)
+    def are_one_tensor(self, left: Term, right: Term) -> bool:
+        chains = [self.lowering.views_behind(x) for x in (left, right)]
+        origins = (self.lowering.origins[x] for chain in chains for x in chain[:-1])
+        rules = (rule_for(origin.operator) for origin in origins)
+        is_unsure = any(rule and rule.may_return_argument for rule in rules)
+        is_unsure |= any(isinstance(x.op, Carried | LoopResult) for x in (left, right))
+        sources = [self.inputs.value_of(x) or self.constants.get(x) for x in (left, right)]
+        require(not is_unsure, "it compares tensors that may or may not be one")
+        if sources[0] is None or sources[1] is None:
+            return False
+        are_equal = (left.dtype, left.ndim) == (right.dtype, right.ndim)
+        return are_equal and not self.inputs.assume(
+            "aten::__isnot__", [sources[0], sources[1]], True
+        )
 
-    def capture(self, value: Value, user: Node) -> Value:
-        builder, survey = self.builder, self._survey
-        if value in self._captured:
-            return self._captured[value]
-        if survey.is_rebuilt(value):
-            if is_constant(value):
-                return super().capture(value, user)
-            items = self.operands(value.node)
-            is_list = value.node.kind == "prim::ListConstruct"
-            return builder.make_list(items, value.type) if is_list else builder.make_tuple(items)
-        profile = self._profile_of(value, user)
-        if value.type is BOOL and _depends_on_data(value):
-            raise Untraceable("its condition depends on tensor data")
-        is_number = value.type in (INT, FLOAT)
-        if profile.tensor is not None:
-            captured = builder.add_tensor_input(self._guarded_type(value, profile.tensor))
-        elif profile.is_stable and not (is_number and (survey.is_dynamic or value.type is FLOAT)):
-            self._pinned[value] = profile.value
-            return builder.constant(profile.value, value.type)
-        elif is_number:
-            captured = builder.add_scalar_input(profile.value, varies=not profile.is_stable)
-        else:
-            raise Untraceable(f"{value} varied while profiling")
-        return self._captured.setdefault(value, captured)
+    def _check_layouts(self, node: Node) -> None:
+        """Results are laid out as they were while profiling, which follows from the inputs."""
+        telling = [value for value in node.outputs if self.survey.aliases.layout_matters(value)]
+        minds_layout = self._minds_layout or bool(telling) or node.kind == STRICT_VIEW
+        profiles = (self.survey.by_value.get(v) for v in telling if isinstance(v.type, TensorType))
+        is_known = self.inputs.are_dense and all(profile and profile.layout for profile in profiles)
+        require(is_known or not minds_layout, "strides that are not known matter to a later node")
+        self._minds_layout = minds_layout
 
-    def _profile_of(self, value: Value, user: Node) -> Profile:
-        profile = self._survey.profiles.get((value, user.owning_block or user.owning_graph.block))
+    def _check_result(self, value: Value) -> None:
+        """The profile is a second opinion on each rule, and the backend has the last word."""
+        result, profile = self.values[value], self.survey.by_value.get(value)
+        require(result is not UNCOMPUTED or not value.uses, "one of its results has no lowering")
+        if isinstance(result, Term) and profile and (seen := profile.tensor):
+            agrees = seen.rank in (None, result.ndim) and (
+                seen.dtype is None or seen.dtype == result.dtype
+            )
+            require(agrees, "its result would have another type than the profiled one")
+        held = (x.term if isinstance(x, Number) else x for x in leaves(result))
+        for term in walk((x for x in held if isinstance(x, Term)), self._accepted.__contains__):
+            if term not in self._accepted and not term.is_known:
+                require(not any(map(varies_in_loop, term.shape)), "a size changes in its loop")
+                if (reason := self.survey.backend.refusal(term)) is not None:
+                    raise Refusal(reason)
+            self._accepted.add(term)
+
+    def capture(self, value: Value, user: Node) -> Any:
+        if self.survey.is_rebuilt(value):
+            if not is_constant(value):
+                items = self.operands(value.node)
+                return items if value.node.kind == "prim::ListConstruct" else tuple(items)
+            self.values[value] = held = lifted(constant_of(value))
+            self.constants.update((x, value) for x in leaves(held) if isinstance(x, Term))
+            return held
+        block = user.owning_block or user.owning_graph.block
+        profile = self.survey.profiles.get((value, block))
         if profile is None:
-            raise Untraceable(f"there is no profile of {value}")
-        return profile
-
-    def _guarded_type(self, value: Value, seen: TensorType) -> TensorType:
-        if seen.dtype is None or seen.sizes is None:
-            raise Untraceable(f"the dtype or rank of {value} varied while profiling")
-        is_static = seen.shape is not None and not self._survey.is_dynamic
-        sizes = seen.sizes if is_static else (None,) * len(seen.sizes)
-        return TensorType(seen.dtype, sizes, typical_shape=seen.typical_shape)
-
-    def finished(self) -> Iterator[Region]:
-        if not self._members:
-            return
-        nodes = list(self._members)
-        outputs = self._with_items(used_outside(nodes))
-        builder = self.builder
-        graph = builder.finish([self.values[value] for value in outputs])
-        types = {
-            value: inner.type
-            for value, inner in self._captured.items()
-            if isinstance(inner.type, TensorType)
-        }
-        examples = {value: builder.example(value) for value in graph.inputs}
-        assumptions = Assumptions(types, self._pinned)
-        yield Region(nodes, list(self._captured), outputs, assumptions, graph, examples)
+            raise Refusal(f"there is no profile of {value}")
+        require(
+            not (value.type is BOOL and _depends_on_data(value)),
+            "its condition depends on tensor data",
+        )
+        self.values[value] = self.inputs.add(value, profile, _wants_constant(value, user))
+        return self.values[value]
 
     def _with_items(self, values: Sequence[Value]) -> list[Value]:
         """A later region rebuilds a literal from its items, so those must be outputs too."""
         literals = [value.node for value in values if value.node.kind in CONSTRUCTORS]
-        items = [item for node in literals for item in node.inputs if item.node in self._members]
+        items = [item for node in literals for item in node.inputs if item.node in self.nodes]
         return list(dict.fromkeys([*values, *self._with_items(items)])) if values else []
 
 
-def _was_contiguous(seen: TensorType | None) -> bool:
-    """A size or a stride that varied while profiling gets the benefit of the doubt."""
-    if seen is None or seen.sizes is None or seen.strides is None:
+def _wants_constant(value: Value, user: Node) -> bool:
+    """Whether it is an option of a tensor operator, such as `eps`, and no operand."""
+    if value.type is not FLOAT or not _is_tensor_work(user):
         return False
-    expected: int | None = 1
-    for size, stride in zip(reversed(seen.sizes), reversed(seen.strides), strict=True):
-        if size != 1 and stride != expected and None not in (stride, expected):
-            return False
-        expected = None if size is None or expected is None else expected * size
-    return True
+    arguments = zip(user.schema.arguments, user.inputs, strict=False)
+    return any(actual is value and "float" in str(formal.type) for formal, actual in arguments)
 
 
 def _depends_on_data(condition: Value) -> bool:

@@ -33,7 +33,7 @@ def keep_results_on_device(graph: Graph) -> None:
 
 def _keep_outputs(group: FusionGroup) -> list[Value]:
     """Tells the group which of its outputs to leave on the device, and returns them."""
-    if not isinstance(group.compiled, DeviceGroup):
+    if not isinstance(group.compiled, DeviceGroup) or group.assembly:
         return []
     tensors = [value for value in group.outputs if isinstance(value.type, TensorType)]
     kept = list(filter(_reaches_device_group, tensors))

@@ -1,143 +1,163 @@
-"""Partial evaluation: replays the nodes of a graph into a specialised one."""
+"""Partial evaluation: runs nodes on terms and sizes, so flags, lists and branches fold away."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from ..ir import Block, Node, Value, constant_of, is_constant
+import numpy as np
+
+from ..ir import Block, Node, Value
+from ..ir.conditions import Conditions
 from ..ir.objects import is_instance
-from ..ir.types import ANY, INT, NONE, TensorType
+from ..ir.refusal import Refusal, require
+from ..ir.sizes import Polynomial, Size, fixed, same, size_of
+from ..ir.types import ANY, ListType
 from ..passes.editing import is_counted_loop
-from .builder import Builder
-from .operators import OperatorSpecializer
-from .samples import Sampler, Untraceable, materialized
+from ..prims.loops import carry, finish_loop
+from ..prims.lower import Lowering, Number
+from ..prims.lower.calls import leaves, mapped
+from ..prims.term import Term
 
 _CASTS = ("prim::unchecked_cast", "prim::unchecked_unwrap_optional", "aten::_unwrap_optional")
+# The dtype and the rank answer these.
+_TYPE_QUERIES = {
+    *("aten::dim", "aten::is_floating_point", "aten::is_complex", "aten::is_signed"),
+    *("aten::element_size", "prim::dtype", "prim::device", "prim::layout", "prim::requires_grad"),
+    *("prim::is_cuda", "prim::is_cpu", "prim::is_nested", "prim::is_quantized"),
+    *("prim::is_sparse", "prim::is_mkldnn"),
+}
+# These only rearrange a list's items, so their kernels run as well on terms.
+_LIST_OPERATORS = {
+    *("aten::__getitem__", "aten::len", "aten::slice", "aten::add", "aten::list", "aten::copy"),
+    *("aten::mul", "prim::WithItem"),
+}
 
 
-@dataclass
-class Checkpoint:
-    nodes: int
-    values: int
+class FusionWarning(RuntimeWarning):
+    """Something failed to compile. The answers are still right, only slower."""
+
+
+class _Collected(NamedTuple):
+    """A loop's list, after this iteration has added its item."""
+
+    item: Term
 
 
 class Tracer:
-    """Subclasses say where the values come from that the traced nodes do not define."""
+    """Subclasses say what the values are that the traced nodes do not define."""
 
-    def __init__(self, sampler: Sampler, admits: Callable[[Node], bool]) -> None:
-        self.builder = Builder()
-        self.operators = OperatorSpecializer(self.builder, sampler, admits)
-        self.values: dict[Value, Value] = {}
+    def __init__(self) -> None:
+        self.conditions = Conditions()
+        self.lowering = Lowering()
+        self.values: dict[Value, Any] = {}
 
-    def capture(self, value: Value, user: Node) -> Value:
-        if not is_constant(value):
-            raise Untraceable(f"{value} is not known")
-        return self.builder.constant(constant_of(value), value.type)
+    def capture(self, value: Value, user: Node) -> Any:
+        raise NotImplementedError
 
-    def is_private(self, value: Value) -> bool:
-        """Whether nobody could tell if this value were shared or laid out differently."""
-        return False
+    def are_one_tensor(self, left: Term, right: Term) -> bool:
+        """Whether the model would find that two terms, which are not one object, are."""
+        raise NotImplementedError
 
-    def call_operator(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-        types = [value.type for value in node.outputs]
-        is_reshape = node.kind == "aten::view" and node.has_named_input("size")  # one kernel
-        kind = "aten::reshape" if is_reshape else node.kind
-        return self.operators.call(kind, inputs, types, all(map(self.is_private, node.outputs)))
-
-    def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.builder.mark(), len(self.values))
-
-    def restore(self, checkpoint: Checkpoint) -> None:
-        self.builder.roll_back(checkpoint.nodes)
-        while len(self.values) > checkpoint.values:
-            self.values.popitem()
-
-    def operands(self, node: Node) -> list[Value]:
-        return [self.values.get(value) or self.capture(value, node) for value in node.inputs]
+    def operands(self, node: Node) -> list[Any]:
+        return [self.values[v] if v in self.values else self.capture(v, node) for v in node.inputs]
 
     def trace(self, node: Node) -> None:
         if node.kind == "prim::Constant":
             return  # captured at its uses
-        inputs = self.operands(node)
-        self.builder.origin = node
-        outputs = self._results(node, inputs)
-        if len(outputs) != len(node.outputs):
-            raise Untraceable("it has another number of results on sample inputs")
+        outputs = self.results_of(node, self.operands(node))
+        require(len(outputs) == len(node.outputs), "it has another number of results")
         self.values.update(zip(node.outputs, outputs, strict=True))
 
-    def _trace_block(self, block: Block) -> list[Value]:
+    def results_of(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        match node.kind:
+            case "prim::If":
+                return self._trace_block(node.blocks[0 if inputs[0] else 1])
+            case "prim::Loop":
+                return self._trace_loop(node, inputs[0], inputs[2:])
+            case "prim::ListConstruct":
+                return [inputs]
+            case "prim::TupleConstruct":
+                return [tuple(inputs)]
+            case "prim::ListUnpack" | "prim::TupleUnpack":
+                return list(inputs[0])
+            case "prim::TupleIndex":
+                return [inputs[0][fixed(inputs[1])]]
+            case "prim::isinstance":
+                example = mapped(_example, inputs[0])
+                return [any(is_instance(example, type_) for type_ in node.tys("types"))]
+            case "prim::Uninitialized":
+                return [None]
+            case "prim::Collect":
+                return [_Collected(inputs[1])]
+            case "aten::__is__" | "aten::__isnot__":
+                return [self._are_one(*inputs) == (node.kind == "aten::__is__")]
+            case kind if kind in _CASTS and inputs[0] is not None:
+                return inputs
+        result = self._call(node, inputs)
+        return [result] if len(node.outputs) == 1 else result or ()
+
+    def _call(self, node: Node, inputs: list[Any]) -> Any:
+        operator = node.maybe_operator
+        if operator is None or operator.effects.opaque or node.is_nondeterministic:
+            raise Refusal("it has no pure kernel")
+        require(not operator.takes_context or operator.effects.only_if, "it reads the run's state")
+        if node.kind in _TYPE_QUERIES and isinstance(inputs[0], Term):
+            return node.kernel(_example(inputs[0]))
+        if inputs and isinstance(node.input(0).type, ListType):
+            if node.kind in _LIST_OPERATORS:
+                return _rearranged(node, inputs)
+            if node.kind in ("aten::eq", "aten::ne") and _are_sizes(inputs):
+                is_equal = len(inputs[0]) == len(inputs[1]) and all(map(same, *inputs))
+                return is_equal == (node.kind == "aten::eq")
+        return self.lowering.call(operator, inputs, node.kernel)
+
+    def _are_one(self, left: Any, right: Any) -> bool:
+        if left is None or right is None:
+            return left is right
+        require(isinstance(left, Term) and isinstance(right, Term), "it compares identities")
+        return left is right or self.are_one_tensor(left, right)
+
+    def _trace_block(self, block: Block) -> list[Any]:
         for node in block.nodes:
             self.trace(node)
         return self.operands(block.return_node)
 
-    def _results(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        builder = self.builder
-        match node.kind:
-            case "prim::If":
-                return self._trace_block(
-                    node.blocks[0 if constant_of(builder.pin(inputs[0])) else 1]
-                )
-            case "prim::Loop":
-                return self._trace_loop(node, inputs)
-            case "prim::ListConstruct":
-                return [builder.make_list(inputs, node.output().type)]
-            case "prim::TupleConstruct":
-                return [builder.make_tuple(inputs)]
-            case "prim::ListUnpack" | "prim::TupleUnpack":
-                return builder.items(inputs[0])
-            case "prim::TupleIndex":
-                return [builder.items(inputs[0])[constant_of(builder.pin(inputs[1]))]]
-            case "prim::isinstance":
-                example = materialized(builder.example(inputs[0]))
-                return [builder.constant(any(is_instance(example, t) for t in node.tys("types")))]
-            case "prim::Uninitialized":
-                return [builder.constant(None)]
-            case "prim::Collect":
-                return builder.insert(node.kind, inputs, [ANY]).outputs
-            case "prim::StackCollected":
-                return builder.insert(node.kind, inputs, [self._stacked_type(*inputs)]).outputs
-            case "aten::is_grad_enabled":  # torch's attention layers all ask
-                return [builder.pin(builder.insert_scalar(node.kind, [], False))]
-            case "prim::Expect":
-                builder.pin(inputs[0])
-                return []
-            case "prim::ExpectContiguous":
-                return builder.insert(node.kind, inputs, []).outputs
-            case kind if kind in _CASTS and inputs[0].type is not NONE:
-                return inputs
-        return self.call_operator(node, inputs)
+    def _trace_loop(self, node: Node, count: Size, initial: list[Any]) -> list[Term]:
+        """A counted loop over tensors that keep their types. Its lists begin as None."""
+        require(is_counted_loop(node) and isinstance(count, Size), "it is not a counted loop")
+        is_list = [v.type is ANY and x is None for v, x in zip(node.outputs, initial, strict=True)]
+        order = sorted(range(len(initial)), key=is_list.__getitem__)
+        tensors = [initial[place] for place in order if not is_list[place]]
+        require(all(isinstance(x, Term) for x in tensors), "it carries values that are not tensors")
+        (body,), index = node.blocks, self.conditions.new_loop_index()
+        carried = carry(index, tensors)
+        current = dict(zip(order, carried, strict=False))
+        inputs = [size_of(index), *map(current.get, range(len(initial)))]
+        self.values.update(zip(body.inputs, inputs, strict=True))
+        _, *ends = self._trace_block(body)
+        updates, lists = ([ends[p] for p in order if is_list[p] == flag] for flag in (False, True))
+        require(all(isinstance(x, _Collected) for x in lists), "an iteration collects nothing")
+        results = finish_loop(index, count, carried, updates, [x.item for x in lists])
+        return [results[order.index(place)] for place in range(len(initial))]
 
-    def _trace_loop(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        """A counted loop over tensors that keep their types from one iteration to the next."""
-        builder, (body,), (count, condition, *initial) = self.builder, node.blocks, inputs
-        if not is_counted_loop(node):
-            raise Untraceable("it is not a counted loop")
-        pairs = zip(node.outputs, initial, strict=True)
-        types = [ANY if old.type is ANY and new.type is NONE else new.type for old, new in pairs]
-        if not all(isinstance(type_, TensorType) or type_ is ANY for type_ in types):
-            raise Untraceable("it carries values that are not tensors")
-        loop = builder.insert("prim::Loop", [count, condition, *initial], types)
-        block = loop.add_block()
-        builder.note_scalar(block.add_input("", INT), 0, varies=True)
-        for type_ in types:
-            block.add_input("", type_)
-        self.values.update(zip(body.inputs, block.inputs, strict=True))
-        with builder.graph.inserting_at(block):
-            results = self._trace_block(body)
-        if [value.type for value in results[1:]] != types:
-            raise Untraceable("the types of its carried values change")
-        for value in results:
-            block.register_output(value)
-        return loop.outputs
 
-    def _stacked_type(self, collected: Value, dim: Value, count: Value) -> TensorType:
-        if collected.node.kind != "prim::Loop":
-            raise Untraceable("its loop is not in the region")
-        item = collected.node.blocks[0].outputs[collected.offset + 1].node.input(1)
-        example, axis = self.builder.example(item), constant_of(dim)
-        if not -example.ndim - 1 <= axis <= example.ndim:
-            raise Untraceable("its dimension is out of range")
-        shape = list(example.shape)
-        shape.insert(axis % (example.ndim + 1), self.builder.example(count))
-        is_static = is_constant(count) and item.type == TensorType(example.dtype, example.shape)
-        sizes = tuple(shape) if is_static else (None,) * len(shape)
-        return TensorType(example.dtype, sizes, typical_shape=tuple(shape))
+def _example(held: Any) -> Any:
+    """A value of the same type."""
+    if isinstance(held, Term):
+        return np.empty([0] * held.ndim, held.dtype)
+    if isinstance(held, Number):
+        return held.term.dtype.type(0).item()
+    return 0 if isinstance(held, Polynomial) else held
+
+
+def _are_sizes(lists: list[Any]) -> bool:
+    return all(isinstance(item, Size) for item in leaves(lists))
+
+
+def _rearranged(node: Node, inputs: list[Any]) -> Any:
+    count = 2 if node.kind == "prim::WithItem" else len(inputs)  # its item may be anything
+    require(not any(isinstance(x, Number) for x in inputs[:count]), "its index depends on data")
+    options = [fixed(x) if isinstance(x, Polynomial) else x for x in inputs[:count]]
+    try:
+        return node.kernel(*options, *inputs[count:])
+    except Exception as error:
+        raise Refusal(f"it fails: {error}") from None

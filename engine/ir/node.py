@@ -26,7 +26,7 @@ _SIDE_EFFECTS = frozenset(
     f"prim::{name}"
     for name in (
         *("Print", "RaiseException", "SetAttr", "CallFunction", "CallMethod", "Enter", "Exit"),
-        *("PythonOp", "MissingOperator", "Expect"),
+        *("PythonOp", "MissingOperator"),
     )
 ) | {"aten::warn", "aten::save", "aten::manual_seed", "aten::wait"}
 _NOT_EXECUTED = frozenset({"prim::Constant", "prim::profile", "prim::profile_ivalue"})

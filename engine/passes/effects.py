@@ -17,7 +17,7 @@ _PLUMBING = frozenset(
 PROFILES = frozenset({"prim::profile", "prim::profile_ivalue"})
 # A wait counts as a write because that is where the writes of a fork become visible.
 _WRITERS = frozenset({"prim::SetAttr", "aten::wait"})
-_EFFECTFUL = PROFILES | _WRITERS | {"prim::fork", "prim::MissingOperator", "prim::Expect"}
+_EFFECTFUL = PROFILES | _WRITERS | {"prim::fork", "prim::MissingOperator"}
 
 
 def runs_unknown_code(node: Node) -> bool:

@@ -6,23 +6,22 @@ import threading
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property, partial
 from typing import Any, cast
 
-from ..backends import available
-from ..backends.llvm import LlvmBackend
+from ..backends import backend_for
 from ..backends.protocol import Backend
 from ..errors import ArgumentError, StateError
-from ..fusion import Deferred, FusionWarning, Unfused, fuse
+from ..fusion import Deferred, FusionWarning, Stage, Unfused, fuse
 from ..fusion.group_node import FusionGroup
 from ..fusion.profiles import Profiler
 from ..ir import Function, Graph
 from ..ir.context import KernelContext
 from ..ir.extract import with_nested
-from ..ir.types import TupleType, Type, unshaped
+from ..ir.types import Sizes, TupleType, Type, unshaped
 from ..limits import exhaustion_as_limit
 from ..passes.freeze import FrozenModule
 from ..passes.pipeline import canonicalize, optimize
@@ -45,14 +44,8 @@ class ExecutorExecutionMode(IntEnum):
 class Toolchain:
     """How plans get compiled. An executor shares it with its fallbacks and forks."""
 
-    backends: Sequence[Backend] = field(default_factory=available)
+    backend: Backend | None = field(default_factory=backend_for)
     background: Launcher | None = None  # where final plans are built, if not by the caller
-
-    def compile_on(self, launcher: Launcher | None) -> None:
-        self.background = launcher
-        for backend in self.backends:
-            if isinstance(backend, LlvmBackend):
-                backend.background = launcher
 
 
 class _Linker(PlainLinker):
@@ -75,6 +68,7 @@ class _Plans:
     settings: ExecutorSettings
     linker: _Linker
     depth: int | None = None
+    earlier_sizes: Mapping[int, Sizes] = field(default_factory=dict)
     profiler: Profiler | None = None
     profiling: ExecutionPlan | None = None
     unoptimised: ExecutionPlan | None = None
@@ -248,10 +242,12 @@ class GraphExecutor:
         name, mode = self.function_name, self.mode
 
         def create(function: Function) -> GraphExecutor:
-            depth = function.depth if isinstance(function, Deferred) else None
-            shown_name = function.name if depth is None else name  # deferred nodes are still ours
+            shown_name = name if isinstance(function, Deferred) else function.name  # still ours
             executor = GraphExecutor(function.graph, shown_name, mode, toolchain=toolchain)
-            executor._plans.settings, executor._plans.depth = settings, depth
+            plans = executor._plans
+            plans.settings = settings
+            if isinstance(function, Deferred):
+                plans.depth, plans.earlier_sizes = function.depth, function.earlier_sizes
             return executor
 
         return _Plans(settings, _Linker(create))
@@ -286,8 +282,8 @@ class GraphExecutor:
         is_dynamic = plans.settings.behavior_at(depth) is FusionBehavior.DYNAMIC
         try:
             graph, profiles = profiler.results()
-            backends = self._toolchain.backends
-            plans.unfused = fuse(graph, profiles, backends, is_dynamic, depth)
+            stage = Stage(is_dynamic, depth, plans.earlier_sizes)
+            plans.unfused = fuse(graph, profiles, self._toolchain.backend, stage)
             self._settle(plans, graph)
         except Exception as error:  # a fault in the optimiser must not cost the answer
             self._settle(plans, profiler.results()[0])
@@ -317,4 +313,6 @@ def _group_reports(graph: Graph) -> Iterator[GroupReport]:
         if isinstance(node, FusionGroup):
             group = node.g("Subgraph")
             kinds = Counter(inner.kind for inner in group.walk() if not inner.not_executed_op)
-            yield GroupReport(node.s("backend"), dict(kinds), [str(v.type) for v in group.inputs])
+            inputs, counter = [str(value.type) for value in node.taken], node.counter
+            counts = counter.hits, counter.declines, counter.last_decline
+            yield GroupReport(node.s("backend"), dict(kinds), inputs, *counts)

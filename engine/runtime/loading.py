@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from ..backends import available
+from ..backends import backend_for
 from ..errors import RunTimeoutError
 from ..frontend import ArchiveSource, compile_source_text, read_archive
 from ..ir import Function
@@ -28,14 +28,14 @@ def load(
     `mmap` maps weights instead of reading them; by default only from a file that is read-only.
     `precision` trades accuracy for speed: "int8" on the CPU, "float16" on a GPU.
     """
-    toolchain = Toolchain(available(device, precision))
+    toolchain = Toolchain(backend_for(device, precision))
     archive = read_archive(source, mmap, call=partial(_run_initialiser, LoadClock()))
     return Module(Program(archive.root, toolchain), None, archive.extra_files, archive.version)
 
 
 def compile_source(text: str, device: str = "cpu") -> Module:
     """Compile TorchScript source. Each `def` becomes a method."""
-    toolchain = Toolchain(available(device))
+    toolchain = Toolchain(backend_for(device))
     root = compile_source_text(text, call=partial(_run_initialiser, LoadClock()))
     program = Program(root, toolchain)
     for error in program.compile_errors.values():

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backends import available
+from ..backends import backend_for
 from ..errors import ArgumentError, NotFoundError
 from ..ir import Function, Graph
 from ..ir.dtypes import Tensor
@@ -148,7 +148,7 @@ class Module:
         graph.check()
         type_ = ClassType("__torch__.Graph", is_module=True)
         type_.methods["forward"] = _as_method(graph, type_)
-        return cls(Program(ScriptObject(type_), Toolchain(available(device))))
+        return cls(Program(ScriptObject(type_), Toolchain(backend_for(device))))
 
     @property
     def method_names(self) -> list[str]:
@@ -210,7 +210,7 @@ class Module:
 
     def compile_in_background(self, launcher: Launcher | None) -> None:
         """Build final plans on `launcher`, and answer from the earlier plans meanwhile."""
-        self._program.toolchain.compile_on(launcher)
+        self._program.toolchain.background = launcher
 
     def flush(self) -> None:
         """Forget the profiles and plans of every method."""

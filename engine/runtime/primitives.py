@@ -47,10 +47,6 @@ def missing_operator(name: str) -> NoReturn:
     raise UnsupportedOperatorError(f"the operator {name} is not supported")
 
 
-def expectation_failed() -> NoReturn:
-    raise ExecutionError("the input differs from what this specialised graph expects")
-
-
 def observed(callback: Callable[[list[Any]], None], stack: list[Any], count: int) -> list[Any]:
     callback(stack)
     if len(stack) != count:

@@ -13,6 +13,9 @@ class GroupReport:
     backend: str
     operators: dict[str, int]  # how many nodes of each kind
     inputs: list[str]
+    runs: int = 0  # calls that it answered
+    declines: int = 0  # calls that it left to NumPy
+    last_decline: str | None = None  # the reason
 
 
 @dataclass

@@ -17,7 +17,7 @@ FusionStrategy = tuple[tuple[FusionBehavior, int], ...]
 
 @dataclass(frozen=True)
 class ExecutorSettings:
-    fusion_strategy: FusionStrategy = ((FusionBehavior.STATIC, 1), (FusionBehavior.DYNAMIC, 2))
+    fusion_strategy: FusionStrategy = ((FusionBehavior.STATIC, 1), (FusionBehavior.DYNAMIC, 6))
     profiled_runs: int = 1
     optimize: bool = True
 

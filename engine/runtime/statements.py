@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import Any
 
 import numpy as np
 
@@ -227,11 +226,13 @@ def _guarded_branch(out: Emitter, node: Node) -> None:
     """
     targets = [out.name(value) for value in node.outputs]
     passed = out.name(node.input())
-    out.guards.append(counter := GuardCounter.of(node))
+    group = next((inner for inner in node.blocks[0].nodes if isinstance(inner, FusionGroup)), None)
+    out.guards.append(counter := group.counter if group else GuardCounter.of(node))
     with out.suite(f"if {passed}"):
         with out.suite("try"):
             out.block(node.blocks[0], targets)
-            out.line(f"{out.entry(counter)}.hits += 1")
+            if group is None:  # which counts for itself, since it may yet decline
+                out.line(f"{out.entry(counter)}.hits += 1")
         with out.suite(f"except {out.entry(DeviceError)}"):
             out.line("raise")
         with out.suite(f"except {out.entry(Exception)}"):
@@ -242,7 +243,7 @@ def _guarded_branch(out: Emitter, node: Node) -> None:
 
 
 def _has_type(out: Emitter, takes_resident: bool, value: Value, type_: Type) -> str:
-    """Strides are not checked: a region holds no node whose answer depends on them."""
+    """Strides are left to the group, which can check them faster."""
     if not isinstance(type_, TensorType):
         raise IRError(f"a guard checks tensors, not {type_}")
     name = out.name(value)
@@ -281,11 +282,6 @@ def value_guard(out: Emitter, node: Node) -> None:
     out.assign([node.output()], f"{passed} and {test}")
 
 
-@emits("prim::Expect")
-def expect(out: Emitter, node: Node) -> None:
-    out.line(f"if not {out.name(node.input())}: {out.call(primitives.expectation_failed)}")
-
-
 @emits(FusionGroup.KIND)
 def fusion_group(out: Emitter, node: Node) -> None:
     """NumPy answers for a group that declines its inputs, or that came from IR text."""
@@ -294,14 +290,17 @@ def fusion_group(out: Emitter, node: Node) -> None:
     if not isinstance(node, FusionGroup):
         out.assign(node.outputs, out.invocation(unfused, node.inputs))
         return
-    compiled: Callable[..., Any] = out.linker.instrument(node, node.compiled)
-    results = out.call(compiled, *map(out.name, node.inputs))
-    out.line(f"results = {out.suspending(results) if unfused.may_suspend else results}")
-    with out.suite("if results is None"):
+    taken, counter = list(map(out.name, node.taken)), out.entry(node.counter)
+    results = out.call(out.linker.instrument(node, node.compiled), *taken)
+    out.line(f"results = {out.suspending(results) if node.i('pauses') else results}")
+    with out.suite(f"if results.__class__ is {out.entry(tuple)}"):
+        outputs = out.call(node.assembly, "results", *taken) if node.assembly else "results"
+        out.unpack(node.outputs, outputs)
+        out.line(f"{counter}.hits += 1")
+    with out.suite("else"):
+        out.line(f"{counter}.note(results)")
         if node.has_attribute(TAKES_RESIDENT):
             for value in node.inputs:
                 out.assign([value], out.call(to_host, out.name(value)))
         out.assign(node.outputs, out.invocation(unfused, node.inputs))
-    with out.suite("else"):
-        out.unpack(node.outputs, "results")
-        out.line("del results")
+    out.line("del results")

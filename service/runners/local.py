@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...engine import Future, Launcher, Method, ThreadPoolLauncher, set_limits, set_num_threads
-from ...engine.backends import available
+from ...engine.backends import backend_for
 from ...engine.errors import NotFoundError
 from ...engine.threads import available_cpus
 from ..settings import Settings
@@ -30,7 +30,7 @@ class LocalRunner:
         self._spare_threads: dict[Call, ThreadPoolLauncher] = {}
 
     async def start(self) -> None:
-        available(self._settings.device)  # A missing GPU fails now, not with the first module.
+        backend_for(self._settings.device)  # A missing GPU fails now, not with the first module.
         if self._settings.threads:
             set_num_threads(self._settings.threads)
         set_limits(**self._settings.engine_limits)

@@ -52,13 +52,6 @@ def strict_view(x: Tensor, size: list[int]) -> Tensor:
     return result
 
 
-@op("prim::ExpectContiguous(Tensor self) -> ()", effects=Effects(opaque=True))
-def expect_contiguous(x: Tensor) -> None:
-    """Lets a specialised region take a strict view for a plain `reshape`."""
-    if not x.flags.c_contiguous:
-        raise ExecutionError("this specialised graph expects a contiguous input")
-
-
 @composite("aten::_unsafe_view(Tensor self, int[] size) -> Tensor", effects=VIEWS_IF_IT_CAN)
 def unsafe_view(aten: Aten, x: Tensor, size: list[int]) -> Any:
     return aten.reshape(x, size)

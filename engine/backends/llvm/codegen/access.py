@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from ....ir.dtypes import BOOL, DType
+from ....ir.sizes import Polynomial, Size
 from ..machine.functions import Function, word
 from ..machine.values import I8, I32, I64, POINTER, VOID, Type, Value
-from ..program.sizes import Polynomial, Size
 from ..program.statements import ELEMENT_TYPES, Literal
 from ..program.views import Buffer, Storage, View
 
 _READ_DATA_INTO_EVERY_CACHE = 0, 3, 1
 
 # A size, or the address of a buffer's element at an offset.
-Parameter = Polynomial | tuple[Buffer, Size]
+Parameter = Polynomial | tuple[Buffer, Size] | None  # None: the word that takes a reason to decline
 
 
 def stored_type(dtype: DType) -> Type:
@@ -44,6 +44,7 @@ class KernelFunction(Function):
         self._array, self.begin_item, self.end_item, self._worker = self.parameters
         self._lane_axis = lane_axis
         self.wanted: dict[Parameter, Value] = {}
+        self._anchors: dict[Buffer, Size] = {}
 
     def size(self, size: Size) -> Value:
         return self.integer(size) if isinstance(size, int) else self._parameter(size, I64)
@@ -57,31 +58,47 @@ class KernelFunction(Function):
     def address(self, view: View, at: Position) -> Value:
         """Of the element in the first lane."""
         buffer, element = view.buffer, stored_type(view.dtype)
-        start = self._parameter((buffer, view.offset), POINTER)
+        anchor = self._anchors.setdefault(buffer, view.offset)  # one register serves its neighbours
+        if isinstance(shift := view.offset - anchor, int):
+            start = self._parameter((buffer, anchor), POINTER).advance(element, shift)
+        else:
+            start = self._parameter((buffer, view.offset), POINTER)
         if buffer.storage is Storage.ROW:
             start = start.advance(element, self._worker * self.size(buffer.length))
         return start.advance(element, self._distance(view, at))
 
-    def read(self, view: View, at: Position) -> Value:
+    def decline_unless(self, holds: Value, reason: int) -> None:
+        with self.when((~holds).as_bits().differs(0)):
+            self._parameter(None, POINTER).store(self.integer(reason + 1))
+
+    def look_up(self, table: View, at: Position, distances: Value) -> Value:
+        """Elements so many further on. One distance may stand for all lanes."""
+        if distances.type.lanes == 1:
+            return self.read(table, at, distances)
+        addresses = self.lane_addresses(table, at, distances)
+        loaded = self.vector([address.load(stored_type(table.dtype)) for address in addresses])
+        return loaded.to(ELEMENT_TYPES[table.dtype])
+
+    def read(self, view: View, at: Position, distance: Value | int = 0) -> Value:
         stride, element = view.strides[self._lane_axis], stored_type(view.dtype)
         if view.buffer.storage is Storage.POSITIONS:
             first = self.size(view.offset) + self._distance(view, at)
             steps = self.lane_numbers(I64.times(at.lanes)) * self.size(stride).splat(at.lanes)
             return first.splat(at.lanes) + steps
-        if stride == 0:
-            loaded = self.address(view, at).load(element).splat(at.lanes)
-        elif stride == 1:
-            loaded = self.address(view, at).load(element.times(at.lanes))
+        if stride in (0, 1):
+            address = self.address(view, at).advance(element, distance)
+            loaded = address.load(element.times(at.lanes if stride else 1)).splat(at.lanes)
         else:
-            loaded = self.vector([lane.load(element) for lane in self._lane_addresses(view, at)])
+            addresses = self.lane_addresses(view, at, distance)
+            loaded = self.vector([address.load(element) for address in addresses])
         return loaded.to(ELEMENT_TYPES[view.dtype])
 
-    def write(self, view: View, at: Position, value: Value) -> None:
+    def write(self, view: View, at: Position, value: Value, distance: Value | int = 0) -> None:
         value = value.to(stored_type(view.dtype))
         if view.strides[self._lane_axis] == 1:
-            self.address(view, at).store(value)
+            self.address(view, at).advance(stored_type(view.dtype), distance).store(value)
         else:
-            for lane, address in enumerate(self._lane_addresses(view, at)):
+            for lane, address in enumerate(self.lane_addresses(view, at, distance)):
                 address.store(value.pick([lane]))
 
     def prefetch(self, view: View, at: Position) -> None:
@@ -89,11 +106,13 @@ class KernelFunction(Function):
         options = (self.constant(I32, option) for option in _READ_DATA_INTO_EVERY_CACHE)
         self.call(VOID, "llvm.prefetch.p0", self.address(view, at), *options)
 
-    def _lane_addresses(self, view: View, at: Position) -> list[Value]:
-        addresses, stride = [self.address(view, at)], self.size(view.strides[self._lane_axis])
+    def lane_addresses(self, view: View, at: Position, distances: Value | int) -> list[Value]:
+        element, stride = stored_type(view.dtype), self.size(view.strides[self._lane_axis])
+        addresses = [self.address(view, at)]
         while len(addresses) < at.lanes:
-            addresses.append(addresses[-1].advance(stored_type(view.dtype), stride))
-        return addresses
+            addresses.append(addresses[-1].advance(element, stride))
+        distances = self.integer(distances)
+        return [start.advance(element, distances.pick([n])) for n, start in enumerate(addresses)]
 
     def _distance(self, view: View, at: Position) -> Value:
         moving = (axis for axis in at.indices if view.strides[axis] != 0)

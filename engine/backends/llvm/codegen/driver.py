@@ -7,12 +7,12 @@ top of any loop and go on from there when it is called again.
 from collections.abc import Sequence
 from enum import IntEnum
 
-from ....ir.dtypes import Tensor
+from ....ir.sizes import Size, Symbol, size_of, smaller
+from ....prims.term import Term
 from ..machine.functions import Function, Module, word
-from ..machine.values import I8, I64, POINTER, VOID, Value
-from ..program.sizes import Size, Variable, size_of, smaller
-from ..program.views import Buffer, Storage
-from ..schedule.cost import MICROSECOND, PER_THREAD, picoseconds
+from ..machine.values import I1, I8, I64, POINTER, VOID, Value
+from ..program.views import Buffer
+from ..schedule.cost import PER_THREAD, in_picoseconds, picoseconds
 from ..schedule.hoisting import LOOKAHEAD
 from ..schedule.kernels import Kernel, Repeat, Task
 from ..schedule.memory import Workspace, bounds_conditions
@@ -21,43 +21,50 @@ from .kernels import write_kernel
 from .parallel import parallel_routine
 from .sizes import SizeEvaluator
 
-_TIME_SLICE = 1000 * MICROSECOND
-_ITERATION = MICROSECOND // 100
+_TIME_SLICE, _ITERATION = in_picoseconds(1e-3), in_picoseconds(1e-8)
+_LAUNCHES_PER_FUNCTION = 24  # LLVM's time grows faster than the length of a function
 
 
 class Status(IntEnum):
     FINISHED = 0
     PAUSED = 1
-    DECLINED = 2
+    DECLINED = 2  # and one more for each of the program's own reasons
+
+
+Owner = Symbol | Buffer | int
 
 
 class Frame:
-    """Gives a word to each variable, and to the address of each input and output."""
+    """Gives a word to each symbol, and to the address of each input, output and workspace slot."""
 
-    RESUME_AT, TIME_LEFT, SCRATCH = range(3)
+    RESUME_AT, TIME_LEFT, FAULT, TABLE = range(4)
 
     def __init__(self) -> None:
-        self._slots: dict[Variable | Buffer, int] = {}
+        self.slots: dict[Owner, int] = {}
 
     @property
     def words(self) -> int:
-        return self.SCRATCH + 1 + len(self._slots)
+        return self.TABLE + 1 + len(self.slots)
 
-    def slot(self, owner: Variable | Buffer) -> int:
-        return self._slots.setdefault(owner, self.words)
+    def slot(self, owner: Owner) -> int:
+        return self.slots.setdefault(owner, self.words)
 
 
 class Driver:
-    """Writes `Status run(frame)`."""
+    """Writes `Status run(frame)`.
 
-    def __init__(self, module: Module, tasks: Sequence[Task], threads: int) -> None:
+    The table has a callable for inputs that do not fit, the outcomes, and the weights.
+    """
+
+    def __init__(
+        self, module: Module, tasks: Sequence[Task], threads: int, may_pause: bool, outcomes: int
+    ) -> None:
         self.frame = Frame()
         self.workspace = Workspace(tasks, threads)
-        self.constants: dict[Buffer, Tensor] = {}  # the code holds their addresses
-        self.can_pause = any(isinstance(task, Repeat) for task in tasks)
+        self.weights: dict[Term, int] = {}  # each recipe's place in the table
         self.code = code = Function(I64, POINTER)
-        self._module = module
-        self._threads = threads
+        self._module, self._threads, self._may_pause = module, threads, may_pause
+        self._first_weight = 1 + outcomes
         self._declined = code.fresh_name()
         self._resume_points: list[str] = []
         self._write(tasks)
@@ -68,54 +75,73 @@ class Driver:
         code.jump(dispatch)
         code.begin(start)
         self._run_all(tasks)
+        self._leave_on_fault()
         code.finish(code.integer(Status.FINISHED.value))
         code.begin(self._declined)
-        code.finish(code.integer(Status.DECLINED.value))
+        code.finish(_word(code, Frame.FAULT).load(I64) + Status.DECLINED.value)
         code.begin(dispatch)
-        self._word(Frame.TIME_LEFT).store(code.integer(_TIME_SLICE))
+        _word(code, Frame.TIME_LEFT).store(code.integer(_TIME_SLICE))
         for number, label in enumerate(self._resume_points, 1):
-            code.jump_if(self._word(Frame.RESUME_AT).load(I64).equals(number), label)
+            code.jump_if(_word(code, Frame.RESUME_AT).load(I64).equals(number), label)
         code.jump(start)
 
-    def _run_all(self, tasks: Sequence[Task]) -> None:
-        for task in tasks:
-            if isinstance(task, Kernel):
-                self._launch(task)
-            else:
-                self._repeat(task)
+    def _leave_on_fault(self) -> None:
+        self.code.jump_if(_word(self.code, Frame.FAULT).load(I64).differs(0), self._declined)
 
-    def _launch(self, kernel: Kernel) -> None:
-        code, sizes = self.code, self._evaluator()
-        function, items = write_kernel(kernel)
+    def _run_all(self, tasks: Sequence[Task]) -> None:
+        code, kernels = self.code, []
+        for task, following in zip(tasks, [*tasks[1:], None], strict=False):
+            if isinstance(task, Repeat):
+                self._repeat(task)
+                continue
+            kernels.append(task)
+            if not isinstance(following, Kernel) or len(kernels) == _LAUNCHES_PER_FUNCTION:
+                launcher = self._module.pointer_to(self._launcher(kernels), code)
+                code.jump_if(~code.call(I1, launcher, code.parameters[0]), self._declined)
+                kernels = []
+
+    def _launcher(self, kernels: Sequence[Kernel]) -> Function:
+        """It returns false, and launches no more, if a size is out of range."""
+        code = Function(I1, POINTER)
+        sizes, failed = self._evaluator(code), code.fresh_name()
+        for kernel in kernels:
+            self._launch(code, sizes, kernel, failed)
+        code.finish(code.constant(I1, True))
+        code.begin(failed)
+        code.finish(code.constant(I1, False))
+        return code
+
+    def _launch(self, code: Function, sizes: SizeEvaluator, kernel: Kernel, failed: str) -> None:
+        function, items = write_kernel(kernel, self._threads)
         cost = picoseconds(kernel)
         threads: Size = 1
-        if self._threads > 1:
+        if self._threads > 1 and not kernel.is_serial:
             threads = smaller(smaller(self._threads, items), cost // PER_THREAD)
-        parameters = code.stack_array(I64, len(function.wanted))
-        for place, parameter in enumerate(function.wanted):
-            word(parameters, place).store(self._argument(parameter, sizes))
+        parameters = code.stack_words([self._argument(code, sizes, p) for p in function.wanted])
         sizes.require(bounds_conditions(kernel))
         item_count, thread_count = sizes(items), sizes(threads)
-        if self.can_pause:
-            self._spend(sizes(cost))
-        sizes.leave_on_fault(self._declined)
+        if self._may_pause:
+            _spend(code, sizes(cost))
+        sizes.leave_on_fault(failed)
         callee, zero = self._module.pointer_to(function, code), code.integer(0)
         if isinstance(threads, int) and threads <= 1:
             code.call(VOID, callee, parameters, zero, item_count, zero)
         else:
-            code.call(VOID, parallel_routine(), callee, parameters, item_count, thread_count)
+            code.call(VOID, parallel_routine(code), callee, parameters, item_count, thread_count)
 
     def _repeat(self, loop: Repeat) -> None:
         code, slot = self.code, self.frame.slot(loop.index)
         top, after = code.fresh_name(), code.fresh_name()
-        self._resume_points.append(top)
-        number = len(self._resume_points)
-        self._word(slot).store(code.integer(0))
+        _word(code, slot).store(code.integer(0))
         code.jump(top)
         code.begin(top)
-        self._word(Frame.RESUME_AT).store(code.integer(number))
-        code.finish_if(self._spend(code.integer(_ITERATION)) < 0, code.integer(Status.PAUSED.value))
-        sizes = self._evaluator()
+        self._leave_on_fault()
+        if self._may_pause:
+            self._resume_points.append(top)
+            _word(code, Frame.RESUME_AT).store(code.integer(len(self._resume_points)))
+            is_late = _spend(code, code.integer(_ITERATION)) < 0
+            code.finish_if(is_late, code.integer(Status.PAUSED.value))
+        sizes = self._evaluator(code)
         index, count = sizes(size_of(loop.index)), sizes(loop.count)
         sizes.leave_on_fault(self._declined)
         code.jump_if(index >= count, after)
@@ -124,33 +150,32 @@ class Driver:
         with code.when((index % LOOKAHEAD).equals(0)):
             self._run_all(loop.ahead)
         self._run_all(loop.body)
-        self._word(slot).store(self._word(slot).load(I64) + 1)
+        _word(code, slot).store(_word(code, slot).load(I64) + 1)
         code.jump(top)
         code.begin(after)
 
-    def _argument(self, parameter: Parameter, sizes: SizeEvaluator) -> Value:
+    def _argument(self, code: Function, sizes: SizeEvaluator, parameter: Parameter) -> Value:
+        if parameter is None:
+            return _word(code, Frame.FAULT)
         if not isinstance(parameter, tuple):
             return sizes(parameter)
         buffer, offset = parameter
-        distance = offset * buffer.dtype.itemsize
-        if buffer.contents is not None:
-            if buffer not in self.constants:
-                self.constants[buffer] = buffer.contents()
-            start = self.code.constant(POINTER, self.constants[buffer].ctypes.data)
-        elif buffer.storage in (Storage.INPUT, Storage.OUTPUT):
-            start = self._word(self.frame.slot(buffer)).load(POINTER)
+        if buffer.recipe is not None:
+            place = self.weights.setdefault(buffer.recipe, self._first_weight + len(self.weights))
+            holder = word(_word(code, Frame.TABLE).load(POINTER), place)
         else:
-            start = self._word(Frame.SCRATCH).load(POINTER)
-            distance += self.workspace.offsets[buffer]
-        return start.advance(I8, sizes(distance))
+            holder = _word(code, self.frame.slot(self.workspace.slot_of.get(buffer, buffer)))
+        return holder.load(POINTER).advance(I8, sizes(offset * buffer.dtype.itemsize))
 
-    def _spend(self, time: Value) -> Value:
-        left = self._word(Frame.TIME_LEFT).load(I64).intrinsic("ssub.sat", time)
-        self._word(Frame.TIME_LEFT).store(left)
-        return left
+    def _evaluator(self, code: Function) -> SizeEvaluator:
+        return SizeEvaluator(code, lambda symbol: _word(code, self.frame.slot(symbol)).load(I64))
 
-    def _evaluator(self) -> SizeEvaluator:
-        return SizeEvaluator(self.code, lambda v: self._word(self.frame.slot(v)).load(I64))
 
-    def _word(self, slot: int) -> Value:
-        return word(self.code.parameters[0], slot)
+def _spend(code: Function, time: Value) -> Value:
+    left = _word(code, Frame.TIME_LEFT).load(I64).intrinsic("ssub.sat", time)
+    _word(code, Frame.TIME_LEFT).store(left)
+    return left
+
+
+def _word(code: Function, slot: int) -> Value:
+    return word(code.parameters[0], slot)

@@ -1,39 +1,41 @@
 """The builtin function through which Python calls a program.
 
 It checks the arguments and the program's conditions, makes the outputs and the workspace, and runs
-the driver. Arguments that do not fit go unchanged to the callable that the builtin is bound to.
+the driver. Arguments that do not fit go unchanged to the callable in the table that it is bound to.
 """
+
+from functools import reduce
 
 import numpy as np
 
-from ....ir.dtypes import UINT8
+from ....ir.sizes import Size, Symbol, as_symbol
 from ....limits import get_limits
 from ..machine import cpython
 from ..machine.cpython import call_python
 from ..machine.functions import Function, Module, word
 from ..machine.values import I8, I32, I64, POINTER, VOID, Value
-from ..program.sizes import Size, Variable, as_variable
-from ..program.statements import Program, RuntimeFloat
+from ..program.statements import FloatInput, Program
 from ..program.views import Buffer, View
-from ..schedule.cost import MICROSECOND
+from ..schedule.cost import in_picoseconds
 from ..schedule.memory import ALIGNMENT
-from .driver import Driver, Frame, Status
+from .driver import Driver, Frame, Owner, Status
 from .sizes import SizeEvaluator
+from .workspaces import give_back_workspace, take_workspace
 
-_WORTH_RELEASING_THE_GIL = 15 * MICROSECOND
+_WORTH_RELEASING_THE_GIL = in_picoseconds(15e-6)
 
 
 def write_entry(module: Module, program: Program, driver: Driver, cost: Size) -> Function:
-    """It returns a tuple of the outputs, or None if the driver declines.
+    """It returns a tuple of the outputs, or the outcome for which the driver declines.
 
-    If the driver can pause, the caller runs it: the tuple then ends with the workspace.
+    If the program may pause, the caller runs it: the tuple then ends with the workspace.
     """
     entry = _Entry(program, driver)
     code = entry.code
     entry.check_arguments()
     is_long = entry.sizes(cost) > _WORTH_RELEASING_THE_GIL
     results, workspace = entry.allocate()
-    if driver.can_pause:
+    if program.may_pause:
         entry.put(results, len(program.outputs), workspace)
         code.finish(results)
     else:
@@ -46,14 +48,17 @@ class _Entry:
         self.code = code = Function(POINTER, POINTER, POINTER, I64)
         self._program = program
         self._driver = driver
-        self._variables: dict[Variable, Value] = {}
+        self._variables: dict[Symbol, Value] = {}
         self._addresses: dict[Buffer, Value] = {}
         self.sizes = SizeEvaluator(code, self._variables.__getitem__)
         self._null = code.constant(POINTER, 0)
+        self._table = cpython.array_data(code.parameters[0])
         self._mismatch, start = code.fresh_name(), code.fresh_name()
         code.jump(start)
         code.begin(self._mismatch)
-        code.finish(call_python(code, POINTER, "PyObject_Vectorcall", *code.parameters, self._null))
+        otherwise = self._table.load(POINTER)
+        arguments = *code.parameters[1:], self._null
+        code.finish(call_python(code, POINTER, "PyObject_Vectorcall", otherwise, *arguments))
         code.begin(start)
 
     def check_arguments(self) -> None:
@@ -63,7 +68,7 @@ class _Entry:
             argument = word(arguments, place).load(POINTER)
             if isinstance(expected, View):
                 self._read_tensor(argument, expected)
-            elif isinstance(expected, RuntimeFloat):
+            elif isinstance(expected, FloatInput):
                 self._require(cpython.has_type(argument, float))
                 self._addresses[expected.view.buffer] = cpython.float_data(argument)
             else:
@@ -73,24 +78,31 @@ class _Entry:
     def allocate(self) -> tuple[Value, Value]:
         """The tuple of outputs, and the workspace with its frame filled in."""
         code, outputs, frame = self.code, self._program.outputs, self._driver.frame
-        tensors = [output.buffer for output in outputs if isinstance(output, View)]
-        owners: list[Variable | Buffer] = [*self._variables, *self._addresses, *tensors]
-        slots = {owner: frame.slot(owner) for owner in owners}
-        frame_bytes = 8 * frame.words + ALIGNMENT
-        total = frame_bytes + self._driver.workspace.size
-        self.sizes.require([get_limits().allocation_bytes - total, total - frame_bytes])
-        shapes = [output.shape if isinstance(output, View) else (output,) for output in outputs]
-        numbers = [[self.sizes(size) for size in shape] for shape in shapes]
-        byte_count = self.sizes(total)
+        slots = self._driver.workspace.slots
+        owners: list[Owner] = [*self._variables, *self._addresses, *self._program.output_buffers]
+        for owner in (*owners, *range(len(slots))):
+            frame.slot(owner)
+        limit = get_limits().allocation_bytes
+        tensors = [b.length * b.dtype.itemsize for b in self._program.output_buffers]
+        self.sizes.require(
+            limit - size for size in (*tensors, *(n for slot in slots for n in slot))
+        )
+        ends = [code.integer(0)]
+        for slot in slots:
+            largest = reduce(lambda a, b: a.intrinsic("smax", b), map(self.sizes, slot))
+            ends.append(ends[-1] + ((largest + (ALIGNMENT - 1)) & -ALIGNMENT))
+        numbers = [[self.sizes(size) for size in _description(output)] for output in outputs]
         self.sizes.leave_on_fault(self._mismatch)
+        self._require(ends[-1].is_below_unsigned(limit))
 
-        length = code.integer(len(outputs) + self._driver.can_pause)
+        length = code.integer(len(outputs) + self._program.may_pause)
         results = call_python(code, POINTER, "PyTuple_New", length)
         code.finish_if(results.equals(self._null), self._null)
         for place, output in enumerate(outputs):
             self.put(results, place, self._make_output(results, output, numbers[place]))
-        workspace = self._checked(results, cpython.new_array(code, UINT8, [byte_count]))
-        self._fill_frame(cpython.array_data(workspace), slots, frame_bytes)
+        frame_bytes = 8 * frame.words + ALIGNMENT
+        workspace = self._checked(results, take_workspace(code, ends[-1] + frame_bytes))
+        self._fill_frame(cpython.array_data(workspace), frame_bytes, ends[:-1])
         return results, workspace
 
     def put(self, results: Value, place: int, item: Value) -> None:
@@ -101,21 +113,25 @@ class _Entry:
         thread = code.replace_if(
             is_long, self._null, lambda: call_python(code, POINTER, "PyEval_SaveThread")
         )
-        has_finished = code.call(I64, driver, frame).equals(Status.FINISHED.value)
+        status = code.call(I64, driver, frame)
         with code.when(is_long):
             call_python(code, VOID, "PyEval_RestoreThread", thread)
-        call_python(code, VOID, "Py_DecRef", workspace)
-        code.finish_if(has_finished, results)
-        none = code.constant(POINTER, id(None))
+        give_back_workspace(code, workspace)
+        code.finish_if(status.equals(Status.FINISHED.value), results)
+        outcome = word(self._table, status + (1 - Status.DECLINED.value)).load(POINTER)
         call_python(code, VOID, "Py_DecRef", results)
-        call_python(code, VOID, "Py_IncRef", none)
-        code.finish(none)
+        call_python(code, VOID, "Py_IncRef", outcome)
+        code.finish(outcome)
 
     def _read_tensor(self, array: Value, expected: View) -> None:
         self._require(cpython.has_type(array, np.ndarray))
         self._require(cpython.is_plain_array(array, expected.dtype, expected.rank))
         for axis, size in enumerate(expected.shape):
             self._match(cpython.array_size(array, axis), size)
+        for axis in expected.long_axes:
+            stride = self.sizes(expected.strides[axis] * expected.dtype.itemsize)
+            is_single = cpython.array_size(array, axis).equals(1)
+            self._require(cpython.array_stride(array, axis).equals(stride) | is_single)
         self._addresses[expected.buffer] = cpython.array_data(array)
 
     def _read_int(self, number: Value, expected: Size) -> None:
@@ -128,9 +144,11 @@ class _Entry:
 
     def _match(self, actual: Value, expected: Size) -> None:
         """A variable takes its value where it first appears."""
-        variable = as_variable(expected)
+        variable = as_symbol(expected)
         if variable is not None and variable not in self._variables:
             self._variables[variable] = actual
+            if variable.least is not None:
+                self._require(actual >= variable.least)
         else:
             self._require(actual.equals(self.sizes(expected)))
 
@@ -141,7 +159,8 @@ class _Entry:
         if not isinstance(output, View):
             boxed = call_python(self.code, POINTER, "PyLong_FromLongLong", *numbers)
             return self._checked(results, boxed)
-        array = self._checked(results, cpython.new_array(self.code, output.dtype, numbers))
+        shape, strides = numbers[: output.rank], numbers[output.rank :]
+        array = self._checked(results, cpython.new_array(self.code, output.dtype, shape, strides))
         self._addresses[output.buffer] = cpython.array_data(array)
         return array
 
@@ -153,11 +172,24 @@ class _Entry:
         self.code.finish_if(has_failed, self._null)
         return created
 
-    def _fill_frame(self, frame: Value, slots: dict[Variable | Buffer, int], size: int) -> None:
-        for variable, value in self._variables.items():
-            word(frame, slots[variable]).store(value)
-        for buffer, address in self._addresses.items():
-            word(frame, slots[buffer]).store(address)
-        word(frame, Frame.RESUME_AT).store(self.code.integer(0))
+    def _fill_frame(self, frame: Value, size: int, slot_offsets: list[Value]) -> None:
         end = frame.advance(I8, size)
-        word(frame, Frame.SCRATCH).store(end.advance(I8, -(end.cast("ptrtoint", I64) % ALIGNMENT)))
+        scratch = end.advance(I8, -(end.cast("ptrtoint", I64) % ALIGNMENT))
+        slots = ((slot, scratch.advance(I8, offset)) for slot, offset in enumerate(slot_offsets))
+        words: list[tuple[Owner, Value]] = [
+            *self._variables.items(),
+            *self._addresses.items(),
+            *slots,
+        ]
+        for owner, value in words:
+            word(frame, self._driver.frame.slot(owner)).store(value)
+        for place in (Frame.RESUME_AT, Frame.FAULT):
+            word(frame, place).store(self.code.integer(0))
+        word(frame, Frame.TABLE).store(self._table)
+
+
+def _description(output: View | Size) -> list[Size]:
+    """An int's value, or a tensor's sizes and then its strides in bytes."""
+    if not isinstance(output, View):
+        return [output]
+    return [*output.shape, *(stride * output.dtype.itemsize for stride in output.strides)]

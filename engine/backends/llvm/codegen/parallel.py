@@ -6,7 +6,6 @@ pool serves one kernel at a time; other callers meanwhile work alone, which keep
 
 import ctypes
 import os
-from functools import cache
 
 from ..machine.cpython import call_python
 from ..machine.functions import Function, Module, word
@@ -19,7 +18,7 @@ _SHARES_PER_THREAD = 4  # a thread that starts late or is interrupted takes fewe
 _POLLS_PER_YIELD, _YIELDS_BEFORE_SLEEP = 1000, 200
 
 # The words of a job, of the pool's head, and of each helper's mailbox, which follow the head.
-_KERNEL, _PARAMETERS, _ITEMS, _SHARE, _NEXT_ITEM, _NEXT_WORKER, _JOB_WORDS = range(7)
+_KERNEL, _PARAMETERS, _ITEMS, _SHARE, _NEXT_ITEM, _NEXT_WORKER = range(6)
 _IS_TAKEN, _HELPERS = range(2)
 _STATE, _JOB, _ALARM = range(3)
 _MAILBOX_WORDS = 16  # no two on one cache line
@@ -27,20 +26,21 @@ _MAILBOX_WORDS = 16  # no two on one cache line
 _IDLE, _ASLEEP, _OFFERED, _WORKING = range(4)
 
 
-@cache
-def parallel_routine() -> int:
-    """The address of `void run(kernel, parameters, items, threads)`."""
-    module, code = Module(), Function(VOID, POINTER, POINTER, I64, I64)
+def parallel_routine(user: Function) -> Value:
+    """`void run(kernel, parameters, items, threads)`."""
+    return user.imported("parallel", lambda: install_routine(_write_routine))
+
+
+def _write_routine(module: Module) -> Function:
+    code = Function(VOID, POINTER, POINTER, I64, I64)
     kernel, parameters, items, threads = code.parameters
-    pool, zero = code.constant(POINTER, _new_pool()), code.integer(0)
+    pool, zero = code.imported("pool", _new_pool), code.integer(0)
     alone = code.fresh_name()
     code.jump_if(threads <= 1, alone)
     code.jump_if(~_replace(word(pool, _IS_TAKEN), 0, 1), alone)
 
-    job = code.stack_array(I64, _JOB_WORDS)
     share = (items // (threads * _SHARES_PER_THREAD)).intrinsic("smax", 1)
-    for place, field in enumerate([kernel, parameters, items, share, zero, zero]):
-        word(job, place).store(field)
+    job = code.stack_words([kernel, parameters, items, share, zero, zero])
     helpers = _start_helpers(code, pool, threads - 1, module.pointer_to(_helper(module), code))
     code.repeat(0, helpers, 1, lambda helper: _offer(code, _mailbox(pool, helper), job))
     code.call(VOID, module.pointer_to(_work(), code), job)
@@ -51,7 +51,7 @@ def parallel_routine() -> int:
     code.begin(alone)
     code.call(VOID, kernel, parameters, zero, items, zero)
     code.finish()
-    return install_routine(code, module)
+    return code
 
 
 def _new_pool() -> int:

@@ -1,20 +1,57 @@
 """The body of a kernel: its stages for one row, or for one vector of rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
+from ....ir.dtypes import DType
+from ....ir.sizes import Size, example_of
 from ..machine.elementary import across_lanes
-from ..machine.values import F64, Value, select
-from ..program.sizes import example_of
-from ..program.statements import ELEMENT_TYPES, Literal, Map, Operand, Reduce
+from ..machine.values import F64, I1, Value, select
+from ..program.statements import (
+    ELEMENT_TYPES,
+    Literal,
+    Lookup,
+    Map,
+    Operand,
+    Reducer,
+    Statement,
+    Update,
+    Verify,
+)
 from ..program.views import View
+from ..schedule.cost import instruction_count
 from ..schedule.kernels import Kernel, Stage
-from .access import KernelFunction, Position
+from .access import KernelFunction, Position, stored_type
 from .strips import Body, Strip
 
 Registers = dict[View, Value]
 
 _PREFETCH_STEPS, _FAR_STRIDE = 8, 128
+_SHORT_LOOP, _MOST_UNROLLED_INSTRUCTIONS = 7, 300
+
+
+def unrolled_axes(kernel: Kernel) -> set[int]:
+    """The innermost reduced axes, as far as they are short, like those of a window."""
+    axes: set[int] = set()
+    instructions = sum(
+        instruction_count(s) for s in kernel.statements if not isinstance(s, Map) or not s.reduced
+    )
+    for axis in (
+        sorted(kernel.reduced, reverse=True) if kernel.lane_axis not in kernel.reduced else ()
+    ):
+        size = kernel.shape[axis]
+        if not isinstance(size, int) or size > _SHORT_LOOP:
+            break
+        if (instructions := instructions * size) > _MOST_UNROLLED_INSTRUCTIONS:
+            break
+        axes.add(axis)
+    return axes
+
+
+def first_total(code: KernelFunction, reducer: Reducer, dtype: DType, lanes: int) -> Value:
+    element = F64 if reducer.widens and dtype.kind == "f" else ELEMENT_TYPES[dtype]
+    return code.constant(element.times(lanes), reducer.identity)
 
 
 class StageWriter:
@@ -22,6 +59,7 @@ class StageWriter:
         self._code = code
         self._kernel = kernel
         self._lanes = lanes
+        self._unrolled = unrolled_axes(kernel)
 
     def write(self, row: Position, registers: Registers) -> None:
         """`registers` holds the values that need no load, and gains those of the row."""
@@ -30,7 +68,10 @@ class StageWriter:
             self._evaluate(stage.per_row, row, registers)
             if not stage.per_element and not stage.reductions:
                 continue
-            initial = [self._identity(reduction) for reduction in stage.reductions]
+            initial = [
+                first_total(self._code, r.reducer, r.target.dtype, self._lanes)
+                for r in stage.reductions
+            ]
             totals = self._over(axes, partial(self._visit, stage, registers), row, initial)
             for reduction, total in zip(stage.reductions, totals, strict=True):
                 if self._kernel.lane_axis in axes:
@@ -54,12 +95,20 @@ class StageWriter:
         def inner(index: Value, carried: list[Value]) -> list[Value]:
             return self._over(axes[1:], body, at.at(axis, index), carried)
 
-        return code.fold(0, code.size(size), 1, totals, inner)
+        if axis not in self._unrolled:
+            return code.fold(0, code.size(size), 1, totals, inner)
+        for index in range(example_of(size)):
+            totals = inner(code.integer(index), totals)
+        return totals
 
     def _visit(
         self, stage: Stage, of_row: Registers, at: Position, totals: list[Value]
     ) -> list[Value]:
-        if self._kernel.reduced and self._kernel.lane_axis not in self._kernel.reduced:
+        if (
+            self._kernel.reduced
+            and self._kernel.lane_axis not in self._kernel.reduced
+            and not self._unrolled
+        ):
             self._prefetch(stage, at)
         registers = dict(of_row)
         self._evaluate(stage.per_element, at, registers)
@@ -67,7 +116,7 @@ class StageWriter:
         for reduction, total in zip(stage.reductions, totals, strict=True):
             term = self._operand(reduction.operands[0], at, registers)
             if at.is_new is not None and self._kernel.lane_axis in self._kernel.reduced:
-                term = select(at.is_new, term, reduction.reducer.identity(reduction.target.dtype))
+                term = select(at.is_new, term, reduction.reducer.identity)
             updated.append(reduction.reducer.combine(total, term.to(total.type)))
         return updated
 
@@ -80,10 +129,47 @@ class StageWriter:
             if view in used and example_of(view.strides[axis]) >= _FAR_STRIDE:
                 self._code.prefetch(view, later)
 
-    def _evaluate(self, statements: Sequence[Map], at: Position, registers: Registers) -> None:
+    def _evaluate(
+        self, statements: Sequence[Statement], at: Position, registers: Registers
+    ) -> None:
         for statement in statements:
-            operands = [self._operand(operand, at, registers) for operand in statement.operands]
-            self.define(statement.target, statement.formula(*operands), at, registers)
+            if isinstance(statement, Map):
+                operands = [self._operand(operand, at, registers) for operand in statement.operands]
+                if isinstance(statement, Verify):
+                    self._code.decline_unless(operands[-1], statement.reason)
+                self.define(statement.target, statement.formula(*operands), at, registers)
+            elif isinstance(statement, Lookup):
+                distances = self._distances(statement, statement.reach, at, registers)
+                found = self._code.look_up(statement.reads[1], at, distances)
+                self.define(statement.target, found, at, registers)
+            elif isinstance(statement, Update):
+                self._update(statement, at, registers)
+
+    def _distances(
+        self, statement: Statement, reach: Size, at: Position, registers: Registers
+    ) -> Value:
+        """A scalar if it is the same in all lanes. Clamping keeps a bad index in bounds."""
+        view = statement.reads[0]
+        if view.strides[self._kernel.lane_axis] == 0 and view not in registers:
+            distances = self._code.read(view, replace(at, lanes=1))
+        else:
+            distances = self._operand(view, at, registers)
+        return distances.intrinsic("umin", self._code.size(reach).splat(distances.type.lanes))
+
+    def _update(self, statement: Update, at: Position, registers: Registers) -> None:
+        code, target = self._code, statement.target
+        distances = self._distances(statement, statement.reach, at, registers)
+        updates = self._operand(statement.operands[1], at, registers)
+        is_new = at.is_new or code.constant(I1.times(at.lanes), True)
+        if distances.type.lanes == 1 and target.strides[self._kernel.lane_axis] != 0:
+            old = code.read(target, at, distances)
+            code.write(target, at, select(is_new, statement.combine(old, updates), old), distances)
+            return
+        element = stored_type(target.dtype)
+        for lane, address in enumerate(code.lane_addresses(target, at, distances)):
+            old = address.load(element).to(updates.type)
+            new = select(is_new.pick([lane]), statement.combine(old, updates.pick([lane])), old)
+            address.store(new.to(element))
 
     def _operand(self, operand: Operand, at: Position, registers: Registers) -> Value:
         if isinstance(operand, Literal):
@@ -91,8 +177,3 @@ class StageWriter:
         if operand not in registers:
             registers[operand] = self._code.read(operand, at)
         return registers[operand].splat(at.lanes)
-
-    def _identity(self, reduction: Reduce) -> Value:
-        dtype, reducer = reduction.target.dtype, reduction.reducer
-        element = F64 if reducer.widens and dtype.kind == "f" else ELEMENT_TYPES[dtype]
-        return self._code.constant(element.times(self._lanes), reducer.identity(dtype))

@@ -1,16 +1,16 @@
 """Walks an axis a vector at a time, without masks and without a second loop for the remainder.
 
 The last vector steps back to end where the axis ends, so it redoes a few elements. That is
-harmless, since no statement reads what it overwrites. An axis shorter than a vector gets narrower
-vectors if its length is known, and else a scalar version of the loop.
+harmless, since only an update reads what it overwrites, and it skips those lanes. An axis shorter
+than a vector gets narrower vectors if its length is known, and else a scalar version of the loop.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from ....ir.sizes import Size
 from ..machine.functions import Function
 from ..machine.values import I32, Value
-from ..program.sizes import Size
 from .access import KernelFunction, Position
 
 Body = Callable[[Position, list[Value]], list[Value]]

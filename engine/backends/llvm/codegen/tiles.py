@@ -1,109 +1,215 @@
 """The inner loops of matrix products. They are compiled once and serve every group."""
 
-from functools import cache, partial
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from ....ir.dtypes import DType
+from ....machine import MACHINE
 from ..machine.elementary import multiply_add
-from ..machine.functions import Function, LoopBody
+from ..machine.functions import Function, LoopBody, Module, word
 from ..machine.jit import host, install_routine
-from ..machine.values import I1, I32, I64, POINTER, VOID, Type, Value, select
-from ..program.statements import ELEMENT_TYPES, ZERO_SCAN, Product, panel_width
-from .access import KernelFunction, Position
-from .strips import Strip
+from ..machine.values import I1, I8, I32, I64, POINTER, VOID, Type, Value, select
+from ..program.heads import ZERO_SCAN
+from ..program.statements import ELEMENT_TYPES
+from ..translation.formulas import conversion
 
-TILE_ROWS, TILE_PANELS = 6, 4
-
-
-def multiply_tile(
-    code: KernelFunction, head: Product, batch: Position, down: Strip, across: Strip
-) -> Value:
-    """Compute these rows and columns into a `TILE_ROWS` by `TILE_PANELS` array on the stack."""
-    dtype, (left, right) = head.target.dtype, head.reads
-    width = panel_width(dtype)
-    first, *others = sorted(down.possible_lengths or range(1, TILE_ROWS + 1))
-    routine = code.constant(POINTER, _routine(dtype, first, head.skips_zeros and first == 1))
-    for rows in others:
-        routine = select(down.length.equals(rows), _routine(dtype, rows), routine)
-    corner = batch.at(down.axis, down.start).at(across.axis, across.start)
-    tile = code.stack_array(ELEMENT_TYPES[dtype], TILE_ROWS * TILE_PANELS * width)
-    pointers = tile, code.address(left, corner), code.address(right, corner)
-    strides = left.strides[down.axis], head.left_step, right.strides[-1] * width, head.right_step
-    panels = (across.length + (width - 1)) // width
-    ahead, pace = _next_weights(code, head, pointers[2], down)
-    code.call(
-        VOID, routine, *pointers, ahead, pace, *map(code.size, (*strides, head.depth)), panels
-    )
-    return tile
+_MOST_ROWS = 8  # each takes a register for its address
+_CACHE_LINE = 64
 
 
-def _next_weights(
-    code: KernelFunction, head: Product, weights: Value, down: Strip
-) -> tuple[Value, Value]:
-    """Where to prefetch, and by how many elements a step.
+class Block(NamedTuple):
+    """Some rows times one panel. Steps and offsets count bytes."""
 
-    The row tiles that share these packed panels each fetch a part of the next ones, so that
-    reading memory overlaps with arithmetic.
-    """
-    dtype = head.target.dtype
-    row_tiles = (code.size(head.shape[down.axis]) + (TILE_ROWS - 1)) // TILE_ROWS
-    pace = (row_tiles + (panel_width(dtype) - 1)) // row_tiles
-    steps = code.size(head.depth) * TILE_PANELS
-    start = steps * (pace * (down.start // TILE_ROWS) + panel_width(dtype))
-    return weights.advance(ELEMENT_TYPES[dtype], start), pace
-
-
-@cache
-def _routine(dtype: DType, rows: int, skips_zeros: bool = False) -> int:
-    code = Function(VOID, *[POINTER] * 4, *[I64] * 7)
-    panels = code.parameters[-1]
-    together = _panels_at_once(dtype, rows)
-    grouped = panels - panels % together
-    block = partial(_block, code, dtype, rows, skips_zeros)
-    code.repeat(0, grouped, together, partial(block, together))
-    if together > 1:
-        code.repeat(grouped, panels, 1, partial(block, 1))
-    code.finish()
-    return install_routine(code)
+    sums: Value  # the result
+    sums_step: Value
+    rows: Value  # an array with the address of each
+    row_count: Value
+    taps: Value  # an array of offsets, from each of which a row has a run of elements
+    tap_count: Value
+    run: Value
+    left_step: Value
+    panel: Value
+    panel_step: Value
 
 
-def _panels_at_once(dtype: DType, rows: int) -> int:
-    """As many as leave a quarter of the registers for the operands."""
-    registers_per_panel = panel_width(dtype) * dtype.itemsize // host().vector_bytes
-    fitting = host().vector_registers * 3 // 4 // (rows * registers_per_panel)
-    return next((count for count in (TILE_PANELS, 2) if count <= fitting), 1)
+@dataclass(frozen=True)
+class Tiling:
+    """Which routine multiplies a block. It keeps a tile of the sums in registers."""
+
+    sums: DType  # and of the left operand
+    weights: DType
+    width: int
+    skips_zeros: bool = False
+
+    @property
+    def vector(self) -> Type:
+        return ELEMENT_TYPES[self.sums].times(host().vector_bytes // self.sums.itemsize)
+
+    @property
+    def vectors(self) -> int:
+        return self.width // self.vector.lanes
+
+    @property
+    def rows(self) -> int:
+        """Of a whole tile. A quarter of the registers is left for the operands."""
+        if self.skips_zeros:
+            return 1
+        across = (4, 3, 2) if host().vector_registers > 16 else (2, 3)
+        chosen = next((n for n in across if self.vectors % n == 0), min(self.vectors, across[0]))
+        return min(_MOST_ROWS, host().vector_registers * 3 // 4 // chosen)
+
+    def vectors_for(self, rows: int) -> int:
+        registers = host().vector_registers
+        fitting = min(registers * 3 // 4 // rows, (registers - 1) // (rows + (rows > 1)))
+        return -(-self.vectors // -(-self.vectors // fitting))  # in equal parts
+
+    def multiply(self, code: Function, block: Block) -> None:
+        name = f"block.{self.sums}.{self.weights}.{self.width}.{self.skips_zeros:d}"
+        code.call(VOID, code.imported(name, lambda: install_routine(self._write_block)), *block)
+
+    def _write_block(self, module: Module) -> Function:
+        """It takes the depth in chunks whose part of the panel stays in the cache."""
+        code = Function(VOID, *_BLOCK_TYPES)
+        block = Block(*code.parameters)
+        if self.skips_zeros:
+            self._write_tile(code, block, 1, *_no_extras(code))
+            return code
+        row_bytes = self.width * self.weights.itemsize
+        chunk = MACHINE.cache_bytes // 2 // row_bytes
+        taps_at_once = (code.integer(chunk) // block.run).intrinsic("smax", 1)
+        tiles = (block.row_count + (self.rows - 1)) // self.rows
+        # Each tile fetches a part of what follows the chunk, so that memory keeps up with the sums.
+        pace = ((tiles + (row_bytes - 1)) // tiles).intrinsic("smin", _CACHE_LINE)
+        pace = select(block.panel_step.equals(row_bytes), pace, 0)
+        routines = [module.pointer_to(self._tile_routine(n), code) for n in range(1, self.rows + 1)]
+
+        def multiply_chunk(tap: Value, start: Value) -> None:
+            tap_count = (block.tap_count - tap).intrinsic("smin", taps_at_once)
+            run = (block.run - start).intrinsic("smin", chunk)
+            panel = block.panel.advance(I8, (tap * block.run + start) * block.panel_step)
+            part = block._replace(
+                taps=word(block.taps, tap), tap_count=tap_count, run=run, panel=panel
+            )
+            depth = tap_count * run
+
+            def multiply_tile(tile: Value) -> None:
+                row = tile * self.rows
+                routine = routines[-1]
+                for count, smaller in enumerate(routines[:-1], 1):
+                    routine = select((block.row_count - row).equals(count), smaller, routine)
+                own = part._replace(
+                    sums=block.sums.advance(I8, row * block.sums_step), rows=word(block.rows, row)
+                )
+                ahead = panel.advance(I8, depth * (tile * pace + row_bytes))
+                code.call(VOID, routine, *own, start * block.left_step, tap | start, ahead, pace)
+
+            code.repeat(0, tiles, 1, multiply_tile)
+
+        def multiply_taps(tap: Value) -> None:
+            code.repeat(0, block.run, chunk, partial(multiply_chunk, tap))
+
+        code.repeat(0, block.tap_count, taps_at_once, multiply_taps)
+        code.finish()
+        return code
+
+    def _tile_routine(self, rows: int) -> Function:
+        code = Function(VOID, *_BLOCK_TYPES, I64, I64, POINTER, I64)
+        count = len(_BLOCK_TYPES)
+        self._write_tile(code, Block(*code.parameters[:count]), rows, *code.parameters[count:])
+        return code
+
+    def _write_tile(
+        self,
+        code: Function,
+        block: Block,
+        rows: int,
+        offset: Value,
+        adds: Value,
+        ahead: Value,
+        pace: Value,
+    ) -> None:
+        """It begins `offset` into each run. Unless `adds` is zero, it adds to the sums."""
+        together = self.vectors_for(rows)
+        whole = self.vectors - self.vectors % together
+
+        def multiply_columns(vectors: int, first: Value) -> None:
+            sums = self._sums(code, block, rows, offset, vectors, first, ahead, pace)
+            places = [
+                block.sums.advance(I8, block.sums_step * row).advance(self.vector, first + n)
+                for row in range(rows)
+                for n in range(vectors)
+            ]
+            with code.when(adds.equals(0)):
+                for place, total in zip(places, sums, strict=True):
+                    place.store(total)
+            with code.when(adds.differs(0)):
+                for place, total in zip(places, sums, strict=True):
+                    place.store(place.load(self.vector) + total)
+
+        code.repeat(0, whole, together, partial(multiply_columns, together))
+        if whole < self.vectors:
+            multiply_columns(self.vectors - whole, code.integer(whole))
+        code.finish()
+
+    def _sums(
+        self,
+        code: Function,
+        block: Block,
+        rows: int,
+        offset: Value,
+        vectors: int,
+        first: Value,
+        ahead: Value,
+        pace: Value,
+    ) -> list[Value]:
+        element = self.vector.times(1)
+        stored = ELEMENT_TYPES[self.weights].times(self.vector.lanes)
+        starts = [word(block.rows, row).load(POINTER) for row in range(rows)]
+        columns = block.panel.advance(stored, first)
+
+        def step(along: Value, panel: Value, sums: Sequence[Value]) -> list[Value]:
+            weights = [panel.advance(stored, n).load(stored) for n in range(vectors)]
+            weights = list(map(conversion(self.weights, self.sums), weights))
+            updated: list[Value] = []
+            for start in starts:
+                factor = start.advance(I8, along).load(element).splat(self.vector.lanes)
+                for weight in weights:
+                    updated.append(multiply_add(factor, weight, sums[len(updated)]))
+            return updated
+
+        def over_run(_: Value, carried: list[Value]) -> list[Value]:
+            along, panel, coming, *sums = carried
+            if rows > 1:
+                code.call(
+                    VOID, "llvm.prefetch.p0", coming, *(code.constant(I32, n) for n in (0, 2, 1))
+                )
+            moved = (
+                along + block.left_step,
+                panel.advance(I8, block.panel_step),
+                coming.advance(I8, pace),
+            )
+            return [*moved, *step(along, panel, sums)]
+
+        def over_taps(tap: Value, carried: list[Value]) -> list[Value]:
+            along = word(block.taps, tap).load(I64) + offset
+            return code.fold_once_or_more(block.run, [along, *carried], over_run)[1:]
+
+        def at_nonzero(k: Value, sums: list[Value]) -> list[Value]:
+            return step(k * self.sums.itemsize, columns.advance(I8, k * block.panel_step), sums)
+
+        zeros = [code.constant(self.vector, 0)] * (rows * vectors)
+        if self.skips_zeros:
+            return _fold_nonzero(code, starts[0], element, block.run, zeros, at_nonzero)
+        return code.fold_once_or_more(block.tap_count, [columns, ahead, *zeros], over_taps)[2:]
 
 
-def _block(
-    code: Function, dtype: DType, rows: int, skips_zeros: bool, panels: int, first_panel: Value
-) -> None:
-    """Keeps the sums of `rows` by `panels` in registers for the whole depth."""
-    tile, left, right, ahead, pace = code.parameters[:5]
-    row_stride, left_step, panel_stride, right_step, depth, _ = code.parameters[5:]
-    element, width = ELEMENT_TYPES[dtype], panel_width(dtype)
-    vector = element.times(width)
-    lefts = [left.advance(element, row_stride * row) for row in range(rows)]
-    rights = [right.advance(element, panel_stride * (first_panel + p)) for p in range(panels)]
+_BLOCK_TYPES = (POINTER, I64, POINTER, I64, POINTER, I64, I64, I64, POINTER, I64)
 
-    def step(k: Value, sums: list[Value]) -> list[Value]:
-        weights = [start.advance(element, k * right_step).load(vector) for start in rights]
-        if rows > 1:
-            coming = ahead.advance(element, (first_panel * depth + k * panels) * pace)
-            code.call(VOID, "llvm.prefetch.p0", coming, *(code.constant(I32, n) for n in (0, 2, 1)))
-        updated: list[Value] = []
-        for start in lefts:
-            factor = start.advance(element, k * left_step).load(element).splat(width)
-            for weight in weights:
-                updated.append(multiply_add(factor, weight, sums[len(updated)]))
-        return updated
 
-    zeros = [code.constant(vector, 0)] * (rows * panels)
-    if skips_zeros:
-        sums = _fold_nonzero(code, left, element, depth, zeros, step)
-    else:
-        sums = code.fold(0, depth, 1, zeros, step)
-    for place, total in enumerate(sums):
-        row, panel = divmod(place, panels)
-        tile.advance(vector, first_panel + (row * TILE_PANELS + panel)).store(total)
+def _no_extras(code: Function) -> tuple[Value, Value, Value, Value]:
+    return code.integer(0), code.integer(0), code.constant(POINTER, 0), code.integer(0)
 
 
 def _fold_nonzero(

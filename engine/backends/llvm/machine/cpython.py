@@ -8,26 +8,37 @@ from typing import Any
 import numpy as np
 
 from .functions import Function, word
-from .values import I8, I32, I64, POINTER, VOID, Type, Value
+from .values import I8, I32, I64, POINTER, VOID, Listing, Type, Value
 
 _HEADER_BYTES = object.__basicsize__
 # The fields of PyArrayObject after that header, a word each. They are part of NumPy's stable ABI.
 _DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
-_CONTIGUOUS_AND_ALIGNED = 0x0001 | 0x0100
+_ALIGNED = 0x0100
 _NEW_FROM_DESCR = 94  # its place in NumPy's table of C functions
 _METH_FASTCALL = 0x0080
 
 
 def call_python(code: Function, returns: Type, name: str, *arguments: Value) -> Value:
     """Call a function of CPython's C API."""
-    address = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
-    assert address is not None
-    return code.call(returns, address, *arguments)
+    address = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+    return code.call(returns, code.imported(name, lambda: address), *arguments)
+
+
+def _class_object(code: Listing, class_: type) -> Value:
+    return code.imported(f"class.{class_.__name__}", lambda: id(class_))
+
+
+def _dtype_object(code: Listing, dtype: np.dtype[Any]) -> Value:
+    return code.imported(f"dtype.{dtype.name}", lambda: id(np.dtype(dtype.type)))
 
 
 def has_type(instance: Value, class_: type) -> Value:
     """Exactly this class, whose address ends the header."""
-    return instance.advance(I8, _HEADER_BYTES - 8).load(POINTER).equals(id(class_))
+    return (
+        instance.advance(I8, _HEADER_BYTES - 8)
+        .load(POINTER)
+        .equals(_class_object(instance.code, class_))
+    )
 
 
 def _field(instance: Value, index: int) -> Value:
@@ -47,29 +58,29 @@ def array_size(array: Value, axis: int) -> Value:
     return word(_field(array, _SHAPE).load(POINTER), axis).load(I64)
 
 
+def array_stride(array: Value, axis: int) -> Value:
+    return word(_field(array, _STRIDES).load(POINTER), axis).load(I64)
+
+
 def is_plain_array(array: Value, dtype: np.dtype[Any], rank: int) -> Value:
-    """Whether an ndarray is contiguous and aligned, with this rank and NumPy's own dtype object."""
-    flags = _field(array, _FLAGS).load(I32) & _CONTIGUOUS_AND_ALIGNED
+    """Whether an ndarray is aligned, and has this rank and NumPy's own dtype object."""
+    is_aligned = (_field(array, _FLAGS).load(I32) & _ALIGNED).differs(0)
     has_rank = _field(array, _RANK).load(I32).equals(rank)
-    has_dtype = _field(array, _DTYPE).load(POINTER).equals(id(np.dtype(dtype.type)))
-    return flags.equals(_CONTIGUOUS_AND_ALIGNED) & has_rank & has_dtype
+    has_dtype = _field(array, _DTYPE).load(POINTER).equals(_dtype_object(array.code, dtype))
+    return is_aligned & has_rank & has_dtype
 
 
-def new_array(code: Function, dtype: np.dtype[Any], shape: Sequence[Value]) -> Value:
-    """An uninitialised C-contiguous array, or null with an exception set."""
-    sizes = code.stack_array(I64, len(shape))
-    for axis, size in enumerate(shape):
-        word(sizes, axis).store(size)
-    class_ = code.constant(POINTER, id(np.ndarray))
-    descriptor = code.constant(POINTER, id(np.dtype(dtype.type)))
+def new_array(
+    code: Function, dtype: np.dtype[Any], shape: Sequence[Value], strides: Sequence[Value] = ()
+) -> Value:
+    """An uninitialised dense array, or null with an exception set. Strides count bytes."""
+    null, descriptor = code.constant(POINTER, 0), _dtype_object(code, dtype)
+    layout = code.stack_words(shape), code.stack_words(strides) if strides else null
     call_python(code, VOID, "Py_IncRef", descriptor)  # the array takes this reference
-    null, rank, flags = (
-        code.constant(POINTER, 0),
-        code.constant(I32, len(shape)),
-        code.constant(I32, 0),
-    )
-    arguments = class_, descriptor, rank, sizes, null, null, flags, null
-    return code.call(POINTER, _numpy_function(_NEW_FROM_DESCR), *arguments)
+    create = code.imported("PyArray_NewFromDescr", lambda: _numpy_function(_NEW_FROM_DESCR))
+    rank, flags = code.constant(I32, len(shape)), code.constant(I32, 0)
+    class_ = _class_object(code, np.ndarray)
+    return code.call(POINTER, create, class_, descriptor, rank, *layout, null, flags, null)
 
 
 @cache

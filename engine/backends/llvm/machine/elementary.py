@@ -21,6 +21,7 @@ _SMALLEST_NORMAL = 2.0**-126
 _LN2_HIGH = round(math.log(2) * 2**12) / 2**12
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _EXP_IS_ZERO, _EXP_IS_INFINITE, _EXPM1_IS_MINUS_ONE = -104.0, 89.0, -20.0
+_EXP_IS_SUBNORMAL = -87.0
 _TANH_IS_ONE, _ERF_IS_ONE = 10.0, 4.0
 _LARGEST_QUICK_ANGLE = 1e4
 
@@ -122,6 +123,15 @@ def exp(x: Value) -> Value:
     n, excess = _split_exponential(at_most(select(vanishes, 0, x), _EXP_IS_INFINITE))
     half = n >> 1  # 2**n itself may be out of range
     return select(vanishes, 0, (excess + 1) * _power_of_two(half) * _power_of_two(n - half))
+
+
+def exp_of_negative(x: Value) -> Value:
+    """For the terms of a softmax. What would be subnormal is zero, since it adds nothing."""
+    if x.type.element != F32.element:
+        return exp(x)
+    n, excess = _split_exponential(x)
+    scale = _power_of_two(n)
+    return select(x < _EXP_IS_SUBNORMAL, 0, multiply_add(excess, scale, scale))
 
 
 @_in_float32

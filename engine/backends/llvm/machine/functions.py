@@ -37,6 +37,12 @@ class Function(Listing):
         with self.at_entry():
             return self.emit(POINTER, f"alloca {element}, i64 {count}, align 64")
 
+    def stack_words(self, items: Sequence[Value]) -> Value:
+        array = self.stack_array(I64, len(items))
+        for place, item in enumerate(items):
+            word(array, place).store(item)
+        return array
+
     def begin(self, label: str) -> None:
         self.lines.append(f"{label}:")
         self._block = label
@@ -101,13 +107,33 @@ class Function(Listing):
         self.jump_if(index >= stop, after)
         updated = body(index, carried)
         nexts = [index.binary("add nsw", step), *updated]
-        self.lines[phi_line:phi_line] = [
-            f"{phi.text} = phi {phi.type} [{first.text}, %{before}], [{then.text}, %{self._block}]"
-            for phi, first, then in zip(phis, firsts, nexts, strict=True)
-        ]
+        self._insert_phis(phi_line, before, phis, firsts, nexts)
         self.jump(header)
         self.begin(after)
         return carried
+
+    def fold_once_or_more(
+        self, count: Value, initial: Sequence[Value], body: LoopBody
+    ) -> list[Value]:
+        """The same from 0 to a positive count. It tests at the end, which is quicker."""
+        before, header, after = self._block, self.fresh_name(), self.fresh_name()
+        firsts = [self.integer(0), *initial]
+        phis = [Value(self, first.type, f"%{self.fresh_name()}") for first in firsts]
+        self.jump(header)
+        self.begin(header)
+        phi_line = len(self.lines)
+        nexts = [phis[0] + 1, *body(phis[0], phis[1:])]
+        self._insert_phis(phi_line, before, phis, firsts, nexts)
+        self.branch(nexts[0].equals(count), after, header)
+        self.begin(after)
+        return nexts[1:]
+
+    def _insert_phis(self, line: int, before: str, *columns: Sequence[Value]) -> None:
+        """The columns are the phis, their values on entry, and their values from this block."""
+        self.lines[line:line] = [
+            f"{phi.text} = phi {phi.type} [{first.text}, %{before}], [{then.text}, %{self._block}]"
+            for phi, first, then in zip(*columns, strict=True)
+        ]
 
     def repeat(self, start: Index, stop: Index, step: Index, body: Callable[[Value], None]) -> None:
         """A counted loop that carries nothing."""
@@ -121,6 +147,7 @@ class Function(Listing):
 
 class Module:
     def __init__(self) -> None:
+        self.imports: dict[str, Callable[[], int]] = {}
         self._definitions: list[str] = []
         self._declarations: set[str] = set()
         self._names: dict[str, str] = {}
@@ -136,6 +163,7 @@ class Module:
             name = self._names[text] = f"f{len(self._names)}"
             self._definitions.append(f"define {function.returns} @{name}{text}")
             self._declarations |= function.declarations
+            self.imports |= function.imports
         return self._names[text]
 
     def pointer_to(self, function: Function, user: Function) -> Value:

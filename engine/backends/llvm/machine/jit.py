@@ -1,43 +1,82 @@
-"""Turns LLVM text into machine code for this CPU. Only this file loads llvmlite, on first use."""
+"""Turns LLVM text into machine code. Only this file loads llvmlite, on first use."""
 
+import os
 import platform
+import threading
+import weakref
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
+from ....errors import ArgumentError
 from .functions import Function, Module
+
+# A child forked while another thread is inside llvmlite would find its lock taken for good.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+# What `JITSERVE_CPU` may name on x86, each with all that it implies for the choice of code.
+_LESSER_CPUS = {
+    "x86-64": (),
+    "x86-64-v2": ("ssse3",),
+    "x86-64-v3": ("ssse3", "avx", "avx2", "f16c"),
+    "x86-64-v4": ("ssse3", "avx", "avx2", "f16c", "avx512f", "avx512bw"),
+}
 
 
 class Processor(NamedTuple):
     name: str
     features: str
-    vector_bytes: int
-    vector_registers: int
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}," in f"{self.features},"
+
+    @property
+    def is_arm(self) -> bool:
+        return platform.machine().lower() in ("aarch64", "arm64")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.has("avx512f") or self.is_arm else 16
+
+    @property
+    def converts_float16(self) -> bool:
+        return self.has("f16c") or self.is_arm
 
 
 @cache
 def _llvm() -> Any:
-    from llvmlite import binding
+    with _lock:
+        from llvmlite import binding
 
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        return binding
 
 
 @cache
 def host() -> Processor:
-    llvm = _llvm()
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # some systems do not tell, and the CPU's name then implies them
-        features = ""
-    enabled = features.split(",")
-    if "+avx512f" in enabled:
-        vectors = 64, 32
-    elif "+avx" in enabled:
-        vectors = 32, 16
-    else:
-        vectors = 16, 32 if platform.machine().lower() in ("aarch64", "arm64") else 16
-    return Processor(llvm.get_host_cpu_name(), features, *vectors)
+    """This CPU, or the lesser one that `JITSERVE_CPU` names."""
+    with _lock:
+        try:
+            features = _llvm().get_host_cpu_features().flatten()
+        except RuntimeError:  # some systems do not tell, and the CPU's name then implies them
+            features = ""
+        own = Processor(_llvm().get_host_cpu_name(), features)
+    name = os.environ.get("JITSERVE_CPU")
+    if not name:
+        return own
+    runnable = [cpu for cpu, needs in _LESSER_CPUS.items() if all(map(own.has, ("sse2", *needs)))]
+    if name not in runnable:
+        raise ArgumentError(f"JITSERVE_CPU is {name!r}, but this machine runs only {runnable}")
+    return Processor(name, ",".join(f"+{feature}" for feature in _LESSER_CPUS[name]))
 
 
 def _target_machine() -> Any:
@@ -45,39 +84,57 @@ def _target_machine() -> Any:
     return target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
 
 
-def _object_code(module: Module) -> bytes:
-    """Compiles in a context of its own, since a context never forgets a constant."""
+class ObjectCode(NamedTuple):
+    contents: bytes
+    imports: Mapping[str, Callable[[], int]]  # how to find the address of each symbol that it needs
+
+
+def compile_module(module: Module) -> ObjectCode:
+    """It compiles in a context of its own, since a context never forgets a constant."""
     llvm = _llvm()
     with (
+        _lock,
         llvm.create_context() as context,
         llvm.parse_assembly(module.text, context) as parsed,
         _target_machine() as machine,
     ):
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
         parsed.verify()
-        return bytes(machine.emit_object(parsed))
+        return ObjectCode(bytes(machine.emit_object(parsed)), module.imports)
 
 
 class MachineCode:
-    """A module in executable memory, which is freed with this object."""
+    """Object code in executable memory, which is freed with this object."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, code: ObjectCode) -> None:
         llvm = _llvm()
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code(module)))
-        self._engine.finalize_object()
+        with _lock:
+            for name, find in code.imports.items():
+                if name not in _linked:
+                    _linked[name] = find()
+                    llvm.add_symbol(name, _linked[name])
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code.contents))
+            self._engine.finalize_object()
+        weakref.finalize(self, _close, self._engine).atexit = False
 
     def address_of(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
+        with _lock:
+            return int(self._engine.get_function_address(name))
 
 
+def _close(engine: Any) -> None:
+    with _lock:
+        engine.close()
+
+
+_linked: dict[str, int] = {}
 _routines: list[MachineCode] = []
 
 
-def install_routine(function: Function, module: Module | None = None) -> int:
+def install_routine(write: Callable[[Module], Function]) -> int:
     """The address of a function that all groups share, and that lives as long as the process."""
-    module = module or Module()
-    name = module.define(function)
-    code = MachineCode(module)
-    _routines.append(code)
-    return code.address_of(name)
+    module = Module()
+    name = module.define(write(module))
+    _routines.append(MachineCode(compile_module(module)))
+    return _routines[-1].address_of(name)

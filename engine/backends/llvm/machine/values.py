@@ -6,7 +6,7 @@ A model's names and strings never come here: the text is made of counters and nu
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,8 +39,8 @@ class Type(NamedTuple):
         return self.element if self.lanes == 1 else f"<{self.lanes} x {self.element}>"
 
 
-I1, I8, I32, I64 = Type("i1"), Type("i8"), Type("i32"), Type("i64")
-F32, F64 = Type("float"), Type("double")
+I1, I8, I16, I32, I64 = Type("i1"), Type("i8"), Type("i16"), Type("i32"), Type("i64")
+HALF, F32, F64 = Type("half"), Type("float"), Type("double")
 POINTER, VOID, I64_AND_FLAG = Type("ptr"), Type("void"), Type("{i64, i1}")
 
 
@@ -50,6 +50,7 @@ class Listing:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.declarations: set[str] = set()
+        self.imports: dict[str, Callable[[], int]] = {}
         self._count = 0
 
     def fresh_name(self) -> str:
@@ -73,14 +74,19 @@ class Listing:
         text = _spell_vector(type_, range(type_.lanes)) if type_.lanes > 1 else "0"
         return Value(self, type_, text)
 
-    def call(self, returns: Type, callee: Value | int | str, *arguments: Value) -> Value:
-        """Call a pointer, an address, or an intrinsic or C library function by its name."""
+    def imported(self, name: str, find: Callable[[], int]) -> Value:
+        """An address that is the same throughout a process, and is found at link time."""
+        name = f"jitserve.{name}"
+        self.declarations.add(f"@{name} = external global i8")
+        self.imports[name] = find
+        return Value(self, POINTER, f"@{name}")
+
+    def call(self, returns: Type, callee: Value | str, *arguments: Value) -> Value:
+        """Call a pointer, or an intrinsic or C library function by its name."""
         if isinstance(callee, str):
             parameters = ", ".join(str(argument.type) for argument in arguments)
             self.declarations.add(f"declare {returns} @{callee}({parameters})")
             callee = Value(self, POINTER, f"@{callee}")
-        elif isinstance(callee, int):
-            callee = self.constant(POINTER, callee)
         return self.emit(returns, f"call {returns} {callee.text}({', '.join(map(str, arguments))})")
 
     def vector(self, items: Sequence[Value]) -> Value:
@@ -195,6 +201,14 @@ class Value:
     def differs(self, other: Value | float) -> Value:
         return self._compare("une", "ne", other)
 
+    def is_below_unsigned(self, other: Value | int) -> Value:
+        """Whether 0 <= self < other."""
+        return self._compare("", "ult", other)
+
+    def frozen(self) -> Value:
+        """Some value, where LLVM would take it to be none."""
+        return self.code.emit(self.type, f"freeze {self}")
+
     def is_nan(self) -> Value:
         return self.differs(self)
 
@@ -245,10 +259,17 @@ class Value:
     def advance(self, element: Type, count: Value | int) -> Value:
         """This pointer, `count` elements on."""
         offset = self.code.integer(count)
+        if offset.text == "0":
+            return self
         return self.code.emit(POINTER, f"getelementptr {element}, {self}, {offset}")
 
     def load(self, type_: Type) -> Value:
         return self.code.emit(type_, f"load {type_}, {self}, align 1")
+
+    def load_where(self, type_: Type, is_wanted: Value) -> Value:
+        """The other lanes are zero, and their memory is not touched."""
+        callee, zeros = f"llvm.masked.load.{type_.suffix}.p0", self.code.constant(type_, 0)
+        return self.code.call(type_, callee, self, self.code.constant(I32, 1), is_wanted, zeros)
 
     def store(self, value: Value) -> None:
         self.code.emit(VOID, f"store {value}, {self}, align 1")
@@ -264,11 +285,13 @@ def select(condition: Value, chosen: Value | float, otherwise: Value | float) ->
 
 def _spell_number(type_: Type, number: float) -> str:
     if type_ == POINTER:
-        return f"inttoptr (i64 {int(number)} to ptr)"
+        assert number == 0, "any other address is imported"
+        return "null"
     if type_ == I1:
         return "true" if number else "false"
     if not type_.is_float:
-        return str(int(number))
+        half = 1 << type_.bits - 1
+        return str((int(number) + half) % (2 * half) - half)
     rounded = float(np.float32(number) if type_ == F32 else number)
     return f"0x{struct.pack('>d', rounded).hex()}"
 

@@ -2,18 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-
-from ....ir.dtypes import FLOAT32, DType
-from ....limits import get_limits
+from ....ir.dtypes import DType
+from ....ir.sizes import Shape, Size, example_of, product
 from ..machine.values import Value
-from .assumptions import Assumptions
-from .errors import NotLowerableError
-from .sizes import Polynomial, Shape, Size, example_of, product, varies_in_loop
-from .statements import Formula, Literal, Map, Operand, Reduce, Reducer, RuntimeFloat, Step
-from .views import Buffer, Storage, View, can_merge, dense_strides, merged
+from .statements import Formula, Map, Operand, Reduce, Reducer, Statement, Step, Verify
+from .views import Buffer, Storage, View
 
 SHORTEST_USEFUL_AXIS = 4
 _WORTH_SHARING, _LONG_ROW = 1 << 16, 128  # elements
@@ -26,56 +20,44 @@ def identity(x: Value) -> Value:
 
 class Builder:
     def __init__(self) -> None:
-        self.assume = Assumptions()
         self.steps: list[Step] = []
-        self.rectified: set[Buffer] = set()  # about half of their elements are zero
-        self.dtype: DType = FLOAT32  # of the result of the node that is being lowered
+        self.reasons: list[str] = []
 
     def allocate(self, dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
         """Scratch memory, with its long axes laid out in `order`."""
-        if any(map(varies_in_loop, shape)):
-            raise NotLowerableError("a size changes from one iteration to the next")
-        for size in shape:
-            self.assume.require_ordered(1, size)
-        self.assume.require_ordered(product(shape) * dtype.itemsize, get_limits().allocation_bytes)
-        view = View.of_new_buffer(dtype, shape, Storage.SCRATCH)
-        if order is None:
-            return view
-        strides = dict(zip(order, dense_strides([shape[axis] for axis in order]), strict=True))
-        return View(view.buffer, shape, tuple(strides.get(axis, 0) for axis in range(len(shape))))
+        return View.of_new_buffer(dtype, shape, Storage.SCRATCH, order)
 
-    def map(self, formula: Formula, operands: Sequence[Operand], dtype: DType) -> View:
-        """Broadcast the operands and apply a formula. The result is laid out as they are."""
-        shape = self.assume.broadcast(*(x.shape for x in operands if isinstance(x, View)))
+    def room(self, dtype: DType, length: Size, shape: Shape) -> View:
+        """Memory for a head's own use, of which each thread has its own."""
+        return View(Buffer(dtype, length, Storage.ROW), shape, (0,) * len(shape))
+
+    def number_of(self, reason: str) -> int:
+        if reason not in self.reasons:
+            self.reasons.append(reason)
+        return self.reasons.index(reason)
+
+    def append(self, statement: Statement, order: Sequence[int]) -> View:
+        """Axes go in this order and the others are dropped, so that like statements match."""
+        self.steps.append(statement.with_views(lambda view: view.with_axes(order)))
+        return statement.target
+
+    def map(
+        self,
+        formula: Formula,
+        operands: Sequence[Operand],
+        dtype: DType,
+        shape: Shape,
+        declines_for: str | None = None,
+    ) -> View:
+        """The result is laid out as the operands are. See `Verify` for `declines_for`."""
         operands = [x.broadcast_to(shape) if isinstance(x, View) else x for x in operands]
         order = _leading_order(operands) or _short_axes_first(shape)
         target = self.allocate(dtype, shape, order)
-        operands = [self._adjacent(x, order[-1]) if order else x for x in operands]
-        self._append_map(formula, operands, target)
-        return target
-
-    def apply(self, formula: Formula, *arguments: Any, dtype: DType | None = None) -> View:
-        """`map` on tensors and numbers that are first converted to the result's dtype."""
-        dtype = self.dtype if dtype is None else dtype
-        return self.map(formula, [self.convert(argument, dtype) for argument in arguments], dtype)
-
-    def convert(self, source: Any, dtype: DType) -> Operand:
-        """A tensor or a number as an operand of this dtype."""
-        if isinstance(source, RuntimeFloat):
-            source = source.view
-        if isinstance(source, View):
-            return self.cast(source, dtype)
-        if not isinstance(source, int | float | Polynomial):
-            raise NotLowerableError("an argument is neither a tensor nor a real number")
-        if isinstance(source, float):
-            _check_not_truncated(FLOAT32, dtype)
-            if dtype == FLOAT32 and float(np.finfo(dtype).max) < abs(source) < np.inf:
-                raise NotLowerableError("a number is beyond the range of float32")
-        return Literal(source, dtype)
-
-    def cast(self, source: View, dtype: DType) -> View:
-        _check_not_truncated(source.dtype, dtype)
-        return source if source.dtype == dtype else self.map(identity, [source], dtype)
+        fitted = tuple(self._adjacent(x, order[-1]) if order else x for x in operands)
+        if declines_for is None:
+            return self.append(Map(target, fitted, frozenset(), formula), order)
+        reason = self.number_of(declines_for)
+        return self.append(Verify(target, fitted, frozenset(), formula, reason), order)
 
     def reduce(self, reducer: Reducer, source: View, axes: Iterable[int]) -> View:
         """The result keeps the reduced axes, with one element each."""
@@ -90,51 +72,37 @@ class Builder:
         if len(reduced) == len(order) and is_large:  # threads can share rows, but not one sum
             return self.reduce(reducer, self.reduce(reducer, source, order[1:]), order[:1])
         result = self.allocate(source.dtype, shape, [axis for axis in order if axis not in axes])
-        statement = Reduce(result.broadcast_to(source.shape), (source,), reduced, reducer)
-        self.steps.append(statement.with_views(lambda view: view.with_axes(order)))
+        self.append(Reduce(result.broadcast_to(source.shape), (source,), reduced, reducer), order)
         return result
 
     def copy(self, source: Operand, target: View) -> View:
-        self._append_map(identity, [source], target)
-        return target
-
-    def fill(self, shape: Shape, value: Any, dtype: DType) -> View:
-        source = self.convert(value, dtype)
+        """It walks the source in order, so that it can join the statement that makes it."""
+        order = target.memory_order
         if isinstance(source, View):
-            self.assume.require_shape(source.shape, ())
-            source = source.broadcast_to(shape)
-        return self.copy(source, self.allocate(dtype, shape))
+            source = source.broadcast_to(target.shape)
+            own = _leading_order([source]) or order
+            # A transposition touches a cache line for each element of its inner axis at once.
+            inner = [example_of(target.shape[axes[-1]]) for axes in (own, order) if axes]
+            is_free = source.buffer.storage is Storage.INPUT
+            order = order if is_free and inner[1:] < inner[:1] else own
+        return self.append(Map(target, (source,), frozenset(), identity), order)
 
-    def contiguous(self, source: View) -> View:
-        if source.is_contiguous:
-            return source
-        return self.copy(source, self.allocate(source.dtype, source.shape))
-
-    def expand(self, source: View, shape: Shape) -> View:
-        self.assume.require_shape(self.assume.broadcast(shape, source.shape), shape)
-        return source.broadcast_to(shape)
+    def in_order(self, source: View, order: Sequence[int] | None = None) -> View:
+        """Without gaps, and by default with the last axis innermost."""
+        target = self.allocate(source.dtype, source.shape, order)
+        is_so = all(source.strides[axis] == target.strides[axis] for axis in source.long_axes)
+        return source if is_so else self.copy(source, target)
 
     def reshape(self, source: View, shape: Shape) -> View:
-        """Copies only if no strides can describe the result."""
-        self.assume.require_equal(source.numel, product(shape))
-        strides = self._strides_for(source, shape)
-        if strides is None:
-            source, strides = self.contiguous(source), dense_strides(shape)
-        return View(source.buffer, shape, strides, source.offset)
-
-    def concatenate(self, pieces: Sequence[View], axis: int, dtype: DType) -> View:
-        shape = list(pieces[0].shape)
-        for piece in pieces[1:]:
-            self.assume.require_equal(piece.rank, len(shape))
-            self.assume.require_shape(*(p.without_axes([axis]).shape for p in (piece, pieces[0])))
-            shape[axis] += piece.shape[axis]
-        result = self.allocate(dtype, tuple(shape))
-        start: Size = 0
-        for piece in pieces:
-            place = result.sliced(axis, start, piece.shape[axis])
-            self.copy(self.cast(piece, dtype), place)
-            start += piece.shape[axis]
-        return result
+        """It copies only if no strides can describe the result, and then moves axes least."""
+        if (view := source.reshaped(shape)) is not None:
+            return view
+        runs = _runs_of_axes(source.shape, shape)
+        runs.sort(
+            key=lambda run: -max((abs(example_of(source.strides[a])) for a in run), default=0)
+        )
+        dense = self.in_order(source, [axis for run in runs for axis in run])
+        return dense.reshaped(shape) or self.in_order(source).with_shape(shape)
 
     def _adjacent(self, operand: Operand, axis: int) -> Operand:
         """Copy a strided operand that is read many times over, so that vectors can load it."""
@@ -148,43 +116,27 @@ class Builder:
         copy = self.allocate(operand.dtype, distinct, order)
         return self.copy(replace(operand, shape=distinct), copy).broadcast_to(operand.shape)
 
-    def _append_map(self, formula: Formula, operands: Sequence[Operand], target: View) -> None:
-        """Axes go in memory order and short ones are dropped, so that like statements match."""
-        fitted = [x.broadcast_to(target.shape) if isinstance(x, View) else x for x in operands]
-        order = _leading_order(fitted) or target.memory_order
-        statement = Map(target, tuple(fitted), frozenset(), formula)
-        self.steps.append(statement.with_views(lambda view: view.with_axes(order)))
 
-    def _strides_for(self, source: View, shape: Shape) -> Shape | None:
-        runs = source.with_axes(source.long_axes)
-        for axis in reversed(range(runs.rank - 1)):
-            runs = merged(runs, axis) if can_merge(runs, axis) else runs
-        pending = list(zip(runs.shape, runs.strides, strict=True)) or [(1, 1)]
-        strides: list[Size] = []
-        covered: Size = 1
-        for size in reversed(shape):
-            length, stride = pending[-1]
-            strides.append(stride * covered)
-            covered = covered * size
-            if len(pending) > 1 and example_of(covered) == example_of(length):
-                self.assume.require_equal(covered, length)
-                pending.pop()
-                covered = 1
-        return tuple(reversed(strides)) if len(pending) == 1 else None
+def _runs_of_axes(old: Shape, new: Shape) -> list[list[int]]:
+    """The long axes of the old shape, cut wherever the new one is cut too."""
+    cuts = {product(new[:count]) for count in range(len(new) + 1)}
+    runs: list[list[int]] = [[]]
+    for axis, size in enumerate(old):
+        if size != 1:
+            runs[-1].append(axis)
+            if product(old[: axis + 1]) in cuts:
+                runs.append([])
+    return runs
 
 
 def _leading_order(operands: Sequence[Operand]) -> list[int] | None:
     """The memory order of the first operand that has an element for every index."""
-    whole = (x for x in operands if isinstance(x, View) and not x.is_broadcast)
-    return next((view.memory_order for view in whole), None)
+    whole = [x for x in operands if isinstance(x, View) and not x.is_broadcast]
+    whole.sort(key=lambda view: view.buffer.storage is Storage.CONSTANT)
+    return whole[0].memory_order if whole else None
 
 
 def _short_axes_first(shape: Shape) -> list[int]:
     """Vectors lie along the last axis, so it should not be one of coordinates or colours."""
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     return sorted(axes, key=lambda axis: example_of(shape[axis]) >= SHORTEST_USEFUL_AXIS)
-
-
-def _check_not_truncated(source: DType, target: DType) -> None:
-    if source.kind == "f" and target.kind == "i":
-        raise NotLowerableError("CPUs differ on converting a float to an integer")

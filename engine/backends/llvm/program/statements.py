@@ -1,7 +1,7 @@
 """The statements of a program.
 
 A statement visits every index of one shape, and all of its views have that shape. No two
-statements write the same element, except in different iterations of a loop.
+statements write the same element, except in different iterations of a loop, and for an `Update`.
 """
 
 from __future__ import annotations
@@ -10,14 +10,25 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
-from ....ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
-from ..machine.values import F32, F64, I1, I64, Value
-from .sizes import Shape, Size, Variable, divide_up
+from ....ir import dtypes
+from ....ir.dtypes import DType
+from ....ir.sizes import Shape, Size, Symbol
+from ..machine.values import F32, F64, I1, I8, I16, I32, I64, Value
 from .views import Buffer, View
 
-ELEMENT_TYPES = {FLOAT32: F32, FLOAT64: F64, INT64: I64, BOOL: I1}
-ZERO_SCAN = 64  # the least depth of a product that skips zeros: it looks at so many at once
-_PANEL_BYTES = 64
+# Half precision is kept as its bits: it is only moved and converted.
+ELEMENT_TYPES = {
+    dtypes.FLOAT32: F32,
+    dtypes.FLOAT64: F64,
+    dtypes.FLOAT16: I16,
+    dtypes.BFLOAT16: I16,
+    dtypes.INT64: I64,
+    dtypes.INT32: I32,
+    dtypes.INT16: I16,
+    dtypes.INT8: I8,
+    dtypes.UINT8: I8,
+    dtypes.BOOL: I1,
+}
 
 Formula = Callable[..., Value]
 
@@ -48,6 +59,11 @@ class Statement:
         return [operand for operand in self.operands if isinstance(operand, View)]
 
     @property
+    def elementwise_reads(self) -> list[View]:
+        """Those of which each index takes just its own element."""
+        return self.reads
+
+    @property
     def footprints(self) -> list[View]:
         """Every element that it may touch."""
         return [self.target, *self.reads]
@@ -59,14 +75,49 @@ class Statement:
 
 @dataclass(frozen=True, eq=False)
 class Map(Statement):
-    """Applies a formula to each element, and converts the result to the target's dtype."""
+    """Applies a formula to each element."""
 
     formula: Formula
 
 
+@dataclass(frozen=True, eq=False)
+class Verify(Map):
+    """Its last operand must be true. Otherwise the program runs on, but the call is declined."""
+
+    reason: int
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Statement):
+    """Reads its second operand as many elements further on as its first says."""
+
+    reach: Size  # the distances are clamped to this
+
+    @property
+    def elementwise_reads(self) -> list[View]:
+        return self.reads[:1]
+
+    @property
+    def footprints(self) -> list[View]:
+        distances, table = self.reads
+        return [self.target, distances, table.with_new_axis(0, self.reach + 1, 1)]
+
+
+@dataclass(frozen=True, eq=False)
+class Update(Statement):
+    """Combines its second operand into the target, as far on as its first says, in order."""
+
+    reach: Size
+    combine: Formula
+
+    @property
+    def footprints(self) -> list[View]:
+        return [self.target.with_new_axis(0, self.reach + 1, 1), *self.reads]
+
+
 class Reducer(NamedTuple):
     combine: Callable[[Value, Value], Value]
-    identity: Callable[[DType], float]
+    identity: float
     widens: bool = False  # accumulates float32 in float64, so that long sums do not drift
 
 
@@ -76,37 +127,37 @@ class Reduce(Statement):
 
 
 @dataclass(frozen=True, eq=False)
-class Product(Statement):
-    """Sums `left * right` over `depth` steps. The operands are the views at the first step.
+class Head(Statement):
+    """It brings its own loops, and what follows it joins them as an epilogue.
 
-    The last axis holds the columns. The right operand is read a panel at a time: that many
-    adjacent elements, from the address that the view gives for the panel's first column.
+    Its last axis is never merged with another. Its operands are views of the first elements that
+    each index reads.
     """
 
-    depth: Size
-    left_step: Size
-    right_step: Size
-    skips_zeros: bool = False  # of the left operand, where a tile has one row
+    @property
+    def elementwise_reads(self) -> list[View]:
+        return []
 
     @property
-    def footprints(self) -> list[View]:
-        left, right = self.reads
-        width, last = panel_width(right.dtype), right.rank - 1
-        panels = right.sliced(last, 0, divide_up(right.shape[last], width), width)
-        return [
-            self.target,
-            left.with_new_axis(0, self.depth, self.left_step),
-            panels.with_new_axis(0, self.depth, self.right_step).with_new_axis(0, width, 1),
-        ]
+    def multiply_adds(self) -> Size:
+        """For each element of the target, roughly."""
+        raise NotImplementedError
 
 
-def panel_width(dtype: DType) -> int:
-    return _PANEL_BYTES // dtype.itemsize
+@dataclass(frozen=True, eq=False)
+class Running(Head):
+    """Running totals along the last axis."""
+
+    reducer: Reducer
+
+    @property
+    def multiply_adds(self) -> Size:
+        return 64
 
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    index: Variable
+    index: Symbol
     count: Size
     body: list[Statement | Loop]
     conditions: list[Size]  # none may be negative in any iteration
@@ -124,16 +175,19 @@ def statements_in(step: Step) -> Iterator[Statement]:
             yield from statements_in(inner)
 
 
-@dataclass(frozen=True)
-class RuntimeFloat:
-    """A script float that is no constant. Unlike a 0-d tensor it has no say in promotion."""
-
+class FloatInput(NamedTuple):
     view: View
 
 
 @dataclass
 class Program:
-    inputs: list[View | RuntimeFloat | Size]
-    steps: list[Step] = field(default_factory=list)
-    outputs: list[View | Size] = field(default_factory=list)
-    conditions: list[Size] = field(default_factory=list)  # none may be negative
+    inputs: list[View | FloatInput | Size]
+    steps: list[Step]
+    outputs: list[View | Size]
+    conditions: list[Size]  # none may be negative
+    reasons: list[str] = field(default_factory=list)  # for which it may decline
+    may_pause: bool = False
+
+    @property
+    def output_buffers(self) -> list[Buffer]:
+        return [output.buffer for output in self.outputs if isinstance(output, View)]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from ....ir.dtypes import DType, Tensor
-from .sizes import Shape, Size, example_of, product
+from ....ir.dtypes import DType
+from ....ir.sizes import Shape, Size, example_of, product
+from ....prims.term import Term
 
 
 class Storage(Enum):
@@ -24,7 +25,11 @@ class Buffer:
     dtype: DType
     length: Size  # in elements
     storage: Storage
-    contents: Callable[[], Tensor] | None = None  # of a constant, made only if it is compiled
+    recipe: Term | None = None  # of a constant, which is evaluated only when it is linked
+
+    @property
+    def whole(self) -> View:
+        return View(self, (self.length,), (1,))
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,20 @@ class View:
     offset: Size = 0
 
     @classmethod
-    def of_new_buffer(cls, dtype: DType, shape: Sequence[Size], storage: Storage) -> View:
-        return cls(Buffer(dtype, product(shape), storage), tuple(shape), dense_strides(shape))
+    def of_new_buffer(
+        cls, dtype: DType, shape: Shape, storage: Storage, order: Sequence[int] | None = None
+    ) -> View:
+        """`order` has all the long axes, from the greatest stride to the least."""
+        order = range(len(shape)) if order is None else order
+        strides = dict(zip(order, dense_strides([shape[axis] for axis in order]), strict=True))
+        buffer = Buffer(dtype, product(shape), storage)
+        return cls(buffer, shape, tuple(strides.get(axis, 0) for axis in range(len(shape))))
+
+    @classmethod
+    def of_weight(cls, recipe: Term) -> View:
+        view = cls.of_new_buffer(recipe.dtype, recipe.shape, Storage.CONSTANT)
+        view.buffer.recipe = recipe
+        return view
 
     @property
     def dtype(self) -> DType:
@@ -58,11 +75,6 @@ class View:
         return [axis for axis, size in enumerate(self.shape) if size != 1]
 
     @property
-    def is_contiguous(self) -> bool:
-        dense = dense_strides(self.shape)
-        return all(self.strides[axis] == dense[axis] for axis in self.long_axes)
-
-    @property
     def is_broadcast(self) -> bool:
         return any(self.strides[axis] == 0 for axis in self.long_axes)
 
@@ -70,6 +82,34 @@ class View:
     def memory_order(self) -> list[int]:
         """The long axes, from the greatest stride to the least."""
         return sorted(self.long_axes, key=lambda axis: -abs(example_of(self.strides[axis])))
+
+    @property
+    def axis_order(self) -> list[int]:
+        """The same with every axis. One whose stride says nothing stays in its place."""
+        telling = [axis for axis in self.memory_order if self.strides[axis] != 0]
+        by_stride = iter(telling)
+        return [next(by_stride) if axis in telling else axis for axis in range(self.rank)]
+
+    def with_shape(self, shape: Shape) -> View:
+        """Of a view that is dense, with its last axis innermost."""
+        return View(self.buffer, shape, dense_strides(shape), self.offset)
+
+    def reshaped(self, shape: Shape) -> View | None:
+        """None if no strides can describe the result."""
+        runs = self.with_axes(self.long_axes)
+        for axis in reversed(range(runs.rank - 1)):
+            runs = merged(runs, axis) if can_merge(runs, axis) else runs
+        pending = list(zip(runs.shape, runs.strides, strict=True)) or [(1, 1)]
+        strides: list[Size] = []
+        covered: Size = 1
+        for size in reversed(shape):
+            length, stride = pending[-1]
+            strides.insert(0, stride * covered)
+            covered = covered * size
+            if len(pending) > 1 and covered == length:
+                pending.pop()
+                covered = 1
+        return View(self.buffer, shape, tuple(strides), self.offset) if len(pending) == 1 else None
 
     def with_axes(self, axes: Iterable[int]) -> View:
         """These axes in this order. Each of the others stays at index 0."""
@@ -100,7 +140,7 @@ class View:
         return self.sliced(axis, index, 1).without_axes([axis])
 
     def broadcast_to(self, shape: Shape) -> View:
-        """For a shape that `Assumptions.broadcast` has found to fit."""
+        """For a shape that is known to fit."""
         added = len(shape) - self.rank
         strides = (
             stride if size != 1 and example_of(size) == example_of(wanted) else 0

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
+from ....ir.sizes import Shape, example_of, product, round_up
 from ..program.builder import SHORTEST_USEFUL_AXIS
-from ..program.sizes import Shape, example_of, product, round_up
-from ..program.statements import Map, Product, Reduce, Statement
+from ..program.statements import Head, Reduce, Statement, Update
 from ..program.views import Buffer, Storage, View, can_merge, dense_strides, merged
 from .kernels import Kernel, Stage
 
@@ -17,8 +17,11 @@ def arrange(statements: list[Statement], reduced: frozenset[int], escaping: set[
     """`escaping` are the buffers that are read after the kernel."""
     statements, reduced = _merge_axes(statements, reduced)
     shape = statements[0].shape
-    head = next((s for s in statements if isinstance(s, Product)), None)
-    lane_axis = len(shape) - 1 if head else _choose_lane_axis(shape)
+    head = next((s for s in statements if isinstance(s, Head)), None)
+    is_in_order = head or any(
+        isinstance(s, Update) and s.reads[0].strides[-1] != 0 for s in statements
+    )
+    lane_axis = len(shape) - 1 if is_in_order else _choose_lane_axis(shape)
     numbers = _stage_numbers(statements)
     carried = _carried_between_stages(numbers) - escaping
     rows = {b: _row_view(b, shape, reduced) for b in carried} if lane_axis in reduced else {}
@@ -28,7 +31,7 @@ def arrange(statements: list[Statement], reduced: frozenset[int], escaping: set[
         stage = stages[number]
         if isinstance(statement, Reduce):
             stage.reductions.append(statement)
-        elif isinstance(statement, Map):
+        elif not isinstance(statement, Head):
             (stage.per_row if statement.reduced else stage.per_element).append(statement)
     stored = escaping | carried | {view.buffer for view in rows.values()}
     return Kernel(shape, reduced, lane_axis, head, stages, frozenset(stored))
@@ -40,7 +43,7 @@ def _merge_axes(
     rank = len(statements[0].shape)
     if rank == 0:
         return [s.with_views(lambda view: view.with_new_axis(0)) for s in statements], reduced
-    has_columns = any(isinstance(statement, Product) for statement in statements)
+    has_columns = any(isinstance(statement, Head) for statement in statements)
     for axis in reversed(range(rank - 1 - has_columns)):
         views = (view for s in statements for view in (s.target, *s.reads))
         if (axis in reduced) == (axis + 1 in reduced) and all(can_merge(v, axis) for v in views):

@@ -1,37 +1,34 @@
-"""The time that kernels take. It sets thread counts, loop pauses and the backend's estimate.
-
-The rates are those of one core with 256-bit vectors, in picoseconds.
-"""
+"""The time that kernels take. It sets thread counts, loop pauses and the backend's estimate."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 
 from ....ir.dtypes import DType
+from ....ir.sizes import Size, example_of, product, varies_in_loop
+from ....machine import MACHINE
 from ..machine.functions import Function
 from ..machine.values import VOID
-from ..program.sizes import Size, example_of, product, round_up
-from ..program.statements import ELEMENT_TYPES, Formula, Map, Product, Statement, panel_width
+from ..program.heads import Product
+from ..program.statements import ELEMENT_TYPES, Formula, Head, Map, Statement
 from ..program.views import View
 from .hoisting import LOOKAHEAD
 from .kernels import Kernel, Task
 
-MICROSECOND = 1_000_000
-PER_THREAD = 8 * MICROSECOND  # the least work that repays sharing it
 
-_LAUNCH = 20_000
-_INSTRUCTION = 20  # for each element
-_REDUCTION_INSTRUCTIONS = 4
+def in_picoseconds(seconds: float) -> int:
+    return round(seconds * 1e12)
+
+
+PER_THREAD = in_picoseconds(2 * MACHINE.hand_over_seconds)  # the least work that repays sharing it
+
+_PLAIN_INSTRUCTIONS = 4  # of a statement without a formula
 _LIBRARY_CALL_INSTRUCTIONS = 400  # as measured in vector instructions
-_CACHED_BYTE, _UNCACHED_BYTE, _CACHE_BYTES = 8, 25, 1 << 19
-_STRIDED_ELEMENT, _FAR_ELEMENT, _FAR_STRIDE = 300, 1200, 16
-_MULTIPLY_ADD_BYTE = 6
-_WEIGHT_BYTE, _UNCACHED_WEIGHT_BYTE = 6, 14
 
 
 def instruction_count(statement: Statement) -> int:
     if isinstance(statement, Map):
         return _measure(statement.formula, *(operand.dtype for operand in statement.operands))
-    return _REDUCTION_INSTRUCTIONS
+    return _PLAIN_INSTRUCTIONS
 
 
 @lru_cache(maxsize=1024)
@@ -46,10 +43,25 @@ def _measure(formula: Formula, *dtypes: DType) -> int:
 
 def picoseconds(kernel: Kernel) -> Size:
     """On one thread."""
-    per_element = sum(_INSTRUCTION * instruction_count(s) for s in kernel.statements if _is_full(s))
-    per_element += sum(_access(view, kernel.lane_axis) for view in kernel.vector_accesses)
-    multiplying = _multiplying(kernel.product) if kernel.product else 0
-    return _LAUNCH + per_element * product(kernel.shape) + multiplying
+    instructions = sum(instruction_count(s) for s in kernel.statements if _is_full(s))
+    seconds = instructions * MACHINE.instruction_seconds
+    seconds += sum(_access_seconds(view, kernel.lane_axis) for view in kernel.vector_accesses)
+    multiplying = _multiplying(kernel.head) if kernel.head else 0
+    launch = in_picoseconds(MACHINE.kernel_launch_seconds)
+    return launch + in_picoseconds(seconds) * product(kernel.shape) + multiplying
+
+
+def total_picoseconds(tasks: Sequence[Task]) -> Size:
+    """What is known of it before the call."""
+    total: Size = 0
+    for task in tasks:
+        cost = (
+            picoseconds(task)
+            if isinstance(task, Kernel)
+            else task.count * total_picoseconds(task.body)
+        )
+        total += example_of(cost) if varies_in_loop(cost) else cost
+    return total
 
 
 def typical_seconds(tasks: Sequence[Task], threads: int) -> float:
@@ -70,17 +82,28 @@ def _is_full(statement: Statement) -> bool:
     return not (isinstance(statement, Map) and statement.reduced)
 
 
-def _access(view: View, lane_axis: int) -> int:
-    is_cached = view.is_broadcast or example_of(view.numel) * view.dtype.itemsize <= _CACHE_BYTES
-    stride = abs(example_of(view.strides[lane_axis]))
-    if stride > 1:
-        return _STRIDED_ELEMENT if is_cached or stride < _FAR_STRIDE else _FAR_ELEMENT
-    return view.dtype.itemsize * (_CACHED_BYTE if is_cached else _UNCACHED_BYTE)
+def _byte_seconds(is_cached: bool) -> float:
+    return MACHINE.cached_byte_seconds if is_cached else MACHINE.uncached_byte_seconds
 
 
-def _multiplying(statement: Product) -> Size:
-    dtype = statement.target.dtype
-    *rows, columns = statement.shape
-    weight_bytes = statement.depth * round_up(columns, panel_width(dtype)) * dtype.itemsize
-    streaming = _WEIGHT_BYTE if example_of(weight_bytes) <= _CACHE_BYTES else _UNCACHED_WEIGHT_BYTE
-    return weight_bytes * (product(rows) * _MULTIPLY_ADD_BYTE + streaming)
+def _fits_cache(count: Size, dtype: DType) -> bool:
+    return example_of(count) * dtype.itemsize <= MACHINE.cache_bytes
+
+
+def _access_seconds(view: View, lane_axis: int) -> float:
+    if abs(example_of(view.strides[lane_axis])) > 1:
+        return MACHINE.strided_element_seconds
+    return view.dtype.itemsize * _byte_seconds(
+        view.is_broadcast or _fits_cache(view.numel, view.dtype)
+    )
+
+
+def _multiplying(head: Head) -> Size:
+    each = in_picoseconds(MACHINE.multiply_add_seconds * head.target.dtype.itemsize / 4)
+    arithmetic = each * head.multiply_adds * product(head.shape)
+    if not isinstance(head, Product):
+        return arithmetic
+    count, dtype = head.multiply_adds * head.shape[-1], head.reads[1].dtype
+    return arithmetic + count * in_picoseconds(
+        dtype.itemsize * _byte_seconds(_fits_cache(count, dtype)) / 2
+    )

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..program.statements import Loop, Map, Product, Statement, Step, statements_in
+from ..program.statements import Head, Loop, Map, Statement, Step, Update, statements_in
 from ..program.views import Buffer, View
 from .arrangement import arrange
 from .cost import instruction_count
@@ -17,25 +17,29 @@ from .kernels import Repeat, Task, kernels_in
 
 # LLVM's time grows faster than the length of a loop's body.
 _MAX_INSTRUCTIONS = 400
+_MAX_SERIAL_INSTRUCTIONS = 24  # more work is better left in a kernel that threads can share
 
 
-def fuse(steps: Sequence[Step], needed: Iterable[Buffer]) -> list[Task]:
+def fuse(steps: Sequence[Step], needed: Iterable[Buffer], threads: int) -> list[Task]:
     """`needed` are the buffers that are read after these steps."""
     needed = set(needed)
     clusters: list[_Cluster] = []  # the last to run comes first
     readers: dict[Buffer, list[_Cluster]] = defaultdict(list)
+    earliest: dict[Buffer, _Cluster] = {}
     for step in reversed(_lift_to_rows(steps)):
         cluster = None
         if isinstance(step, Statement):
             consumers = readers[step.target.buffer]
             if not consumers and step.target.buffer not in needed:
                 continue
-            first = max(consumers, key=lambda consumer: consumer.position, default=None)
+            first = earliest.get(step.target.buffer)
             cluster = next((c for c in (first, *clusters[-1:]) if c and c.accepts(step)), None)
         if cluster is None:
-            clusters.append(cluster := _Cluster(len(clusters)))
+            clusters.append(cluster := _Cluster(len(clusters), threads))
         for buffer in cluster.add(step):
             readers[buffer].append(cluster)
+            if buffer not in earliest or earliest[buffer].position < cluster.position:
+                earliest[buffer] = cluster
     return [cluster.finish(needed, readers) for cluster in reversed(clusters)]
 
 
@@ -44,24 +48,31 @@ class _Cluster:
     """A kernel in the making, or one loop."""
 
     position: int
+    threads: int
     steps: list[Step] = field(default_factory=list)  # the last comes first
     reads: dict[Buffer, set[View | None]] = field(default_factory=dict)  # None: at many indices
     reduced: frozenset[int] = frozenset()
-    has_product: bool = False
+    has_head: bool = False
+    has_update: bool = False
     instructions: int = 0
 
     def accepts(self, statement: Statement) -> bool:
         last = self.steps[0]
         if isinstance(last, Loop) or last.shape != statement.shape:
             return False
-        if isinstance(statement, Product):
-            fits = not self.has_product and not self.reduced
+        if isinstance(statement, Update):
+            return False  # it starts a kernel, which then is the only one to touch its target
+        instructions = self.instructions + instruction_count(statement)
+        is_light = instructions <= _MAX_SERIAL_INSTRUCTIONS and not isinstance(statement, Head)
+        if self.has_update and (statement.reduced or not (is_light or self.threads == 1)):
+            return False
+        if isinstance(statement, Head):
+            fits = not self.has_head and not self.reduced
         else:
-            is_free = not self.reduced and not self.has_product
+            is_free = not self.reduced and not self.has_head
             fits = not statement.reduced or statement.reduced == self.reduced or is_free
         is_aligned = self.reads.get(statement.target.buffer, set()) <= {statement.target}
-        has_room = self.instructions + instruction_count(statement) <= _MAX_INSTRUCTIONS
-        return fits and is_aligned and has_room
+        return fits and is_aligned and instructions <= _MAX_INSTRUCTIONS
 
     def add(self, step: Step) -> list[Buffer]:
         """Returns the buffers that the cluster did not read before."""
@@ -73,9 +84,12 @@ class _Cluster:
             reads = [(buffer, None) for buffer in (*read, *step.results)]
         else:
             self.reduced |= step.reduced
-            self.has_product |= isinstance(step, Product)
+            self.has_head |= isinstance(step, Head)
+            self.has_update |= isinstance(step, Update)
             self.instructions += instruction_count(step)
-            reads = [(v.buffer, None if isinstance(step, Product) else v) for v in step.reads]
+            reads = [(view.buffer, view) for view in step.elementwise_reads]
+            scattered = step.reads[len(reads) :] + [step.target] * isinstance(step, Update)
+            reads += [(view.buffer, None) for view in scattered]
         new = [buffer for buffer, _ in reads if buffer not in self.reads]
         for buffer, view in reads:
             self.reads.setdefault(buffer, set()).add(view)
@@ -83,7 +97,7 @@ class _Cluster:
 
     def finish(self, needed: set[Buffer], readers: dict[Buffer, list["_Cluster"]]) -> Task:
         if isinstance(self.steps[0], Loop):
-            return _schedule_loop(self.steps[0])
+            return _schedule_loop(self.steps[0], self.threads)
         statements = [step for step in reversed(self.steps) if isinstance(step, Statement)]
         escaping = set()
         for statement in statements:
@@ -93,11 +107,11 @@ class _Cluster:
         return arrange(statements, self.reduced, escaping)
 
 
-def _schedule_loop(loop: Loop) -> Repeat:
+def _schedule_loop(loop: Loop, threads: int) -> Repeat:
     ahead, rest = split_ahead(loop)
-    body = fuse(rest, loop.results)
+    body = fuse(rest, loop.results, threads)
     used = (view.buffer for task in body for kernel in kernels_in(task) for view in kernel.accesses)
-    return Repeat(loop.index, loop.count, loop.conditions, body, fuse(ahead, used))
+    return Repeat(loop.index, loop.count, loop.conditions, body, fuse(ahead, used, threads))
 
 
 def _lift_to_rows(steps: Sequence[Step]) -> list[Step]:

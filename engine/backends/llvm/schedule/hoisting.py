@@ -7,8 +7,9 @@ iterations at a time, so that a long loop needs no more memory and can still be 
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..program.sizes import Size, example_of, size_of, slope, smaller, variables_of
-from ..program.statements import Loop, Product, Statement, Step, statements_in
+from ....ir.sizes import Size, example_of, size_of, slope, smaller, symbols_of
+from ..program.heads import Product
+from ..program.statements import Loop, Map, Reduce, Statement, Step, statements_in
 from ..program.views import Buffer, View
 
 LOOKAHEAD = 48
@@ -41,6 +42,7 @@ def split_ahead(loop: Loop) -> tuple[list[Statement], list[Step]]:
         replace(s.with_views(for_many_iterations), reduced=frozenset(a + 1 for a in s.reduced))
         for s in moved
     ]
+    ahead = [replace(s, skips_zeros=False) if isinstance(s, Product) else s for s in ahead]
     is_moved = set(moved).__contains__
     return ahead, [_with_views(s, for_this_iteration) for s in loop.body if not is_moved(s)]
 
@@ -49,11 +51,14 @@ def _independent_buffers(loop: Loop) -> set[Buffer]:
     """The body's buffers that do not depend on earlier iterations."""
     written = {statement.target.buffer for statement in statements_in(loop)}
     dependent = set(loop.results)
-    for step in loop.body:
-        for statement in statements_in(step):
-            reads_state = any(view.buffer in dependent for view in statement.reads)
-            if reads_state or isinstance(step, Loop) or not _can_run_ahead(statement, loop):
-                dependent.add(statement.target.buffer)
+    count = -1
+    while count < len(dependent):  # a concatenation has several writers, and so needs rounds
+        count = len(dependent)
+        for step in loop.body:
+            for statement in statements_in(step):
+                reads_state = any(view.buffer in dependent for view in statement.reads)
+                if reads_state or isinstance(step, Loop) or not _can_run_ahead(statement, loop):
+                    dependent.add(statement.target.buffer)
     return written - dependent
 
 
@@ -66,10 +71,12 @@ def _can_run_ahead(statement: Statement, loop: Loop) -> bool:
         elif not isinstance(operand.value, float):
             sizes.append(operand.value)
     if isinstance(statement, Product):
-        sizes += [statement.depth, statement.left_step, statement.right_step]
+        sizes += [size for axis in statement.depth for size in axis]
+    elif not isinstance(statement, Map | Reduce):
+        return False
     return (
         example_of(statement.target.buffer.length) <= _MAX_ELEMENTS
-        and not any(loop.index in variables_of(size) for size in sizes)
+        and not any(loop.index in symbols_of(size) for size in sizes)
         and all(slope(view.offset, loop.index) is not None for view in statement.reads)
     )
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ..program.sizes import Shape, Size, Variable
-from ..program.statements import Map, Product, Reduce, Statement
+from ....ir.sizes import Shape, Size, Symbol
+from ..program.statements import Head, Reduce, Statement, Update
 from ..program.views import Buffer, View
 
 
@@ -15,8 +15,8 @@ from ..program.views import Buffer, View
 class Stage:
     """One pass over the reduced axes. The next stage can use the results of its reductions."""
 
-    per_row: list[Map] = field(default_factory=list)  # before the pass
-    per_element: list[Map] = field(default_factory=list)
+    per_row: list[Statement] = field(default_factory=list)  # before the pass
+    per_element: list[Statement] = field(default_factory=list)
     reductions: list[Reduce] = field(default_factory=list)
 
 
@@ -27,34 +27,42 @@ class Kernel:
     shape: Shape
     reduced: frozenset[int]
     lane_axis: int  # the one that vectors lie along
-    product: Product | None  # comes before the stages, which are then its epilogue
+    head: Head | None  # comes before the stages, which are then its epilogue
     stages: list[Stage]
     stored: frozenset[Buffer]  # the other targets stay in registers
 
     @property
     def statements(self) -> Iterator[Statement]:
-        if self.product:
-            yield self.product
+        if self.head:
+            yield self.head
         for stage in self.stages:
             yield from (*stage.per_row, *stage.per_element, *stage.reductions)
 
     @cached_property
     def accesses(self) -> list[View]:
         """The views that it reads from memory or writes to it."""
-        unstored = {statement.target.buffer for statement in self.statements} - self.stored
         views = (view for statement in self.statements for view in statement.footprints)
-        return [view for view in dict.fromkeys(views) if view.buffer not in unstored]
+        return [view for view in dict.fromkeys(views) if view.buffer not in self._unstored]
 
     @cached_property
     def vector_accesses(self) -> list[View]:
-        """Those that go element by element, as the operands of a product do not."""
-        operands = self.product.footprints[1:] if self.product else []
-        return [view for view in self.accesses if view not in operands]
+        """Those that go element by element."""
+        views = (view for s in self.statements for view in (s.target, *s.elementwise_reads))
+        return [view for view in dict.fromkeys(views) if view.buffer not in self._unstored]
+
+    @property
+    def is_serial(self) -> bool:
+        """Updates are done in order, by one thread, so that sums are the same in every call."""
+        return any(isinstance(statement, Update) for statement in self.statements)
+
+    @cached_property
+    def _unstored(self) -> set[Buffer]:
+        return {statement.target.buffer for statement in self.statements} - self.stored
 
 
 @dataclass(eq=False)
 class Repeat:
-    index: Variable
+    index: Symbol
     count: Size
     conditions: list[Size]
     body: list[Task]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..program.sizes import Size, example_of, round_up
+from ....ir.sizes import Size, example_of, is_never_negative
 from ..program.views import Buffer, Storage
 from .kernels import Kernel, Repeat, Task, kernels_in
 
@@ -11,13 +11,13 @@ ALIGNMENT = 64
 
 
 class Workspace:
-    """A buffer takes the place of a dead one of the same size, if there is one."""
+    """A row of slots, each as large as the largest buffer that it holds at some time."""
 
     def __init__(self, tasks: Sequence[Task], threads: int) -> None:
-        self.offsets: dict[Buffer, Size] = {}  # in bytes
-        self.size: Size = 0
+        self.slots: list[dict[Size, None]] = []  # the sizes of its buffers, in bytes
+        self.slot_of: dict[Buffer, int] = {}
         self._threads = threads
-        self._vacant: dict[Size, list[Size]] = defaultdict(list)
+        self._vacant: dict[int, int] = {}  # each slot's size for the profiled inputs
         self._place_block(tasks, [])
 
     def _place_block(self, tasks: Sequence[Task], ahead: Sequence[Task]) -> None:
@@ -38,23 +38,29 @@ class Workspace:
 
     def _claim(self, buffer: Buffer) -> bool:
         """False if the buffer has a place already."""
-        if buffer in self.offsets:
+        if buffer in self.slot_of:
             return False
         size = self._bytes(buffer)
-        if self._vacant[size]:
-            self.offsets[buffer] = self._vacant[size].pop()
-        else:
-            self.offsets[buffer] = self.size
-            self.size += size
+        wanted = example_of(size)
+
+        def waste(slot: int) -> tuple[bool, int]:
+            return self._vacant[slot] < wanted, abs(self._vacant[slot] - wanted)
+
+        # Of equals the latest is taken, which the cache is likeliest to hold.
+        slot = min(reversed(self._vacant), key=waste, default=len(self.slots))
+        if self._vacant.pop(slot, None) is None:
+            self.slots.append({})
+        self.slots[slot][size] = None
+        self.slot_of[buffer] = slot
         return True
 
     def _release(self, buffers: list[Buffer]) -> None:
-        for buffer in buffers:
-            self._vacant[self._bytes(buffer)].append(self.offsets[buffer])
+        for slot in map(self.slot_of.__getitem__, buffers):
+            self._vacant[slot] = max(map(example_of, self.slots[slot]))
 
     def _bytes(self, buffer: Buffer) -> Size:
         copies = self._threads if buffer.storage is Storage.ROW else 1
-        return round_up(buffer.length * buffer.dtype.itemsize * copies, ALIGNMENT)
+        return buffer.length * buffer.dtype.itemsize * copies
 
 
 def _scratch_of(task: Task) -> list[Buffer]:
@@ -80,4 +86,4 @@ def bounds_conditions(kernel: Kernel) -> list[Size]:
                 highest += (size - 1) * stride
                 conditions += [size - 1, stride]
         conditions += [lowest, view.buffer.length - 1 - highest]
-    return list(dict.fromkeys(conditions))
+    return [size for size in dict.fromkeys(conditions) if not is_never_negative(size)]

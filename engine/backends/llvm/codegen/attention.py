@@ -1,0 +1,126 @@
+"""Attention's kernel. An item is a block of queries: their scores, their weights, their results."""
+
+import math
+
+from ....ir.sizes import Size, divide_up
+from ..machine.elementary import across_lanes, exp_of_negative
+from ..machine.functions import word
+from ..machine.values import I8, I32, I64, Value, select
+from ..program.heads import Attend
+from .access import Position
+from .products import Rows
+from .strips import Strip
+from .tiles import Block, Tiling
+from .writer import Indices, KernelWriter
+
+
+def write_attention(writer: KernelWriter, head: Attend) -> Size:
+    code, columns, dtype = writer.code, writer.kernel.lane_axis, head.target.dtype
+    query, key, value, _, last_seen, room, *_ = head.reads
+    scoring, mixing = (Tiling(dtype, dtype, p.width) for p in (head.key_panels, head.value_panels))
+    element, itemsize = scoring.vector.times(1), dtype.itemsize
+    rows = Rows(writer, [key, value], head.queries, scoring.rows)
+    scores, row_bytes = (
+        code.address(room, Position()),
+        code.size(room.buffer.length // head.queries * itemsize),
+    )
+    queries, weights = (code.stack_array(I64, head.queries) for _ in range(2))
+    scales = code.stack_array(element, head.queries)
+    sums = code.stack_array(element, head.queries * mixing.width)
+    one_tap = code.stack_words([code.integer(0)]), code.integer(1)
+    code.repeat(
+        0, head.queries, 1, lambda n: word(weights, n).store(scores.advance(I8, n * row_bytes))
+    )
+    most_seen = code.stack_array(I64, 1)
+
+    def seen_by(at: Position) -> Value:
+        return (code.read(last_seen, at) + 1).intrinsic("smin", code.size(head.keys))
+
+    def write_item(item: Indices) -> None:
+        block = rows.block(item)
+        block.note_addresses(query, queries)
+        most_seen.store(code.integer(1))
+        block.for_each(
+            lambda _, at: most_seen.store(most_seen.load(I64).intrinsic("smax", seen_by(at)))
+        )
+        seen = most_seen.load(I64)
+
+        def score(first: Value) -> None:
+            depth = code.size(head.features.length), code.size(head.features.stride * itemsize)
+            panel = (
+                code.address(key, block.batch).advance(element, first),
+                code.size(head.key_panels.step * itemsize),
+            )
+            result = scores.advance(element, first), row_bytes
+            scoring.multiply(code, Block(*result, queries, block.count, *one_tap, *depth, *panel))
+
+        def weigh(row: Value, at: Position) -> None:
+            total = _softmax(
+                writer, head, at, scores.advance(I8, row * row_bytes), seen_by(at), seen
+            )
+            scales.advance(element, row).store(1 / select(total.equals(0), 1, total))
+
+        def mix(number: Value) -> None:
+            across = Strip.part(code, columns, writer.length, number, mixing.width)
+            panel = (
+                code.address(value, block.batch.at(columns, across.start)),
+                code.size(head.value_panels.step * itemsize),
+            )
+            result, depth = (
+                (sums, code.integer(mixing.width * itemsize)),
+                (seen, code.integer(itemsize)),
+            )
+            mixing.multiply(code, Block(*result, weights, block.count, *one_tap, *depth, *panel))
+
+            def finish(row: Value, at: Position) -> None:
+                scale = scales.advance(element, row).load(element)
+                writer.finish_row(at, across, sums.advance(element, row * mixing.width), scale)
+
+            block.for_each(finish)
+
+        code.repeat(0, seen, scoring.width, score)
+        block.for_each(weigh)
+        code.repeat(0, code.size(divide_up(writer.length, mixing.width)), 1, mix)
+
+    return writer.for_each_item(rows.items, write_item)
+
+
+def _softmax(
+    writer: KernelWriter, head: Attend, at: Position, row: Value, own: Value, seen: Value
+) -> Value:
+    """Turns the first `own` scores into powers and the rest of `seen` into zeros, and sums them."""
+    code, dtype = writer.code, head.target.dtype
+    vector = Tiling(dtype, dtype, head.key_panels.width).vector
+    element, lanes = vector.times(1), vector.lanes
+    scale, masks = code.read(head.reads[3], at).splat(lanes), head.reads[6:]
+
+    def scale_and_mask(is_whole: bool, first: Value, peaks: list[Value]) -> list[Value]:
+        place = row.advance(element, first)
+        is_own = code.lane_numbers(I32.times(lanes)) < (own - first).to(I32).splat(lanes)
+        scores = place.load(vector) * scale
+        for mask in masks:
+            start = code.address(mask, at)
+            if head.mask_step == 0:
+                scores += start.load(element).splat(lanes)
+            else:
+                start = start.advance(element, first)
+                scores += start.load(vector) if is_whole else start.load_where(vector, is_own)
+        scores = scores if is_whole else select(is_own, scores, -math.inf)
+        place.store(scores)
+        return [select(scores > peaks[0], scores, peaks[0])]  # a NaN shows in the sum instead
+
+    whole = own - own % lanes
+    peaks = [code.constant(vector, -math.inf)]
+    peaks = code.fold(0, whole, lanes, peaks, lambda *loop: scale_and_mask(True, *loop))
+    peaks = code.fold(whole, seen, lanes, peaks, lambda *loop: scale_and_mask(False, *loop))
+    peak = across_lanes(lambda a, b: select(a > b, a, b), peaks[0])
+    shift = select(peak.equals(-math.inf), 0, peak).splat(lanes)
+
+    def raise_to_power(first: Value, totals: list[Value]) -> list[Value]:
+        place = row.advance(element, first)
+        powers = exp_of_negative(place.load(vector) - shift)
+        place.store(powers)
+        return [totals[0] + powers]
+
+    (totals,) = code.fold(0, seen, lanes, [code.constant(vector, 0)], raise_to_power)
+    return across_lanes(Value.__add__, totals)

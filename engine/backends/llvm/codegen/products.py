@@ -1,0 +1,109 @@
+"""A product's kernel. An item is a block of rows times a panel, and then that block's epilogue."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ....ir.sizes import Size, divide_up, fixed, product, round_up
+from ..machine.functions import word
+from ..machine.values import I64, Value, select
+from ..program.heads import Axis, Product
+from ..program.statements import ELEMENT_TYPES
+from ..program.views import View
+from .access import Position
+from .strips import Strip
+from .tiles import Block, Tiling
+from .writer import Indices, KernelWriter
+
+_BLOCK_ROWS = 96  # a multiple of every tile's
+ROW_BLOCK = -1  # among the indices of an item
+
+
+class Rows:
+    """The axes along which the operands on the right do not vary, as one axis cut into blocks."""
+
+    def __init__(self, writer: KernelWriter, rights: Sequence[View], most: int, tile: int) -> None:
+        outer = writer.outer.items()
+        self._axes = {a: n for a, n in outer if all(view.strides[a] == 0 for view in rights)}
+        self._writer, self._total = writer, product(self._axes.values())
+        blocks = divide_up(self._total, most)
+        self._each = (
+            round_up(divide_up(self._total, blocks), tile) if isinstance(blocks, int) else most
+        )
+        self.most = min(most, self._total) if isinstance(self._total, int) else most
+        self.items = {a: n for a, n in outer if a not in self._axes}
+        self.items[ROW_BLOCK] = divide_up(self._total, self._each)
+
+    def block(self, item: Indices) -> "RowBlock":
+        code = self._writer.code
+        first = item[ROW_BLOCK] * code.size(self._each)
+        count = (code.size(self._total) - first).intrinsic("smin", code.size(self._each))
+        batch = {axis: item[axis] for axis in self.items if axis != ROW_BLOCK}
+        return RowBlock(self._writer, self._axes, Position(1, batch), first, count)
+
+
+@dataclass(frozen=True)
+class RowBlock:
+    writer: KernelWriter
+    axes: dict[int, Size]
+    batch: Position
+    first: Value
+    count: Value
+
+    def for_each(self, visit: Callable[[Value, Position], None]) -> None:
+        def visit_row(row: Value, indices: Indices) -> None:
+            visit(row, Position(1, self.batch.indices | indices))
+
+        self.writer.for_each_index(self.axes, self.first, self.count, visit_row)
+
+    def note_addresses(self, view: View, array: Value) -> None:
+        self.for_each(lambda row, at: word(array, row).store(self.writer.code.address(view, at)))
+
+
+def write_product(writer: KernelWriter, head: Product) -> Size:
+    code, columns, (left, right) = writer.code, writer.kernel.lane_axis, head.reads
+    width, element = head.panels.width, ELEMENT_TYPES[head.target.dtype]
+    tiling = Tiling(head.target.dtype, right.dtype, width, head.skips_zeros)
+    rows = Rows(writer, [right], _BLOCK_ROWS, tiling.rows)
+    sums, addresses = code.stack_array(element, rows.most * width), code.stack_array(I64, rows.most)
+    *taps, run = head.depth
+    offsets, tap_count = _tap_offsets(writer, taps, left.dtype.itemsize)
+    panels = divide_up(writer.length, width)
+
+    def write_item(item: Indices) -> None:
+        block, panel = rows.block(item), item[columns]
+        with code.when(panel.equals(0) | writer.is_first_item):
+            block.note_addresses(left, addresses)
+        panel = select(
+            code.size(head.goes_backwards).equals(0), panel, code.size(panels - 1) - panel
+        )
+        across = Strip.part(code, columns, writer.length, panel, width)
+        arguments = Block(
+            *(sums, code.integer(width * head.target.dtype.itemsize), addresses, block.count),
+            *(
+                offsets,
+                tap_count,
+                code.size(run.length),
+                code.size(run.stride * left.dtype.itemsize),
+            ),
+            code.address(right, block.batch.at(columns, across.start)),
+            code.size(head.panels.step * right.dtype.itemsize),
+        )
+        tiling.multiply(code, arguments)
+        block.for_each(
+            lambda row, at: writer.finish_row(at, across, sums.advance(element, row * width))
+        )
+
+    return writer.for_each_item(rows.items | {columns: panels}, write_item)
+
+
+def _tap_offsets(writer: KernelWriter, taps: Sequence[Axis], itemsize: int) -> tuple[Value, Value]:
+    code, count = writer.code, fixed(product(axis.length for axis in taps))
+    offsets = code.stack_array(I64, count)
+
+    def note(number: Value, indices: Indices) -> None:
+        distances = (indices[n] * code.size(axis.stride * itemsize) for n, axis in enumerate(taps))
+        word(offsets, number).store(sum(distances, code.integer(0)))
+
+    counts = {n: axis.length for n, axis in enumerate(taps)}
+    writer.for_each_index(counts, code.integer(0), code.integer(count), note)
+    return offsets, code.integer(count)

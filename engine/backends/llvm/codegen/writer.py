@@ -1,0 +1,113 @@
+"""The loops that all kinds of kernel share: over work items, over rows, and along a strip."""
+
+from collections.abc import Callable, Sequence
+
+from ....ir.sizes import Size, product
+from ..machine.jit import host
+from ..machine.values import Value, select
+from ..program.statements import ELEMENT_TYPES, Lookup, Update
+from ..schedule.cost import instruction_count
+from ..schedule.kernels import Kernel
+from .access import KernelFunction, Position
+from .stages import Registers, StageWriter
+from .strips import Strip
+
+_LIGHT_INSTRUCTIONS = 150
+
+Indices = dict[int, Value]  # by axis
+
+
+class KernelWriter:
+    def __init__(self, kernel: Kernel) -> None:
+        self.code = KernelFunction(kernel.lane_axis)
+        self.kernel = kernel
+        self.length = kernel.shape[kernel.lane_axis]
+        self.widest = _widest_vector(kernel)
+        inner = kernel.reduced | {kernel.lane_axis}
+        self.outer = {axis: size for axis, size in enumerate(kernel.shape) if axis not in inner}
+
+    def for_each_item(self, counts: dict[int, Size], write_item: Callable[[Indices], None]) -> Size:
+        """An item's number spells an index for each key of `counts`; the last varies fastest."""
+        begin, end = self.code.begin_item, self.code.end_item
+
+        def visit(number: Value, indices: Indices) -> None:
+            self.is_first_item = number.equals(0)  # of those that this call of the function does
+            write_item(indices)
+
+        self.for_each_index(counts, begin, end - begin, visit)
+        return product(counts.values())
+
+    def for_each_index(
+        self,
+        counts: dict[int, Size],
+        first: Value,
+        count: Value,
+        visit: Callable[[Value, Indices], None],
+    ) -> None:
+        """`count` indices in a row, each with its number among them. It divides only once."""
+        code, sizes = self.code, list(map(self.code.size, counts.values()))
+        digits: list[Value] = []
+        for size in sizes[:0:-1]:
+            digits.insert(0, first % size)
+            first //= size
+
+        def step(number: Value, indices: list[Value]) -> list[Value]:
+            visit(number, dict(zip(counts, indices, strict=True)))
+            return _successor(indices, sizes)
+
+        code.fold(0, count, 1, [first, *digits][: len(sizes)], step)
+
+    def sweep(
+        self, strip: Strip, at: Position, visit: Callable[[StageWriter, Position], None]
+    ) -> None:
+        def write_loop(lanes: int) -> None:
+            def step(here: Position, _: list[Value]) -> list[Value]:
+                visit(StageWriter(self.code, self.kernel, lanes), here)
+                return []
+
+            strip.sweep(self.code, at, lanes, (), step)
+
+        strip.with_lanes(self.code, self.widest, write_loop)
+
+    def finish(self, stages: StageWriter, at: Position, result: Value) -> None:
+        """Run the epilogue on one vector of the head's result."""
+        assert self.kernel.head is not None
+        registers: Registers = {}
+        stages.define(self.kernel.head.target, result, at, registers)
+        stages.write(at, registers)
+
+    def finish_row(
+        self, row: Position, across: Strip, sums: Value, scale: Value | None = None
+    ) -> None:
+        """The same for a strip of it, which lies at `sums`."""
+        assert self.kernel.head is not None
+        element = ELEMENT_TYPES[self.kernel.head.target.dtype]
+
+        def finish_vector(stages: StageWriter, at: Position) -> None:
+            place = at.indices[across.axis] - across.start
+            result = sums.advance(element, place).load(element.times(at.lanes))
+            self.finish(stages, at, result * scale.splat(at.lanes) if scale else result)
+
+        self.sweep(across, row, finish_vector)
+
+
+def _successor(indices: Sequence[Value], sizes: Sequence[Value]) -> list[Value]:
+    result: list[Value] = []
+    carry: Value | int = 1
+    for index, size in zip(indices[:0:-1], sizes[:0:-1], strict=True):
+        following = index + carry
+        wraps = following.equals(size)
+        result.insert(0, select(wraps, 0, following))
+        carry = wraps.to(index.type)
+    return [index + carry for index in indices[:1]] + result
+
+
+def _widest_vector(kernel: Kernel) -> int:
+    """Two registers at a time hide latency, but a long body would not have enough of them."""
+    lanes, axis = host().vector_bytes // 4, kernel.lane_axis
+    indirect = (s.reads[0] for s in kernel.statements if isinstance(s, Lookup | Update))
+    if any(distances.strides[axis] != 0 for distances in indirect):
+        return min(lanes, 8)
+    is_light = sum(map(instruction_count, kernel.statements)) <= _LIGHT_INSTRUCTIONS
+    is_strided = any(view.strides[axis] not in (0, 1) for view in kernel.vector_accesses)
+    return 2 * lanes if is_light and not is_strided else lanes

@@ -1,0 +1,121 @@
+"""Compiles a program to bytes that hold no address, and links those to a callable."""
+
+import ctypes
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...ir.dtypes import Tensor
+from ...ir.sizes import example_of
+from ...prims.computation import Input, TensorPort
+from ...prims.term import Term
+from ...prims.weights import shared_weight
+from ..protocol import MISFIT, CompiledGroup, Declined
+from .codegen.driver import Driver, Status
+from .codegen.entry import write_entry
+from .machine.cpython import make_builtin
+from .machine.functions import Module
+from .machine.jit import MachineCode, ObjectCode, compile_module
+from .program.statements import Program
+from .schedule.cost import total_picoseconds
+from .schedule.kernels import Task
+
+_CACHE_LINE = 64
+_LARGEST_BLOCK_THAT_COUNTS = 31 << 20
+_DRIVER_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+
+class Compiled(NamedTuple):
+    code: ObjectCode
+    entry: str
+    driver: str
+    weights: Sequence[Term]  # recipes
+    outcomes: Sequence[Declined]  # by status, from `Status.DECLINED` on
+    may_pause: bool
+    output_bytes: int  # at the profiled sizes
+
+
+def compile_program(program: Program, tasks: Sequence[Task], threads: int) -> Compiled:
+    module, reasons = Module(), ["a size in a loop is out of range", *program.reasons]
+    driver = Driver(module, tasks, threads, program.may_pause, len(reasons))
+    cost = total_picoseconds(tasks)
+    entry = module.define(write_entry(module, program, driver, cost))
+    names = entry, module.define(driver.code)
+    output_bytes = sum(buffer.length * buffer.dtype.itemsize for buffer in program.output_buffers)
+    outcomes = list(map(Declined, reasons))
+    return Compiled(
+        compile_module(module),
+        *names,
+        list(driver.weights),
+        outcomes,
+        program.may_pause,
+        example_of(output_bytes),
+    )
+
+
+def link(compiled: Compiled, ports: Sequence[Input]) -> CompiledGroup:
+    """The code finds what differs between processes in a table of addresses."""
+    code = MachineCode(compiled.code)
+    weights = [shared_weight(recipe, _aligned) for recipe in compiled.weights]
+
+    def bind(otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        objects = otherwise, *compiled.outcomes
+        addresses = [*map(id, objects), *(weight.held.ctypes.data for weight in weights)]
+        table = np.array(addresses, np.uintp)
+        return make_builtin(code.address_of(compiled.entry), table, (code, weights, objects))
+
+    _keep_freed_memory(compiled.output_bytes)
+    attempt = bind(lambda *inputs: MISFIT)
+    if not compiled.may_pause:
+        return bind(lambda *inputs: attempt(*map(_plain, inputs, ports)))
+    advance = _DRIVER_SIGNATURE(code.address_of(compiled.driver))
+    return partial(_run_in_slices, attempt, advance, ports, compiled.outcomes)
+
+
+def _run_in_slices(
+    start: Callable[..., Any],
+    advance: Callable[[int], int],
+    ports: Sequence[Input],
+    outcomes: Sequence[Declined],
+    *inputs: Any,
+) -> Generator[None, None, Any]:
+    """Each slice of time runs without the GIL."""
+    started = start(*inputs)
+    if started is MISFIT:
+        inputs = tuple(map(_plain, inputs, ports))  # and kept alive
+        if (started := start(*inputs)) is MISFIT:
+            return MISFIT
+    frame = started[-1].ctypes.data
+    while (status := advance(frame)) == Status.PAUSED:
+        yield None
+    return started[:-1] if status == Status.FINISHED else outcomes[status - Status.DECLINED]
+
+
+def _plain(argument: Any, port: Input) -> Any:
+    """As the entry wants it. An unpickled array, say, has a dtype object of its own."""
+    if not isinstance(port, TensorPort) or not port.layout.admits(argument):
+        return argument
+    dtype, order = np.dtype(argument.dtype.type), port.layout.order
+    dense = np.require(argument.transpose(order), dtype, ("C", "A", "E")).view(dtype)
+    return dense.transpose(np.argsort(order)) if order else dense
+
+
+def _aligned(array: Tensor) -> Tensor:
+    """What has to be copied starts on a cache line. The rest may be the model's own memory."""
+    if array.flags.c_contiguous and array.flags.aligned:
+        return array
+    memory = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
+    result: Tensor = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+    result[...] = array
+    return result
+
+
+def _keep_freed_memory(call_bytes: int) -> None:
+    """Spare each call the page faults on its fresh arrays, which can cost more than the work.
+
+    glibc gives freed memory back to the system once there is twice as much as the largest block
+    that it has seen freed. So show it one as large as a call needs; it is never touched.
+    """
+    np.empty(min(call_bytes, _LARGEST_BLOCK_THAT_COUNTS), np.uint8)

@@ -1,0 +1,131 @@
+"""The statements that multiply matrices: products, Winograd convolutions and attention."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ....ir.dtypes import DType
+from ....ir.sizes import Size, divide_up, example_of, product, round_up
+from ..machine.jit import host
+from .statements import Head
+from .views import View
+
+ZERO_SCAN = 64  # the least depth of a product that skips zeros: it looks at so many at once
+WINOGRAD_OUTPUTS, WINOGRAD_INPUTS = 4, 6  # along each side of a tile
+WINOGRAD_POINTS = 0.5**0.5, 2**0.5  # and their negatives; they round less than 1 and 2 do
+WINOGRAD_SKEW = 16  # floats after each place of the tiles, so that places share no set of a cache
+_WIDEST_PANEL_BYTES = 256
+
+
+class Panels(NamedTuple):
+    """How a matrix on the right is read: `width` adjacent columns at a time.
+
+    A panel begins at the address that the matrix's view gives for its first column.
+    """
+
+    width: int
+    step: Size  # from one row to the next
+
+    def footprint(self, matrix: View, depth: Size) -> View:
+        last = matrix.rank - 1
+        starts = matrix.sliced(last, 0, divide_up(matrix.shape[last], self.width), self.width)
+        return starts.with_new_axis(0, depth, self.step).with_new_axis(0, self.width, 1)
+
+
+def panel_width(columns: Size, sums: DType) -> int:
+    """Whole vectors, and as few columns as can be beyond the matrix's own."""
+    count, lanes = example_of(columns), host().vector_bytes // sums.itemsize
+    panels = divide_up(count, _WIDEST_PANEL_BYTES // sums.itemsize)
+    return example_of(round_up(divide_up(count, panels), lanes))
+
+
+class Axis(NamedTuple):
+    length: Size
+    stride: Size
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Head):
+    """Sums `left * right`. The last axis holds the columns.
+
+    The sum runs over several axes of the left operand, as over a convolution's window, and over as
+    many rows of the right one. Axes along which the right operand does not vary count rows.
+    """
+
+    depth: tuple[Axis, ...]
+    panels: Panels
+    skips_zeros: bool = False  # of the left operand, which is one row
+    goes_backwards: Size = 0  # 1 to take the panels from the last, which a cache may still hold
+
+    @property
+    def multiply_adds(self) -> Size:
+        return product(axis.length for axis in self.depth)
+
+    @property
+    def footprints(self) -> list[View]:
+        left, right = self.reads
+        for axis in self.depth:
+            left = left.with_new_axis(0, *axis)
+        return [self.target, left, self.panels.footprint(right, self.multiply_adds)]
+
+
+@dataclass(frozen=True, eq=False)
+class Winograd(Head):
+    """A 3 by 3 convolution, from a quarter of the multiplications. It declines what is not finite.
+
+    The last axes are height, width and output channels. Operands: the image, whose channels are
+    adjacent and which is padded to whole tiles; the transformed filters, where each panel has the
+    rows for every place in a tile; and room for the transforms of `tiles` tiles.
+    """
+
+    channels: int
+    panels: Panels
+    tiles: int
+    reason: int
+
+    @property
+    def multiply_adds(self) -> Size:
+        return 3 * self.channels + 48
+
+    @property
+    def footprints(self) -> list[View]:
+        image, filters, room = self.reads
+        for axis in (image.rank - 3, image.rank - 2):
+            image = image.sliced(axis, 0, round_up(image.shape[axis], WINOGRAD_OUTPUTS) + 2)
+        filters = self.panels.footprint(filters, WINOGRAD_INPUTS**2 * self.channels)
+        return [self.target, image.with_new_axis(0, self.channels, 1), filters, room.buffer.whole]
+
+
+@dataclass(frozen=True, eq=False)
+class Attend(Head):
+    """Attention, a block of queries at a time, so that the scores never leave the cache.
+
+    Operands: the queries; the keys, transposed; the values; the scale; how many keys each query may
+    see at most; room for the scores of `queries` queries; and perhaps a mask to add.
+    """
+
+    features: Axis  # of a query
+    keys: Size
+    key_panels: Panels
+    value_panels: Panels
+    queries: int
+    mask_step: Size
+
+    @property
+    def multiply_adds(self) -> Size:
+        return 3 * self.keys
+
+    @property
+    def padded_keys(self) -> Size:
+        return round_up(self.keys, self.key_panels.width)
+
+    @property
+    def footprints(self) -> list[View]:
+        query, key, value, scale, visible, room, *masks = self.reads
+        key = key.with_new_axis(0, self.features.length, self.key_panels.step)
+        return [
+            *(self.target, query.with_new_axis(0, *self.features), scale, visible),
+            key.with_new_axis(0, self.padded_keys, 1),
+            self.value_panels.footprint(value, self.keys),
+            room.buffer.whole,
+            *(mask.with_new_axis(0, self.keys, self.mask_step) for mask in masks),
+        ]

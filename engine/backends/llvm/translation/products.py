@@ -1,0 +1,247 @@
+"""Matrix products, and convolutions as products of windows that are never copied."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....ir.dtypes import FLOAT32, DType
+from ....ir.refusal import require
+from ....ir.sizes import (
+    Shape,
+    broadcast_shapes,
+    divide_up,
+    example_of,
+    fixed,
+    product,
+    round_up,
+    size_of,
+)
+from ....machine import MACHINE
+from ....prims.elementwise import maximum
+from ....prims.joins import pad
+from ....prims.products import Convolution, Matmul, matmul
+from ....prims.sources import constant
+from ....prims.term import Signature, Term, add
+from ....prims.views import move_axes, reshape, swap_last, transpose
+from ....prims.weights import evaluated, is_weight, number_in
+from ..program.heads import (
+    WINOGRAD_INPUTS,
+    WINOGRAD_POINTS,
+    WINOGRAD_SKEW,
+    ZERO_SCAN,
+    Axis,
+    Panels,
+    Product,
+    Winograd,
+    panel_width,
+)
+from ..program.views import View
+from .formulas import conversion
+from .placement import FEWEST_CHANNELS_LAST, channels_last
+from .translator import Translator, reducer_for, translates
+
+_PAGE = 4096
+_MOST_TAPS = 4096  # their offsets are on the stack
+_WINOGRAD_TILES = 24, 48  # the least and the most in one block
+
+
+def widened(t: Translator, view: View, dtype: DType) -> View:
+    if view.dtype == dtype:
+        return view
+    return t.builder.map(conversion(view.dtype, dtype), [view], dtype, view.shape)
+
+
+def panels_of(t: Translator, matrix: Term, sums: DType) -> tuple[View, Panels]:
+    """[..., depth, columns] in a form that can be read a panel at a time."""
+    *batch, depth, columns = matrix.shape
+    width = panel_width(columns, sums)
+    if is_weight(matrix):
+        padded = pad(matrix, [(0, -columns % width)])
+        split = reshape(padded, (*batch, depth, divide_up(columns, width), width))
+        packed = View.of_weight(move_axes(split, [len(batch) + 1], len(batch)))
+        return View(packed.buffer, matrix.shape, (*packed.strides[:-3], width, depth)), Panels(
+            width, width
+        )
+    view = t.view_of(matrix)
+    is_near = example_of(view.strides[-2]) * view.dtype.itemsize < _PAGE
+    if view.strides[-1] != 1 or columns % width != 0 or not is_near:
+        # No result uses the excess columns. Rows a page apart would share their places in a cache.
+        length = round_up(columns, width)
+        length += width if example_of(length) * view.dtype.itemsize % _PAGE == 0 else 0
+        rows = t.builder.allocate(view.dtype, (*batch, depth, length))
+        view = t.builder.copy(view, rows.sliced(view.rank - 1, 0, columns))
+    return view, Panels(width, view.strides[-2])
+
+
+def _multiply(
+    t: Translator,
+    left: View,
+    depth: Sequence[Axis],
+    matrix: Term,
+    result: View,
+    is_sparse: bool = False,
+) -> None:
+    """`left` has the result's shape, and `matrix` broadcasts against it."""
+    right, panels = panels_of(t, matrix, result.dtype)
+    first_row = right.sliced(right.rank - 2, 0, 1).broadcast_to(result.shape)
+    first_row = View(
+        right.buffer, result.shape, (*first_row.strides[:-1], right.strides[-1]), right.offset
+    )
+    overflows_cache = example_of(matrix.numel) * matrix.dtype.itemsize > MACHINE.cache_bytes // 2
+    parity = size_of(t.open_loops[-1]) % 2 if t.open_loops and overflows_cache else 0
+    statement = Product(
+        result, (left, first_row), frozenset(), tuple(depth), panels, is_sparse, parity
+    )
+    last = result.rank - 1
+    t.builder.append(statement, [*(axis for axis in result.memory_order if axis != last), last])
+
+
+def _sum_of_products(
+    t: Translator, term: Term, left: View, right: View, axes: Sequence[int]
+) -> View:
+    """For a result with one column, which would leave all lanes of a tile but one idle."""
+    left, right = (widened(t, x, term.dtype) for x in (left, right))
+    shape = broadcast_shapes(left.shape, right.shape)
+    products = t.builder.map(operator.mul, [left, right], term.dtype, shape)
+    reducer = reducer_for(add, term, product(shape[axis] for axis in axes))
+    return t.builder.reduce(reducer, products, axes)
+
+
+@translates(Matmul)
+def _matmul(t: Translator, term: Term, op: Matmul) -> View:
+    left, right = term.operands
+    if term.shape[-1] == 1:
+        return _sum_of_products(
+            t, term, t.view_of(left), t.view_of(swap_last(right)), [term.ndim - 1]
+        )
+    rows, result = (
+        widened(t, t.view_of(left), term.dtype),
+        t.builder.allocate(term.dtype, term.shape),
+    )
+    depth = Axis(rows.shape[-1], rows.strides[-1])
+    firsts = rows.sliced(rows.rank - 1, 0, 1).broadcast_to(term.shape)
+    _multiply(t, firsts, [depth], right, result, depth.stride == 1 and _can_skip_zeros(left, right))
+    return result
+
+
+def _can_skip_zeros(left: Term, weights: Term) -> bool:
+    """One row is bound by reading the weights, and needs none of those that meet a zero."""
+    depth = left.shape[-1]
+    is_long_row = isinstance(depth, int) and depth >= ZERO_SCAN and left.numel == depth
+    if not (is_long_row and left.op == maximum and number_in(left.operands[0]) == 0):
+        return False
+    return is_weight(weights) and weights.ndim == 2 and bool(np.isfinite(evaluated(weights)).all())
+
+
+def _image_of(t: Translator, x: Term, dtype: DType) -> View:
+    view = widened(t, t.view_of(x), dtype)
+    if view.strides[1] != 1 and example_of(x.shape[1]) >= FEWEST_CHANNELS_LAST:
+        return t.builder.in_order(view, channels_last(x.ndim))
+    return view
+
+
+@translates(Convolution)
+def _convolution(t: Translator, term: Term, op: Convolution) -> View:
+    """Its padding is in its input by now. The result has its channels last."""
+    x, filters = term.operands
+    image, count = _image_of(t, x, term.dtype), len(op.stride)
+    outputs, inputs, *taps = filters.shape
+    batch, _, *sizes = term.shape
+    channel, *spatial = image.strides[1:]
+    steps = (stride * step for stride, step in zip(spatial, op.stride, strict=True))
+    # The first element of each window, as [batch, *sizes, group].
+    starts = View(
+        image.buffer,
+        (batch, *sizes, op.groups),
+        (image.strides[0], *steps, inputs * channel),
+        image.offset,
+    )
+    window = [Axis(inputs, channel)]
+    window += (
+        Axis(n, stride * gap) for n, stride, gap in zip(taps, spatial, op.dilation, strict=True)
+    )
+    order = sorted(range(count + 1), key=lambda axis: -abs(example_of(window[axis].stride)))
+    by_group = reshape(filters, (op.groups, outputs // op.groups, inputs, *taps))
+    if outputs == op.groups:
+        windows = starts
+        for axis in order:
+            windows = windows.with_new_axis(windows.rank, *window[axis])
+        # In memory the groups come last, as they do in the image.
+        stored = transpose(by_group, (1, *(axis + 2 for axis in order), 0))
+        weights = t.builder.in_order(t.view_of(stored)).selected(0, 0)
+        weights = weights.with_axes([count + 1, *range(count + 1)])
+        summed = range(starts.rank, windows.rank)
+        result = _sum_of_products(t, term, windows, weights, summed).without_axes(summed)
+    else:
+        matrix = transpose(by_group, (0, *(axis + 2 for axis in order), 1))
+        matrix = reshape(matrix, (op.groups, inputs * product(taps), outputs // op.groups))
+        result = t.builder.allocate(term.dtype, (batch, *sizes, outputs))
+        grouped = result.with_shape((batch, *sizes, op.groups, 1, matrix.shape[-1]))
+        left = starts.with_new_axis(count + 2).with_new_axis(count + 3, matrix.shape[-1])
+        _multiply(t, left, _merged([window[axis] for axis in order]), matrix, grouped)
+    return result.with_axes([0, count + 1, *range(1, count + 1)])
+
+
+def _merged(axes: Sequence[Axis]) -> list[Axis]:
+    """As few axes as walk the same elements in the same order."""
+    result: list[Axis] = []
+    for axis in (axis for axis in axes if axis.length != 1):
+        if result and result[-1].stride == axis.stride * axis.length:
+            axis = Axis(result.pop().length * axis.length, axis.stride)
+        result.append(axis)
+    taps = product(axis.length for axis in result[:-1])
+    require(fixed(taps) <= _MOST_TAPS, "a window has too many rows")
+    return result or [Axis(1, 1)]
+
+
+@dataclass(frozen=True)
+class WinogradConvolution(Convolution):
+    """3 by 3, of an image that has `spare` more rows and columns than the result needs."""
+
+    stride: tuple[int, ...] = (1, 1)
+    padding: tuple[tuple[int, int], ...] = ((0, 0), (0, 0))
+    dilation: tuple[int, ...] = (1, 1)
+    spare: int = 0
+
+    def infer(self, x: Term, filters: Term) -> Signature:
+        return x.dtype, (x.shape[0], filters.shape[0], *(n - 2 - self.spare for n in x.shape[2:]))
+
+
+def _filter_transform() -> Term:
+    """From the 9 taps of a filter to the 36 places of a tile."""
+    a, b = WINOGRAD_POINTS
+    points = 0, a, -a, b, -b
+    rows = [[p**k / np.prod([p - q for q in points if q != p]) for k in range(3)] for p in points]
+    side = np.array([*rows, [0, 0, 1]])
+    return constant(np.kron(side, side).astype(FLOAT32))
+
+
+_FILTER_TRANSFORM = _filter_transform()
+
+
+@translates(WinogradConvolution)
+def _winograd(t: Translator, term: Term, op: WinogradConvolution) -> View:
+    x, filters = term.operands
+    image = _image_of(t, x, term.dtype).with_axes(channels_last(4))
+    outputs, channels = map(example_of, filters.shape[:2])
+    taps = reshape(transpose(filters, (2, 3, 1, 0)), (9, channels * outputs))
+    places = WINOGRAD_INPUTS**2
+    right, panels = panels_of(
+        t, reshape(matmul(_FILTER_TRANSFORM, taps), (places * channels, outputs)), term.dtype
+    )
+    shape: Shape = (term.shape[0], *term.shape[2:], outputs)
+    per_tile = places * (channels + panels.width)
+    fitting = MACHINE.cache_bytes // (per_tile * term.dtype.itemsize)
+    tiles = _WINOGRAD_TILES[fitting >= _WINOGRAD_TILES[1]]
+    operands = (
+        View(image.buffer, shape, (*image.strides[:3], 0), image.offset),
+        right.sliced(0, 0, 1).broadcast_to(shape),
+        t.builder.room(term.dtype, tiles * per_tile + 2 * places * WINOGRAD_SKEW, shape),
+    )
+    result = t.builder.allocate(term.dtype, shape)
+    reason = t.builder.number_of("a convolution met a value that is not finite")
+    statement = Winograd(result, operands, frozenset(), channels, panels, tiles, reason)
+    t.builder.append(statement, [0, 1, 2, 3] if shape[0] != 1 else [1, 2, 3])
+    return result.with_axes([0, 3, 1, 2])

@@ -1,0 +1,24 @@
+"""The rule of each operator, one family a file. `Lowering` applies them."""
+
+# Importing a family registers its rules.
+from . import (  # noqa: F401  # noqa: F401  # noqa: F401
+    activations,
+    bags,
+    convolution,
+    factories,
+    indexing,
+    joins,
+    normalization,
+    pointwise,
+    pooling,
+    products,
+    recurrent,
+    reductions,
+    resizing,
+    scalars,
+    views,
+)
+from .calls import Lowering, lifted
+from .operands import Number
+
+__all__ = ["Lowering", "Number", "lifted"]

@@ -1,0 +1,71 @@
+"""Matrix products and convolutions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..ir.dtypes import BFLOAT16, FLOAT16, DType, Tensor
+from ..ir.refusal import require
+from ..ir.sizes import Size, broadcast_shapes, product, require_same
+from ..ops.dispatch import aten
+from .elementwise import NARROW
+from .term import FLOATS, Primitive, Signature, Term, common_dtype
+from .views import window_count
+
+
+def _sum_dtype(left: Term, right: Term) -> DType:
+    dtype = common_dtype("product", FLOATS | {FLOAT16, BFLOAT16}, left, right)
+    return NARROW.get(dtype, dtype)
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.astype(NARROW.get(x.dtype, x.dtype), copy=False)
+
+
+@dataclass(frozen=True)
+class Matmul(Primitive):
+    """[..., rows, depth] times [..., depth, columns]. Half precision sums to float32."""
+
+    def infer(self, left: Term, right: Term) -> Signature:
+        require(min(left.ndim, right.ndim) >= 2, "an operand is no matrix")
+        require_same(left.shape[-1], right.shape[-2])
+        batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        return _sum_dtype(left, right), (*batch, left.shape[-2], right.shape[-1])
+
+    def evaluate(self, left: Tensor, right: Tensor) -> Tensor:
+        return np.asarray(_widened(left) @ _widened(right))
+
+    def multiply_adds(self, term: Term) -> Size:
+        return term.numel * term.operands[0].shape[-1]
+
+
+@dataclass(frozen=True)
+class Convolution(Primitive):
+    """[batch, channels, *sizes] with filters [outputs, channels of a group, *taps]."""
+
+    stride: tuple[int, ...]
+    padding: tuple[Any, ...]  # zeros before and after each spatial axis
+    dilation: tuple[int, ...]
+    groups: int = 1
+
+    def infer(self, x: Term, filters: Term) -> Signature:
+        require(x.ndim == filters.ndim == len(self.stride) + 2, "the ranks differ")
+        require_same(x.shape[1], filters.shape[1] * self.groups)
+        require_same(filters.shape[0] % self.groups, 0)
+        padded = (size + sum(pair) for size, pair in zip(x.shape[2:], self.padding, strict=True))
+        counts = map(window_count, padded, filters.shape[2:], self.stride, self.dilation)
+        return _sum_dtype(x, filters), (x.shape[0], filters.shape[0], *counts)
+
+    def evaluate(self, x: Tensor, filters: Tensor) -> Tensor:
+        padded, zeros = np.pad(_widened(x), [(0, 0), (0, 0), *self.padding]), [0] * len(self.stride)
+        window = list(self.stride), zeros, list(self.dilation)
+        return np.asarray(
+            aten.convolution(padded, _widened(filters), None, *window, False, zeros, self.groups)
+        )
+
+    def multiply_adds(self, term: Term) -> Size:
+        return term.numel * product(term.operands[1].shape[1:])
+
+
+matmul = Matmul()

@@ -1,0 +1,16 @@
+"""Improvements of a computation that need no backend. Each is written once, for all of them."""
+
+from ..computation import Computation
+from .driver import Rule, Uses, rewritten
+from .folding import fold_padding, fold_scale
+from .merging import merge_products
+from .pruning import prune_rows
+from .simplify import simplify
+
+__all__ = ["Rule", "Uses", "improved", "merge_products", "rewritten"]
+
+
+def improved(computation: Computation) -> Computation:
+    """All that every backend gains from."""
+    simple = rewritten(computation, simplify)
+    return rewritten(prune_rows(simple), simplify, fold_scale, fold_padding)
