@@ -11,7 +11,7 @@ _GPU_NAME = re.compile(r"cuda(?::([0-9]{1,3}))?")
 
 def backend_for(device: str = "cpu", precision: str | None = None) -> Backend:
     if device == "cpu":
-        _check_precision(precision, ["int8"], "the CPU")
+        _check_precision(precision, ["int8", "bfloat16"], "the CPU")
         return LlvmBackend(precision)
     name = _GPU_NAME.fullmatch(device) if isinstance(device, str) else None
     if name is None:

@@ -17,7 +17,7 @@ from ..passes.argument_views import STRICT_VIEW
 from ..prims.loops import Carried, LoopResult
 from ..prims.lower import Number, lifted
 from ..prims.lower.calls import leaves
-from ..prims.lower.operands import UNCOMPUTED
+from ..prims.lower.operands import UNCOMPUTED, Quantized
 from ..prims.lower.registry import rule_for
 from ..prims.term import Term, walk
 from .inputs import Inputs
@@ -193,12 +193,16 @@ class Region(Tracer):
         """The profile is a second opinion on each rule, and the backend has the last word."""
         result, profile = self.values[value], self.survey.by_value.get(value)
         require(result is not UNCOMPUTED or not value.uses, "one of its results has no lowering")
+        if any(isinstance(x, Quantized) for x in leaves(result)):
+            require(
+                not self.survey.aliases.is_written(value), "its result is changed in place later"
+            )
         if isinstance(result, Term) and profile and (seen := profile.tensor):
             agrees = seen.rank in (None, result.ndim) and (
                 seen.dtype is None or seen.dtype == result.dtype
             )
             require(agrees, "its result would have another type than the profiled one")
-        held = (x.term if isinstance(x, Number) else x for x in leaves(result))
+        held = (x.term if isinstance(x, Number | Quantized) else x for x in leaves(result))
         for term in walk((x for x in held if isinstance(x, Term)), self._accepted.__contains__):
             if term not in self._accepted and not term.is_known:
                 require(not any(map(varies_in_loop, term.shape)), "a size changes in its loop")

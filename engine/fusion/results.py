@@ -15,9 +15,11 @@ from ..ir import Value
 from ..ir.context import KernelContext
 from ..ir.refusal import require
 from ..ir.sizes import Polynomial, example_of, require_same
+from ..ops.quantized.tensor import with_quantizer
 from ..prims.computation import Layout, Result, TensorPort
 from ..prims.lower import Number
 from ..prims.lower.calls import Origin, leaves
+from ..prims.lower.operands import Quantized
 from ..prims.term import Term
 from ..prims.weights import evaluated
 from .regions import Region
@@ -71,6 +73,11 @@ class _Planner:
             return self._places[held]
         if isinstance(held, Polynomial):
             return self._add_result(held)
+        if isinstance(held, Quantized):
+            place = self._add_result(TensorPort(held.term, Layout(tuple(range(held.term.ndim)))))
+            return self._add(
+                lambda inputs, results, made: with_quantizer(made[place], held.quantizer)
+            )
         if isinstance(held, Number):
             place = self._add_result(TensorPort(held.term, Layout(())))
             return self._add(lambda inputs, results, made: made[place].item())

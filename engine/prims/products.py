@@ -1,11 +1,14 @@
-"""Matrix products and convolutions."""
+"""Matrix products and convolutions.
+
+Half precision sums to float32, and uint8 times int8 to int32.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import BFLOAT16, FLOAT16, DType, Tensor
+from ..ir.dtypes import BFLOAT16, FLOAT16, FLOAT64, INT8, INT32, UINT8, DType, Tensor
 from ..ir.refusal import require
 from ..ir.sizes import Size, broadcast_shapes, product, require_same
 from ..ops.dispatch import aten
@@ -15,17 +18,24 @@ from .views import window_count
 
 
 def _sum_dtype(left: Term, right: Term) -> DType:
+    if (left.dtype, right.dtype) == (UINT8, INT8):
+        return INT32
     dtype = common_dtype("product", FLOATS | {FLOAT16, BFLOAT16}, left, right)
     return NARROW.get(dtype, dtype)
 
 
 def _widened(x: Tensor) -> Tensor:
-    return x.astype(NARROW.get(x.dtype, x.dtype), copy=False)
+    """Sums of bytes are exact in float64, which NumPy can multiply fast."""
+    return x.astype(FLOAT64 if x.itemsize == 1 else NARROW.get(x.dtype, x.dtype), copy=False)
+
+
+def _as_sums(result: Any, left: Tensor) -> Tensor:
+    return np.asarray(result, INT32 if left.itemsize == 1 else None)
 
 
 @dataclass(frozen=True)
 class Matmul(Primitive):
-    """[..., rows, depth] times [..., depth, columns]. Half precision sums to float32."""
+    """[..., rows, depth] times [..., depth, columns]."""
 
     def infer(self, left: Term, right: Term) -> Signature:
         require(min(left.ndim, right.ndim) >= 2, "an operand is no matrix")
@@ -34,7 +44,7 @@ class Matmul(Primitive):
         return _sum_dtype(left, right), (*batch, left.shape[-2], right.shape[-1])
 
     def evaluate(self, left: Tensor, right: Tensor) -> Tensor:
-        return np.asarray(_widened(left) @ _widened(right))
+        return _as_sums(_widened(left) @ _widened(right), left)
 
     def multiply_adds(self, term: Term) -> Size:
         return term.numel * term.operands[0].shape[-1]
@@ -60,9 +70,8 @@ class Convolution(Primitive):
     def evaluate(self, x: Tensor, filters: Tensor) -> Tensor:
         padded, zeros = np.pad(_widened(x), [(0, 0), (0, 0), *self.padding]), [0] * len(self.stride)
         window = list(self.stride), zeros, list(self.dilation)
-        return np.asarray(
-            aten.convolution(padded, _widened(filters), None, *window, False, zeros, self.groups)
-        )
+        sums = aten.convolution(padded, _widened(filters), None, *window, False, zeros, self.groups)
+        return _as_sums(sums, x)
 
     def multiply_adds(self, term: Term) -> Size:
         return term.numel * product(term.operands[1].shape[1:])

@@ -2,6 +2,7 @@
 
 from ...machine import MACHINE
 from ...prims.computation import Computation
+from ...prims.rewrites import BY_PRECISION, rewritten
 from ...prims.term import Term
 from ...threads import get_num_threads
 from ..protocol import CompiledGroup
@@ -24,6 +25,8 @@ class LlvmBackend:
         return refusal_of(term)
 
     def lower(self, computation: Computation) -> "Scheduled":
+        if self.precision is not None:
+            computation = rewritten(computation, BY_PRECISION[self.precision])
         return Scheduled(prepared(computation))
 
 

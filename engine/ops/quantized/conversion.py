@@ -21,7 +21,7 @@ from .tensor import (
     requantize,
 )
 
-_SMALLEST_SCALE = float(np.float32(6.1e-5))  # float16 must be able to hold a scale
+SMALLEST_SCALE = float(np.float32(6.1e-5))  # float16 must be able to hold a scale
 _PER_TENSOR_AFFINE, _PER_CHANNEL_AFFINE = 0, 1
 _FAKE_RANGE = "int quant_min, int quant_max"
 
@@ -43,7 +43,7 @@ def choose_quantizer(x: Tensor, reduce_range: bool, low: int = 0, high: int = 25
         raise ExecutionError("can't choose a scale for a tensor that holds NaN or infinity")
     scale = (largest - smallest) / (high - low) or 0.1
     zero_point = round(low - smallest / scale)
-    return Quantizer(float(np.float32(max(scale, _SMALLEST_SCALE))), zero_point)
+    return Quantizer(float(np.float32(max(scale, SMALLEST_SCALE))), zero_point)
 
 
 @op(

@@ -12,6 +12,7 @@ from . import (  # noqa: F401  # noqa: F401  # noqa: F401
     pointwise,
     pooling,
     products,
+    quantized,
     recurrent,
     reductions,
     resizing,

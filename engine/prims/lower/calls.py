@@ -16,8 +16,8 @@ from ..sources import constant
 from ..term import Term
 from ..weights import evaluated, is_weight
 from .decompositions import decompose
-from .operands import Number
-from .registry import rule_for, touches_tensors
+from .operands import Number, Quantized
+from .registry import quantized_rule_for, rule_for, touches_tensors
 
 _TAKE_EMPTY_TENSORS = {"aten::cat", "aten::concat", "aten::size", "aten::numel", "aten::len"}
 _TAKE_EMPTY_TENSORS |= {"aten::dim", "prim::dtype", "prim::device"}
@@ -47,6 +47,11 @@ class Lowering:
         """The sole result, or a tuple of them. `kernel` is for an operator that takes its node."""
         arguments = mapped(_resolved, list(arguments))
         given = list(leaves(arguments))
+        if any(isinstance(x, Quantized) for x in given):
+            if (rule := quantized_rule_for(operator)) is None:
+                raise Refusal("it has no lowering for quantized tensors")
+            _check_arguments(operator, arguments, given)
+            return rule.apply(operator, arguments)
         is_known = all(map(_is_known, given))
         if is_known and not touches_tensors(operator):
             return self._run_now(operator, arguments, kernel)

@@ -14,6 +14,7 @@ from ...ir.dtypes import BOOL, FLOAT64, INT64, DType, dtype_of_code, is_floating
 from ...ir.refusal import Refusal, require
 from ...ir.sizes import Polynomial, Size, example_of, fixed, slope, symbols_of
 from ...ops.promotion import result_type
+from ...ops.quantized.tensor import Quantizer
 from ..elementwise import NARROW, convert, widen
 from ..term import Term, literal
 
@@ -26,6 +27,14 @@ class Number:
 
     def __bool__(self) -> bool:
         raise Refusal("its condition depends on tensor data")
+
+
+@dataclass(frozen=True, eq=False)
+class Quantized:
+    """A tensor of integers, with one scale and zero point."""
+
+    term: Term
+    quantizer: Quantizer
 
 
 UNCOMPUTED = object()  # a result that a rule leaves out. The node is refused if it is used.

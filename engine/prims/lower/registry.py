@@ -42,21 +42,27 @@ class Rule(NamedTuple):
 
 _tensor_rules: dict[str, Rule] = {}
 _scalar_rules: dict[str, Rule] = {}
+_quantized_rules: dict[str, Rule] = {}
 
 
 def lowers(
-    names: str, by_name: bool = False, may_return_argument: bool = False, scalar: bool = False
+    names: str,
+    by_name: bool = False,
+    may_return_argument: bool = False,
+    scalar: bool = False,
+    quantized: bool = False,
 ) -> Callable[[F], F]:
     """Register a rule for the operators with these names, where `aten::` goes without saying.
 
     With `by_name`, arguments after the first come as keywords, which tells overloads apart. With
     `may_return_argument`, a rule that returns its first argument means that very object. With
-    `scalar`, it is for the overloads that take and give no tensor.
+    `scalar`, it is for the overloads that take and give no tensor, and with `quantized` for calls
+    that take a quantized one.
     """
 
     def register(function: F) -> F:
         kinds = (name if "::" in name else f"aten::{name}" for name in names.split())
-        table = _scalar_rules if scalar else _tensor_rules
+        table = _scalar_rules if scalar else _quantized_rules if quantized else _tensor_rules
         table.update(dict.fromkeys(kinds, Rule(function, by_name, may_return_argument)))
         return function
 
@@ -90,13 +96,22 @@ def rule_for(operator: Operator) -> Rule | None:
     return (_tensor_rules if touches_tensors(operator) else _scalar_rules).get(operator.schema.name)
 
 
+def quantized_rule_for(operator: Operator) -> Rule | None:
+    return _quantized_rules.get(operator.schema.name)
+
+
+def rule_named(name: str) -> Callable[..., Any]:
+    """For a rule that is written in terms of another."""
+    return _tensor_rules[f"aten::{name}"].function
+
+
 def touches_tensors(operator: Operator) -> bool:
     schema = operator.schema
     return any(holds_tensors(entry.type) for entry in (*schema.arguments, *schema.returns))
 
 
 def lowered_kinds() -> list[str]:
-    return sorted(_tensor_rules)
+    return sorted({*_tensor_rules, *_quantized_rules})
 
 
 def _binds(function: Callable[..., Any], positional: Sequence[Any], named: dict[str, Any]) -> bool:

@@ -4,10 +4,11 @@ from ..computation import Computation
 from .driver import Rule, Uses, rewritten
 from .folding import fold_padding, fold_scale
 from .merging import merge_products
+from .precision import BY_PRECISION
 from .pruning import prune_rows
 from .simplify import simplify
 
-__all__ = ["Rule", "Uses", "improved", "merge_products", "rewritten"]
+__all__ = ["BY_PRECISION", "Rule", "Uses", "improved", "merge_products", "rewritten"]
 
 
 def improved(computation: Computation) -> Computation:

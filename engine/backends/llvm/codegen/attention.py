@@ -3,6 +3,7 @@
 import math
 
 from ....ir.sizes import Size, divide_up
+from ..machine.arithmetic import arithmetic_for
 from ..machine.elementary import across_lanes, exp_of_negative
 from ..machine.functions import word
 from ..machine.values import I8, I32, I64, Value, select
@@ -17,7 +18,9 @@ from .writer import Indices, KernelWriter
 def write_attention(writer: KernelWriter, head: Attend) -> Size:
     code, columns, dtype = writer.code, writer.kernel.lane_axis, head.target.dtype
     query, key, value, _, last_seen, room, *_ = head.reads
-    scoring, mixing = (Tiling(dtype, dtype, p.width) for p in (head.key_panels, head.value_panels))
+    scoring, mixing = (
+        Tiling(arithmetic_for(dtype), p.width) for p in (head.key_panels, head.value_panels)
+    )
     element, itemsize = scoring.vector.times(1), dtype.itemsize
     rows = Rows(writer, [key, value], head.queries, scoring.rows)
     scores, row_bytes = (
@@ -90,7 +93,7 @@ def _softmax(
 ) -> Value:
     """Turns the first `own` scores into powers and the rest of `seen` into zeros, and sums them."""
     code, dtype = writer.code, head.target.dtype
-    vector = Tiling(dtype, dtype, head.key_panels.width).vector
+    vector = Tiling(arithmetic_for(dtype), head.key_panels.width).vector
     element, lanes = vector.times(1), vector.lanes
     scale, masks = code.read(head.reads[3], at).splat(lanes), head.reads[6:]
 

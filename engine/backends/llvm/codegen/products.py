@@ -62,7 +62,7 @@ class RowBlock:
 def write_product(writer: KernelWriter, head: Product) -> Size:
     code, columns, (left, right) = writer.code, writer.kernel.lane_axis, head.reads
     width, element = head.panels.width, ELEMENT_TYPES[head.target.dtype]
-    tiling = Tiling(head.target.dtype, right.dtype, width, head.skips_zeros)
+    tiling = Tiling(head.arithmetic, width, head.skips_zeros)
     rows = Rows(writer, [right], _BLOCK_ROWS, tiling.rows)
     sums, addresses = code.stack_array(element, rows.most * width), code.stack_array(I64, rows.most)
     *taps, run = head.depth

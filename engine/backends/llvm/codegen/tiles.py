@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from ....ir.dtypes import DType
 from ....machine import MACHINE
-from ..machine.elementary import multiply_add
+from ..machine.arithmetic import Arithmetic
 from ..machine.functions import Function, LoopBody, Module, word
 from ..machine.jit import host, install_routine
 from ..machine.values import I1, I8, I32, I64, POINTER, VOID, Type, Value, select
 from ..program.heads import ZERO_SCAN
 from ..program.statements import ELEMENT_TYPES
-from ..translation.formulas import conversion
 
 _MOST_ROWS = 8  # each takes a register for its address
 _CACHE_LINE = 64
@@ -38,14 +36,14 @@ class Block(NamedTuple):
 class Tiling:
     """Which routine multiplies a block. It keeps a tile of the sums in registers."""
 
-    sums: DType  # and of the left operand
-    weights: DType
+    arithmetic: Arithmetic
     width: int
     skips_zeros: bool = False
 
     @property
     def vector(self) -> Type:
-        return ELEMENT_TYPES[self.sums].times(host().vector_bytes // self.sums.itemsize)
+        sums = self.arithmetic.sums
+        return ELEMENT_TYPES[sums].times(host().vector_bytes // sums.itemsize)
 
     @property
     def vectors(self) -> int:
@@ -66,7 +64,7 @@ class Tiling:
         return -(-self.vectors // -(-self.vectors // fitting))  # in equal parts
 
     def multiply(self, code: Function, block: Block) -> None:
-        name = f"block.{self.sums}.{self.weights}.{self.width}.{self.skips_zeros:d}"
+        name = f"block.{self.arithmetic.name}.{self.width}.{self.skips_zeros:d}"
         code.call(VOID, code.imported(name, lambda: install_routine(self._write_block)), *block)
 
     def _write_block(self, module: Module) -> Function:
@@ -76,7 +74,7 @@ class Tiling:
         if self.skips_zeros:
             self._write_tile(code, block, 1, *_no_extras(code))
             return code
-        row_bytes = self.width * self.weights.itemsize
+        row_bytes = self.width * self.arithmetic.group * self.arithmetic.right.itemsize
         chunk = MACHINE.cache_bytes // 2 // row_bytes
         taps_at_once = (code.integer(chunk) // block.run).intrinsic("smax", 1)
         tiles = (block.row_count + (self.rows - 1)) // self.rows
@@ -164,19 +162,20 @@ class Tiling:
         ahead: Value,
         pace: Value,
     ) -> list[Value]:
-        element = self.vector.times(1)
-        stored = ELEMENT_TYPES[self.weights].times(self.vector.lanes)
+        arithmetic = self.arithmetic
+        element = self.vector.times(1) if arithmetic.group == 1 else I32
+        stored = ELEMENT_TYPES[arithmetic.right].times(self.vector.lanes * arithmetic.group)
         starts = [word(block.rows, row).load(POINTER) for row in range(rows)]
         columns = block.panel.advance(stored, first)
 
         def step(along: Value, panel: Value, sums: Sequence[Value]) -> list[Value]:
             weights = [panel.advance(stored, n).load(stored) for n in range(vectors)]
-            weights = list(map(conversion(self.weights, self.sums), weights))
+            weights = list(map(arithmetic.prepare, weights))
             updated: list[Value] = []
             for start in starts:
                 factor = start.advance(I8, along).load(element).splat(self.vector.lanes)
                 for weight in weights:
-                    updated.append(multiply_add(factor, weight, sums[len(updated)]))
+                    updated.append(arithmetic.accumulate(factor, weight, sums[len(updated)]))
             return updated
 
         def over_run(_: Value, carried: list[Value]) -> list[Value]:
@@ -197,7 +196,9 @@ class Tiling:
             return code.fold_once_or_more(block.run, [along, *carried], over_run)[1:]
 
         def at_nonzero(k: Value, sums: list[Value]) -> list[Value]:
-            return step(k * self.sums.itemsize, columns.advance(I8, k * block.panel_step), sums)
+            return step(
+                k * arithmetic.left.itemsize, columns.advance(I8, k * block.panel_step), sums
+            )
 
         zeros = [code.constant(self.vector, 0)] * (rows * vectors)
         if self.skips_zeros:

@@ -7,6 +7,7 @@ tile, the block is multiplied with that place's filters; and the products are tr
 from collections.abc import Callable, Sequence
 
 from ....ir.sizes import Size, divide_up, example_of, product, round_up
+from ..machine.arithmetic import arithmetic_for
 from ..machine.elementary import multiply_add
 from ..machine.functions import Function, Module, word
 from ..machine.jit import host, install_routine
@@ -32,7 +33,7 @@ def write_winograd(writer: KernelWriter, head: Winograd, threads: int) -> Size:
     code, columns, (image, filters, room) = writer.code, writer.kernel.lane_axis, head.reads
     down, along = columns - 2, columns - 1
     width, channels, itemsize = head.panels.width, head.channels, head.target.dtype.itemsize
-    tiling = Tiling(head.target.dtype, filters.dtype, width)
+    tiling = Tiling(arithmetic_for(filters.dtype), width)
     grid = writer.outer | {a: divide_up(head.shape[a], WINOGRAD_OUTPUTS) for a in (down, along)}
     total = product(grid.values())
     each: Size = head.tiles

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 _FLOAT_SUFFIXES = {"float": "f32", "double": "f64"}
+_FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 
 
 class Type(NamedTuple):
@@ -24,7 +25,7 @@ class Type(NamedTuple):
 
     @property
     def bits(self) -> int:
-        return int(_FLOAT_SUFFIXES.get(self.element, self.element)[1:])
+        return _FLOAT_BITS.get(self.element) or int(self.element[1:])
 
     @property
     def suffix(self) -> str:
@@ -232,6 +233,11 @@ class Value:
 
     def reinterpret(self, element: Type) -> Value:
         return self.cast("bitcast", element)
+
+    def regrouped(self, element: Type) -> Value:
+        """The same bits, as more or fewer lanes."""
+        target = element.times(self.type.lanes * self.type.bits // element.bits)
+        return self.code.emit(target, f"bitcast {self} to {target}")
 
     def as_bits(self) -> Value:
         """Flags as one integer with a bit for each lane."""

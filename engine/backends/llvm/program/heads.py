@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ....ir.dtypes import DType
 from ....ir.sizes import Size, divide_up, example_of, product, round_up
+from ..machine.arithmetic import Arithmetic
 from ..machine.jit import host
 from .statements import Head
 from .views import View
@@ -24,11 +25,14 @@ class Panels(NamedTuple):
 
     width: int
     step: Size  # from one row to the next
+    group: int = 1  # a row has so many elements for each column
 
     def footprint(self, matrix: View, depth: Size) -> View:
         last = matrix.rank - 1
         starts = matrix.sliced(last, 0, divide_up(matrix.shape[last], self.width), self.width)
-        return starts.with_new_axis(0, depth, self.step).with_new_axis(0, self.width, 1)
+        return starts.with_new_axis(0, depth, self.step).with_new_axis(
+            0, self.width * self.group, 1
+        )
 
 
 def panel_width(columns: Size, sums: DType) -> int:
@@ -53,6 +57,7 @@ class Product(Head):
 
     depth: tuple[Axis, ...]
     panels: Panels
+    arithmetic: Arithmetic  # a step along the last axis of the depth takes a group of elements
     skips_zeros: bool = False  # of the left operand, which is one row
     goes_backwards: Size = 0  # 1 to take the panels from the last, which a cache may still hold
 
@@ -65,6 +70,7 @@ class Product(Head):
         left, right = self.reads
         for axis in self.depth:
             left = left.with_new_axis(0, *axis)
+        left = left.with_new_axis(0, self.panels.group, 1)
         return [self.target, left, self.panels.footprint(right, self.multiply_adds)]
 
 

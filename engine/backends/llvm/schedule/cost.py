@@ -103,7 +103,7 @@ def _multiplying(head: Head) -> Size:
     arithmetic = each * head.multiply_adds * product(head.shape)
     if not isinstance(head, Product):
         return arithmetic
-    count, dtype = head.multiply_adds * head.shape[-1], head.reads[1].dtype
+    count, dtype = head.multiply_adds * head.panels.group * head.shape[-1], head.reads[1].dtype
     return arithmetic + count * in_picoseconds(
         dtype.itemsize * _byte_seconds(_fits_cache(count, dtype)) / 2
     )

@@ -24,8 +24,9 @@ from ....prims.joins import pad
 from ....prims.products import Convolution, Matmul, matmul
 from ....prims.sources import constant
 from ....prims.term import Signature, Term, add
-from ....prims.views import move_axes, reshape, swap_last, transpose
+from ....prims.views import reshape, swap_last, transpose
 from ....prims.weights import evaluated, is_weight, number_in
+from ..machine.arithmetic import Arithmetic, arithmetic_for
 from ..program.heads import (
     WINOGRAD_INPUTS,
     WINOGRAD_POINTS,
@@ -37,7 +38,7 @@ from ..program.heads import (
     Winograd,
     panel_width,
 )
-from ..program.views import View
+from ..program.views import Storage, View
 from .formulas import conversion
 from .placement import FEWEST_CHANNELS_LAST, channels_last
 from .translator import Translator, reducer_for, translates
@@ -53,17 +54,19 @@ def widened(t: Translator, view: View, dtype: DType) -> View:
     return t.builder.map(conversion(view.dtype, dtype), [view], dtype, view.shape)
 
 
-def panels_of(t: Translator, matrix: Term, sums: DType) -> tuple[View, Panels]:
+def panels_of(t: Translator, matrix: Term, sums: DType, group: int = 1) -> tuple[View, Panels]:
     """[..., depth, columns] in a form that can be read a panel at a time."""
     *batch, depth, columns = matrix.shape
-    width = panel_width(columns, sums)
+    width, rank = panel_width(columns, sums), len(batch)
     if is_weight(matrix):
         padded = pad(matrix, [(0, -columns % width)])
-        split = reshape(padded, (*batch, depth, divide_up(columns, width), width))
-        packed = View.of_weight(move_axes(split, [len(batch) + 1], len(batch)))
-        return View(packed.buffer, matrix.shape, (*packed.strides[:-3], width, depth)), Panels(
-            width, width
+        split = reshape(padded, (*batch, depth // group, group, divide_up(columns, width), width))
+        packed = View.of_weight(
+            transpose(split, (*range(rank), rank + 2, rank, rank + 3, rank + 1))
         )
+        strides = (*packed.strides[:rank], width, depth)
+        return View(packed.buffer, matrix.shape, strides), Panels(width, width * group, group)
+    require(group == 1, "a product of integers needs constant weights")
     view = t.view_of(matrix)
     is_near = example_of(view.strides[-2]) * view.dtype.itemsize < _PAGE
     if view.strides[-1] != 1 or columns % width != 0 or not is_near:
@@ -81,10 +84,13 @@ def _multiply(
     depth: Sequence[Axis],
     matrix: Term,
     result: View,
+    arithmetic: Arithmetic,
     is_sparse: bool = False,
 ) -> None:
     """`left` has the result's shape, and `matrix` broadcasts against it."""
-    right, panels = panels_of(t, matrix, result.dtype)
+    if arithmetic.group > 1:
+        depth, matrix = _in_groups(arithmetic.group, left, depth, matrix)
+    right, panels = panels_of(t, matrix, result.dtype, arithmetic.group)
     first_row = right.sliced(right.rank - 2, 0, 1).broadcast_to(result.shape)
     first_row = View(
         right.buffer, result.shape, (*first_row.strides[:-1], right.strides[-1]), right.offset
@@ -92,10 +98,25 @@ def _multiply(
     overflows_cache = example_of(matrix.numel) * matrix.dtype.itemsize > MACHINE.cache_bytes // 2
     parity = size_of(t.open_loops[-1]) % 2 if t.open_loops and overflows_cache else 0
     statement = Product(
-        result, (left, first_row), frozenset(), tuple(depth), panels, is_sparse, parity
+        result, (left, first_row), frozenset(), tuple(depth), panels, arithmetic, is_sparse, parity
     )
     last = result.rank - 1
     t.builder.append(statement, [*(axis for axis in result.memory_order if axis != last), last])
+
+
+def _in_groups(
+    group: int, left: View, depth: Sequence[Axis], matrix: Term
+) -> tuple[list[Axis], Term]:
+    """Each run becomes whole groups. The integers that it then reads too meet weights of zero."""
+    *taps, run = depth if depth[-1].stride == 1 else (*depth, Axis(1, 1))
+    if excess := -run.length % group:
+        require(left.buffer.storage is Storage.SCRATCH, "a row of integers has an odd length")
+        left.buffer.length += excess
+        *batch, rows, columns = matrix.shape
+        runs = reshape(matrix, (*batch, rows // run.length, run.length, columns))
+        runs = pad(runs, [(0, excess), (0, 0)])
+        matrix = reshape(runs, (*batch, product(runs.shape[-3:-1]), columns))
+    return [*taps, Axis(divide_up(run.length, group), group)], matrix
 
 
 def _sum_of_products(
@@ -116,13 +137,17 @@ def _matmul(t: Translator, term: Term, op: Matmul) -> View:
         return _sum_of_products(
             t, term, t.view_of(left), t.view_of(swap_last(right)), [term.ndim - 1]
         )
-    rows, result = (
-        widened(t, t.view_of(left), term.dtype),
+    arithmetic = arithmetic_for(right.dtype, is_weight(right) and left.shape[-1] % 2 == 0)
+    rows = widened(t, t.view_of(left), arithmetic.left)
+    if arithmetic.group > 1 and rows.strides[-1] != 1:
+        rows = t.builder.in_order(rows)
+    depth, result = (
+        Axis(rows.shape[-1], rows.strides[-1]),
         t.builder.allocate(term.dtype, term.shape),
     )
-    depth = Axis(rows.shape[-1], rows.strides[-1])
     firsts = rows.sliced(rows.rank - 1, 0, 1).broadcast_to(term.shape)
-    _multiply(t, firsts, [depth], right, result, depth.stride == 1 and _can_skip_zeros(left, right))
+    is_sparse = depth.stride == 1 and _can_skip_zeros(left, right)
+    _multiply(t, firsts, [depth], right, result, arithmetic, is_sparse)
     return result
 
 
@@ -146,8 +171,12 @@ def _image_of(t: Translator, x: Term, dtype: DType) -> View:
 def _convolution(t: Translator, term: Term, op: Convolution) -> View:
     """Its padding is in its input by now. The result has its channels last."""
     x, filters = term.operands
-    image, count = _image_of(t, x, term.dtype), len(op.stride)
     outputs, inputs, *taps = filters.shape
+    has_pairs = (
+        is_weight(filters) and inputs % 2 == 0 and example_of(inputs) >= FEWEST_CHANNELS_LAST
+    )
+    arithmetic, count = arithmetic_for(filters.dtype, has_pairs), len(op.stride)
+    image = _image_of(t, x, term.dtype if outputs == op.groups else arithmetic.left)
     batch, _, *sizes = term.shape
     channel, *spatial = image.strides[1:]
     steps = (stride * step for stride, step in zip(spatial, op.stride, strict=True))
@@ -180,7 +209,7 @@ def _convolution(t: Translator, term: Term, op: Convolution) -> View:
         result = t.builder.allocate(term.dtype, (batch, *sizes, outputs))
         grouped = result.with_shape((batch, *sizes, op.groups, 1, matrix.shape[-1]))
         left = starts.with_new_axis(count + 2).with_new_axis(count + 3, matrix.shape[-1])
-        _multiply(t, left, _merged([window[axis] for axis in order]), matrix, grouped)
+        _multiply(t, left, _merged([window[axis] for axis in order]), matrix, grouped, arithmetic)
     return result.with_axes([0, count + 1, *range(1, count + 1)])
 
 

@@ -1,0 +1,64 @@
+"""The ways in which a CPU can add products to a vector of sums. It is one table for all tiles."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ....ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, UINT8, DType
+from .elementary import multiply_add
+from .halves import from_bfloat16, from_float16
+from .jit import host
+from .values import I16, I32, Type, Value
+
+
+class Arithmetic(NamedTuple):
+    """A step takes `group` adjacent elements of a row, in every lane, and so many of a column."""
+
+    name: str
+    left: DType
+    right: DType
+    sums: DType
+    group: int
+    prepare: Callable[[Value], Value]  # what is loaded of the columns, once for all rows
+    accumulate: Callable[[Value, Value, Value], Value]  # a row's part, the columns' and the sums
+
+
+def _as_it_is(columns: Value) -> Value:
+    return columns
+
+
+def _byte_dots(row: Value, columns: Value, sums: Value) -> Value:
+    callee = f"llvm.x86.avx512.vpdpbusd.{sums.type.lanes * 32}"
+    return sums.code.call(sums.type, callee, sums, row, columns.regrouped(I32))
+
+
+def _word_dots(row: Value, columns: Value, sums: Value) -> Value:
+    """LLVM knows this pattern for x86's one instruction. Unlike that for bytes, it is exact."""
+    products = row.regrouped(I16).to(I32) * columns.to(I32)
+    lanes = range(products.type.lanes)
+    return sums + (products.pick(lanes[::2]) + products.pick(lanes[1::2]))
+
+
+def _bfloat16_dots(row: Value, columns: Value, sums: Value) -> Value:
+    pairs = (x.regrouped(Type("bfloat")) for x in (row, columns))
+    return sums.code.call(sums.type, "llvm.x86.avx512bf16.dpbf16ps.512", sums, *pairs)
+
+
+_PLAIN = {
+    FLOAT32: Arithmetic("f32", FLOAT32, FLOAT32, FLOAT32, 1, _as_it_is, multiply_add),
+    FLOAT64: Arithmetic("f64", FLOAT64, FLOAT64, FLOAT64, 1, _as_it_is, multiply_add),
+    FLOAT16: Arithmetic("f16", FLOAT32, FLOAT16, FLOAT32, 1, from_float16, multiply_add),
+    BFLOAT16: Arithmetic("bf16", FLOAT32, BFLOAT16, FLOAT32, 1, from_bfloat16, multiply_add),
+    INT8: Arithmetic("words", INT16, INT8, INT32, 2, lambda x: x.to(I16), _word_dots),
+}
+_BYTES = Arithmetic("bytes", UINT8, INT8, INT32, 4, _as_it_is, _byte_dots)
+_BFLOAT16_PAIRS = Arithmetic("pairs", BFLOAT16, BFLOAT16, FLOAT32, 2, _as_it_is, _bfloat16_dots)
+
+
+def arithmetic_for(right: DType, has_pairs: bool = False) -> Arithmetic:
+    """`has_pairs`: the columns can be packed, and each run of a row has an even length."""
+    has_vnni = host().has("avx512vnni" if host().vector_bytes == 64 else "avxvnni")
+    if right == INT8 and has_vnni:
+        return _BYTES
+    if right == BFLOAT16 and has_pairs and host().has("avx512bf16"):
+        return _BFLOAT16_PAIRS
+    return _PLAIN[right]

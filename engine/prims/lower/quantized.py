@@ -1,0 +1,246 @@
+"""Quantized operators. Each rounds as its NumPy kernel does, and so gives the same integers."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
+from ...ir.objects import ScriptObject
+from ...ir.refusal import require
+from ...ops.quantized.conversion import SMALLEST_SCALE
+from ...ops.quantized.packed import ConvLayer, Layer, unpack
+from ...ops.quantized.tensor import STORAGE_BY_CODE, QuantizedTensor, Quantizer, integers_of
+from .. import products
+from ..elementwise import (
+    Convert,
+    checked,
+    clamp,
+    convert,
+    equal,
+    is_finite,
+    maximum,
+    minimum,
+    rint,
+    select,
+)
+from ..joins import pad
+from ..reductions import highest, reduce, total
+from ..sources import constant
+from ..term import Term
+from ..views import along, new_axis, reshape, swap_last, without_axes
+from ..weights import number_in
+from .operands import Quantized
+from .registry import lowers, rule_named
+
+lowers_quantized = partial(lowers, quantized=True)
+
+
+def _centered(x: Quantized) -> Term:
+    return convert(x.term, FLOAT32) - x.quantizer.zero_point  # type: ignore[no-any-return]
+
+
+def _values(x: Any) -> Any:
+    return _centered(x) * x.quantizer.scale if isinstance(x, Quantized) else x
+
+
+def _clipped(whole: Term, dtype: DType) -> Term:
+    require(dtype in (INT8, UINT8), "it has no lowering for qint32")
+    return Convert(dtype)(clamp(whole, np.iinfo(dtype).min, np.iinfo(dtype).max))
+
+
+def _from_steps(steps: Term, quantizer: Quantizer, dtype: DType) -> Quantized:
+    return Quantized(_clipped(rint(steps) + quantizer.zero_point, dtype), quantizer)
+
+
+def _requantized(values: Term, quantizer: Quantizer, dtype: DType) -> Quantized:
+    return _from_steps(values * (1 / values.like(quantizer.scale)), quantizer, dtype)
+
+
+def _quantized(x: Term, scale: Term, zero_point: Term, dtype: DType) -> Term:
+    """The scale is of float32 and the zero point of float64."""
+    shifted = convert(x, FLOAT64) * convert(1 / scale, FLOAT64) + zero_point
+    return _clipped(rint(convert(shifted, FLOAT32)), dtype)
+
+
+def _number(given: Any) -> Any:
+    number = number_in(given) if isinstance(given, Term) else given
+    require(isinstance(number, int | float), "its scale is known only at run time")
+    return number
+
+
+@lowers("quantize_per_tensor")
+def quantize_per_tensor(x: Term, scale: Any, zero_point: Any, code: int) -> Quantized:
+    quantizer = Quantizer(float(_number(scale)), int(_number(zero_point)))
+    zero = convert(x.like(quantizer.zero_point), FLOAT64)
+    return Quantized(_quantized(x, x.like(quantizer.scale), zero, STORAGE_BY_CODE[code]), quantizer)
+
+
+lowers_quantized("dequantize")(_values)
+lowers_quantized("int_repr")(lambda x: x.term)
+lowers_quantized("dim")(lambda x: x.term.ndim)
+lowers_quantized("q_scale")(lambda x: x.quantizer.scale)
+lowers_quantized("q_zero_point")(lambda x: x.quantizer.zero_point)
+lowers_quantized("prim::is_quantized")(lambda x: True)
+
+
+def _sums(x: Term, zero_point: Term, layer: Layer) -> Term:
+    """Of the input less its zero point, times the weights. Both go in as they are stored."""
+    weight = layer.weight
+    assert isinstance(weight, QuantizedTensor)
+    is_symmetric = weight.dtype == INT8 and not np.any(weight.quantizer.zero_point)
+    require(x.dtype == UINT8 and is_symmetric, "only quint8 times symmetric qint8 has a lowering")
+    steps = constant(integers_of(weight))
+    offsets = total(convert(steps, INT32), range(1, steps.ndim)) * convert(zero_point, INT32)
+    if not isinstance(layer, ConvLayer):
+        sums = products.matmul(x if x.ndim > 1 else new_axis(x, 0), swap_last(steps))
+        sums = reshape(sums, (*x.shape[:-1], steps.shape[0]))
+        return convert(sums - _per_output(offsets, sums, layer), FLOAT32)
+    require(not layer.transposed, "a transposed quantized convolution has no lowering")
+    image = x if x.ndim == steps.ndim else new_axis(x, 2)  # torch packs 1-d as 2-d of height 1
+    margins = ((0, 0),) * len(layer.stride)
+    window = products.Convolution(tuple(layer.stride), margins, tuple(layer.dilation), layer.groups)
+    sums = window(pad(image, [(n, n) for n in layer.padding], zero_point), steps)
+    sums = sums if x.ndim == steps.ndim else without_axes(sums, [2])
+    return convert(sums - _per_output(offsets, sums, layer), FLOAT32)
+
+
+def _per_output(values: Any, like: Term, layer: Layer) -> Term:
+    term = values if isinstance(values, Term) else constant(np.asarray(values, FLOAT32))
+    return along(term, 1 if isinstance(layer, ConvLayer) else like.ndim - 1, like.ndim)
+
+
+def static_layer(relu: bool, x: Quantized, packed: ScriptObject, *options: Any) -> Quantized:
+    """Older archives pass the geometry again, before the result's scale and zero point."""
+    layer, result = unpack(packed), Quantizer(*options[-2:])
+    steps = _sums(x.term, constant(np.asarray(x.quantizer.zero_point, x.term.dtype)), layer)
+    unit = layer.scale * x.quantizer.scale
+    if layer.bias is not None:
+        steps += _per_output(layer.bias / unit, steps, layer)
+    steps *= _per_output(unit / result.scale, steps, layer)
+    return _from_steps(maximum(0, steps) if relu else steps, result, x.term.dtype)
+
+
+def _chosen_quantizer(x: Term, levels: int) -> tuple[Term, Term]:
+    """The scale and the zero point that spread `x` and zero over the levels."""
+    axes = range(x.ndim)
+    extremes = minimum(0, reduce(minimum, x, axes)), maximum(0, highest(x, axes))
+    low, high = (convert(reshape(extreme, ()), FLOAT64) for extreme in extremes)
+    span = checked(high - low, is_finite(high - low), "a tensor to quantize is not finite")
+    scale = select(equal(span, 0), 0.1, span / levels)
+    return convert(maximum(SMALLEST_SCALE, scale), FLOAT32), rint(0 - low / scale)
+
+
+def dynamic_linear(relu: bool, x: Term, packed: ScriptObject, reduce_range: bool = False) -> Term:
+    layer = unpack(packed)
+    if isinstance(layer.weight, QuantizedTensor):
+        scale, zero_point = _chosen_quantizer(x, 127 if reduce_range else 255)
+        sums = _sums(_quantized(x, scale, zero_point, UINT8), Convert(UINT8)(zero_point), layer)
+        result = sums * (_per_output(layer.scale, sums, layer) * scale)
+    else:
+        result = rule_named("linear")(x, constant(layer.weight), None)
+    if layer.bias is not None:
+        result += constant(layer.bias)
+    return maximum(0, result) if relu else result
+
+
+for _suffix, _relu in (("", False), ("_relu", True)):
+    for _layer in ("linear", "conv1d", "conv2d", "conv3d"):
+        lowers_quantized(f"quantized::{_layer}{_suffix}")(partial(static_layer, _relu))
+    for _kind in ("dynamic", "dynamic_fp16"):
+        lowers(f"quantized::linear{_suffix}_{_kind}")(partial(dynamic_linear, _relu))
+
+
+def _on_integers(name: str, x: Quantized, *arguments: Any) -> Any:
+    """For operators that only pick or move elements, or that ask for sizes."""
+    result = rule_named(name)(x.term, *arguments)
+    if isinstance(result, list) and all(isinstance(item, Term) for item in result):
+        return [Quantized(item, x.quantizer) for item in result]
+    return Quantized(result, x.quantizer) if isinstance(result, Term) else result
+
+
+def _on_steps(name: str, x: Quantized, *arguments: Any) -> Quantized:
+    return _from_steps(rule_named(name)(_centered(x), *arguments), x.quantizer, x.term.dtype)
+
+
+def _on_levels(name: str, x: Quantized, *arguments: Any) -> Quantized:
+    levels = rule_named(name)(convert(x.term, FLOAT32), *arguments)
+    return Quantized(_clipped(rint(levels), x.term.dtype), x.quantizer)
+
+
+def _on_values(name: str, x: Quantized, *arguments: Any) -> Quantized:
+    return _requantized(rule_named(name)(_values(x), *arguments), x.quantizer, x.term.dtype)
+
+
+def _within(low: float, high: float, name: str, x: Quantized) -> Quantized:
+    scale = (high - low) / 256
+    quantizer = Quantizer(scale, np.iinfo(x.term.dtype).min - round(low / scale))
+    return _requantized(rule_named(name)(_values(x)), quantizer, x.term.dtype)
+
+
+def _rescaled(name: str, position: int, *arguments: Any) -> Quantized:
+    """The result's scale and zero point are at `position`."""
+    operands = list(map(_values, arguments))
+    quantizer = Quantizer(operands.pop(position), operands.pop(position))
+    return _requantized(rule_named(name)(*operands), quantizer, arguments[0].term.dtype)
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    "size len numel view reshape flatten squeeze unsqueeze permute transpose": _on_integers,
+    "slice select narrow chunk split split_with_sizes contiguous clone": _on_integers,
+    "repeat dropout": _on_integers,
+    "max_pool1d max_pool2d max_pool3d upsample_nearest1d upsample_nearest2d": _on_integers,
+    "relu avg_pool1d avg_pool2d avg_pool3d": _on_steps,
+    "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d upsample_bilinear2d": _on_levels,
+    "leaky_relu relu6 hardtanh clamp threshold gelu constant_pad_nd": _on_values,
+    "sigmoid hardsigmoid": partial(_within, 0.0, 1.0),
+    "tanh": partial(_within, -1.0, 1.0),
+}
+for _names, _rule in _RULES.items():
+    for _name in _names.split():
+        lowers_quantized(_name)(partial(_rule, _name))
+for _name, _position in (("hardswish", 1), ("sigmoid", 1), ("softmax", 2), ("layer_norm", 5)):
+    lowers_quantized(f"quantized::{_name}")(partial(_rescaled, _name, _position))
+
+
+@lowers_quantized("mean")
+def mean(x: Quantized, *options: Any) -> Quantized:
+    return _on_levels("mean", x, *options[:-1])
+
+
+@lowers_quantized("quantized::relu6")
+def relu6(x: Quantized, inplace: bool) -> Quantized:
+    return _on_values("hardtanh", x, 0.0, 6.0)
+
+
+def _product(name: str, left: Quantized, right: Quantized, scale: float, zero: int) -> Quantized:
+    unit = np.float32(left.quantizer.scale) * right.quantizer.scale / scale
+    steps = rule_named(name)(_centered(left), _centered(right)) * float(unit)
+    return _from_steps(steps, Quantizer(scale, zero), left.term.dtype)
+
+
+def _concatenated(
+    tensors: list[Quantized], dim: int, scale: float | None = None, zero_point: int | None = None
+) -> Quantized:
+    first = tensors[0].quantizer
+    quantizer = Quantizer(
+        scale or first.scale, first.zero_point if zero_point is None else zero_point
+    )
+    parts = [_requantized(_values(x), quantizer, tensors[0].term.dtype).term for x in tensors]
+    return Quantized(rule_named("cat")(parts, dim), quantizer)
+
+
+def _with_relu(name: str, rule: Callable[..., Quantized]) -> None:
+    def rectified(first: Any, second: Any, scale: Any, zero_point: Any) -> Quantized:
+        return _on_steps("relu", rule(first, second, scale, zero_point))
+
+    lowers_quantized(f"quantized::{name}")(rule)
+    lowers_quantized(f"quantized::{name}_relu")(rectified)
+
+
+_with_relu("add", lambda left, right, scale, zero: _rescaled("add", 2, left, right, scale, zero))
+_with_relu("mul", partial(_product, "mul"))
+_with_relu("cat", _concatenated)
+lowers_quantized("quantized::matmul")(partial(_product, "matmul"))
+lowers_quantized("cat")(_concatenated)
