@@ -75,6 +75,8 @@ class Computation:
             elif not isinstance(expected, FloatPort):
                 pairs.append((expected, argument))
         values = {symbol: actual for size, actual in pairs if (symbol := as_symbol(size))}
+        if any(s.least is not None and value < s.least for s, value in values.items()):
+            return None
         fits = all(substituted(size, values) == actual for size, actual in pairs)
         conditions = (example_of(substituted(s, values)) for s in self.conditions.of_loop(None))
         return values if fits and all(value >= 0 for value in conditions) else None

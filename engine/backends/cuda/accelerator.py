@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from ...errors import DeviceError
 from ...ir.dtypes import Tensor
 from ...limits import check_limit
 from .arrays import array_of, tensor_of
-from .weights import WeightStore
 
 
 class Recording(NamedTuple):
@@ -30,7 +30,6 @@ class Accelerator(ABC):
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.weights = WeightStore(device)
         self._lock = threading.Lock()
 
     @abstractmethod
@@ -39,7 +38,7 @@ class Accelerator(ABC):
 
     @abstractmethod
     def host_buffer(self, like: torch.Tensor) -> torch.Tensor:
-        """Contiguous memory for one transfer. It is not reused before that transfer is over."""
+        """Memory with the same strides, for one transfer. It is not reused before that is over."""
 
     @abstractmethod
     def mark(self) -> Callable[[], None]:
@@ -63,10 +62,17 @@ class Accelerator(ABC):
         tensor = tensor_of(array)
         return self.host_buffer(tensor).copy_(tensor)
 
+    def place(self, weight: Tensor) -> torch.Tensor:
+        return tensor_of(weight).to(self.device, copy=True)
+
+    def place_filters(self, filters: Tensor) -> torch.Tensor:
+        """Channels-last, as tensor cores want them. Activations then follow."""
+        return self.place(np.moveaxis(filters, 1, -1)).movedim(-1, 1)
+
     def start_download(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The buffer that will hold the tensor once a later mark is reached."""
+        """The buffer that will hold a dense tensor once a later mark is reached."""
         check_limit("allocation_bytes", tensor.nbytes)
-        return self.host_buffer(tensor).copy_(tensor.contiguous(), non_blocking=True)
+        return self.host_buffer(tensor).copy_(tensor, non_blocking=True)
 
     def download(self, tensor: torch.Tensor) -> Tensor:
         with self.queueing():

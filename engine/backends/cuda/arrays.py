@@ -23,4 +23,4 @@ def array_of(tensor: torch.Tensor) -> Tensor:
     """A copy, so that a result does not hold on to pinned memory."""
     if tensor.dtype == torch.bfloat16:
         return array_of(tensor.view(torch.int16)).view(BFLOAT16)
-    return tensor.numpy().copy()
+    return tensor.numpy().copy("K")

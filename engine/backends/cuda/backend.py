@@ -4,16 +4,16 @@ import math
 from contextlib import suppress
 
 from ...errors import DeviceError
-from ...ir import Graph, Node
-from ...ir.types import TensorType
-from ..cost import is_view
+from ...prims.composites import Composite, parts_of
+from ...prims.computation import Computation
+from ...prims.term import Term
 from ..protocol import CompiledGroup
 from .accelerator import Accelerator
 from .group import CudaGroup, Runner
-from .half import use_half_precision
-from .operators import is_allowed, refusal_of
+from .half import in_half_precision
+from .kernels import has_kernel
 from .program import Program
-from .rewrites import save_kernels
+from .rewrites import with_few_kernels
 
 
 class CudaBackend:
@@ -25,28 +25,28 @@ class CudaBackend:
         self.accelerator = accelerator
         self.half = half
 
-    def lowers(self, kind: str) -> bool:
-        return is_allowed(kind)
+    def refusal(self, term: Term) -> str | None:
+        if isinstance(term.op, Composite):
+            return next(filter(None, map(self.refusal, parts_of(term))), None)
+        return None if has_kernel(term.op) else "the GPU has no kernel for it"
 
-    def refusal(self, node: Node) -> str | None:
-        return refusal_of(node)
-
-    def estimate(self, group: Graph) -> float:
-        """It takes small groups too: one left to NumPy would pull its neighbours' values back."""
-        return 0.0 if any(map(_computes_a_tensor, group.walk())) else math.inf
-
-    def compile(self, group: Graph) -> CompiledGroup:
-        graph = group.copy()
-        save_kernels(graph)
+    def lower(self, computation: Computation) -> "Lowered":
+        computation = with_few_kernels(computation)
         if self.half:
-            use_half_precision(graph)
-        program = Program(graph, self.accelerator)
+            computation = in_half_precision(computation)
+        return Lowered(computation, self.accelerator)
+
+
+class Lowered:
+    def __init__(self, computation: Computation, accelerator: Accelerator) -> None:
+        self._computation, self._accelerator = computation, accelerator
+        # It takes small groups too: one left to NumPy would pull its neighbours' values back.
+        computes = (term.operands and not term.op.is_view for term in computation.terms())
+        self.seconds = 0.0 if any(computes) else math.inf
+
+    def compile(self) -> CompiledGroup:
+        program = Program(self._computation, self._accelerator)
         # If memory is short now, calls try again. Raising would leave the group on NumPy for good.
-        with suppress(DeviceError), self.accelerator.queueing():
-            program.load_constants()
-        return CudaGroup(Runner(program, self.accelerator))
-
-
-def _computes_a_tensor(node: Node) -> bool:
-    makes_tensor = any(isinstance(value.type, TensorType) for value in node.outputs)
-    return makes_tensor and node.maybe_operator is not None and not is_view(node)
+        with suppress(DeviceError), self._accelerator.queueing():
+            program.load_weights()
+        return CudaGroup(Runner(program, self._accelerator))

@@ -5,29 +5,24 @@ reading the index back first would break a capture. So indexes are clamped, and 
 back with the results says whether any had to be.
 """
 
-from collections.abc import Mapping
-
 import torch
+
+from ...prims.indexing import OUT_OF_RANGE
 
 
 class Checks:
-    """Of one run. `extremes` has the lowest and highest item of constant indexes, by their id."""
+    """Of one run on a device."""
 
-    def __init__(self, extremes: Mapping[int, tuple[int, int]]) -> None:
-        self.failed: torch.Tensor | None = None
-        self._extremes = extremes
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.passed: dict[str, torch.Tensor] = {}  # by the reason to decline
 
-    def fail_if(self, flag: torch.Tensor) -> None:
-        self.failed = flag if self.failed is None else self.failed | flag
+    def require(self, holds: torch.Tensor, reason: str) -> None:
+        flag = holds.all() if holds.ndim else holds
+        self.passed[reason] = self.passed[reason] & flag if reason in self.passed else flag
 
-    def bounded(self, index: torch.Tensor, size: int, wraps: bool = False) -> torch.Tensor:
-        """An index that is safe for an axis of `size`. If it `wraps`, it may be negative."""
-        lowest, highest = -size if wraps else 0, size - 1
-        if size == 0:
-            raise IndexError("an empty axis has no valid index")
-        known = self._extremes.get(id(index))
-        if known is not None and lowest <= known[0] and known[1] <= highest:
-            return index
-        clamped = index.clamp(lowest, highest)
-        self.fail_if((clamped != index).any())
+    def bounded(self, index: torch.Tensor, size: int) -> torch.Tensor:
+        """An index that is safe for an axis of `size`."""
+        clamped = index.clamp(0, size - 1)
+        self.require(clamped == index, OUT_OF_RANGE)
         return clamped

@@ -1,47 +1,79 @@
-"""Half precision: products run in float16, while sums, norms and the rest keep float32."""
+"""Half precision: that of a model's own tensors, and the one that `precision="float16"` asks for."""
 
-from ...ir import Block, Graph, Node, Value
-from ...ir.dtypes import FLOAT16, FLOAT32, DType, Tensor
-from ...ir.extract import with_nested
-from ...ir.types import TensorType
-from .operators import PRODUCTS, aten_kinds, dtype_of
-from .weights import derive, recipe_of
+import numpy as np
+import torch
+from torch.nn import functional
 
-_IN_HALF = PRODUCTS | {"aten::scaled_dot_product_attention", "cuda::conv_relu"}
-# These take their first input as it comes, which saves casts between two products.
-_EITHER_WAY = aten_kinds("reshape flatten transpose permute contiguous relu gelu silu max_pool2d")
-_EITHER_WAY |= {"cuda::split_features"}
+from ...ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from ...prims.composites import Attention, Composite, Gelu, Silu
+from ...prims.computation import Computation
+from ...prims.elementwise import Convert, widen
+from ...prims.products import Convolution, Matmul
+from ...prims.rewrites import Uses, rewritten
+from ...prims.term import Elementwise, Term, add
+from ...prims.views import View
+from ...prims.weights import evaluated
+from . import calls
+from .calls import Finite, HostNumber, function_of
 
-
-def use_half_precision(graph: Graph) -> None:
-    """The group's inputs and outputs keep their dtypes."""
-    halved: set[Value] = set()  # typed as float32, but now computed in float16
-    casts: dict[tuple[Value, Block | None], Value] = {}
-
-    def cast_input(node: Node, offset: int, dtype: DType) -> None:
-        value = node.input(offset)
-        key = value, node.owning_block
-        if key not in casts:
-            casts[key] = _cast(value, dtype, before=node)
-        node.replace_input(offset, casts[key])
-
-    for node in list(with_nested([*graph.nodes, graph.return_node])):
-        follows_half = node.kind in _EITHER_WAY and node.input(0) in halved
-        is_half = node.kind in _IN_HALF or follows_half
-        for offset, value in enumerate(node.inputs):
-            if dtype_of(value) == FLOAT32 and is_half != (value in halved):
-                cast_input(node, offset, FLOAT16 if is_half else FLOAT32)
-        if is_half:
-            halved.update(value for value in node.outputs if dtype_of(value) == FLOAT32)
+_IN_HALF = (functional.linear, calls.convolve, calls.convolve_relu, calls.attend)
+# These take their first operand as it comes, which saves casts between two products.
+_EITHER_WAY = (View, Gelu, Silu, Finite)
+_CALLS_EITHER_WAY = (torch.clamp_min, calls.max_pool)
 
 
-def _cast(value: Value, dtype: DType, before: Node) -> Value:
-    if (recipe := recipe_of(value)) is not None:
-        return derive(value, _halved, recipe)
-    graph = before.owning_graph
-    with graph.inserting_at(before):
-        return graph.insert_typed("aten::to", [value], [TensorType(dtype)]).output()
+def keep_narrow(term: Term, uses: Uses) -> Term | None:
+    """Rules widen, compute and round back. One kernel of torch does all three."""
+    if not isinstance(term.op, Convert) or term.dtype not in (FLOAT16, BFLOAT16) or term.is_known:
+        return None
+    source, dtype = term.operands[0], term.dtype
+    if (sums := _narrow_product(source, dtype)) is not None:
+        return sums
+    if not isinstance(source.op, Elementwise | Composite) or isinstance(source.op, Attention):
+        return None
+    operands = [_unwidened(x, dtype) for x in source.operands]
+    if source.op == add and operands[0] is None:  # a layer with its bias
+        operands[0] = _narrow_product(source.operands[0], dtype)
+    found = tuple(x for x in operands if x is not None)
+    return Term(source.op, found, dtype, term.shape) if len(found) == len(operands) else None
 
 
-def _halved(weight: Tensor) -> Tensor:
-    return weight.astype(FLOAT16)
+def _narrow_product(sums: Term, dtype: DType) -> Term | None:
+    if isinstance(sums.op, Matmul | Convolution) and sums.operands[0].dtype == dtype:
+        return None if sums.is_known else Term(sums.op, sums.operands, dtype, sums.shape)
+    return None
+
+
+def _unwidened(x: Term, dtype: DType) -> Term | None:
+    """The same values in `dtype`, if that costs no kernel."""
+    if _is_widened(x, dtype):
+        return x.operands[0]
+    if x.is_known and np.array_equal(evaluated(Convert(dtype)(x)), evaluated(x)):
+        return Convert(dtype)(x)
+    return None
+
+
+def _is_widened(x: Term, dtype: DType) -> bool:
+    return x.op == Convert(FLOAT32) and x.operands[0].dtype == dtype
+
+
+def in_half_precision(computation: Computation) -> Computation:
+    """Products run in float16. Sums, norms, the inputs and the results keep float32."""
+    return rewritten(computation, _halve)
+
+
+def _halve(term: Term, uses: Uses) -> Term | None:
+    if term.dtype != FLOAT32 or term.is_known:
+        return None
+    function = function_of(term)
+    may_follow = isinstance(term.op, _EITHER_WAY) or function in _CALLS_EITHER_WAY
+    follows = may_follow and _is_widened(term.operands[0], FLOAT16)
+    if not (follows or isinstance(term.op, Matmul) or function in _IN_HALF):
+        return None
+    return widen(Term(term.op, tuple(map(_halved, term.operands)), FLOAT16, term.shape))
+
+
+def _halved(x: Term) -> Term:
+    if _is_widened(x, FLOAT16):
+        return x.operands[0]
+    return x if isinstance(x.op, HostNumber) else Convert(FLOAT16)(x)

@@ -1,174 +1,155 @@
-"""The nodes that are more than one call of the ATen operator of the same name."""
+"""The torch call for each primitive.
 
-import math
-from collections.abc import Callable, Sequence
+No text of a model reaches torch. No call here writes to an operand, asserts on the device or waits
+for it.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ...prims.composites import Gelu, Sigmoid, Silu, Softmax
+from ...prims.elementwise import Check, Convert, Select
+from ...prims.indexing import Gather, Scatter
+from ...prims.joins import Concat, Pad
+from ...prims.loops import Carried, Loop, LoopResult
+from ...prims.products import Convolution, Matmul
+from ...prims.reductions import Reduce, Scan
+from ...prims.sources import Iota, Parameter
+from ...prims.term import Elementwise, Literal, Primitive
+from ...prims.views import Broadcast, Reshape, Slice, Transpose, Unfold
+from .arrays import torch_dtype
+from .calls import Call, Finite, InRange
 from .checks import Checks
 
-Kernel = Callable[..., Any]  # takes the run's `Checks`, and then the node's inputs
-KERNELS: dict[str, Kernel] = {}
+Kernel = Callable[..., Any]  # takes the run's `Checks`, the primitive and the operands
 
-_ATTENTION_ALIGNMENT_BYTES = 16
+_NAMED_AS_IN_TORCH = """add subtract multiply divide absolute bitwise_and bitwise_or bitwise_xor
+    bitwise_not less less_equal not_equal maximum minimum fmod sqrt exp expm1 log log1p tanh erf
+    sin cos tan asin acos atan2 sinh cosh floor trunc"""
+_ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
+    **{name: getattr(torch, name) for name in _NAMED_AS_IN_TORCH.split()},
+    "negate": torch.neg,
+    "equal": torch.eq,
+    "power": torch.pow,
+    "rint": torch.round,
+    "quotient": partial(torch.div, rounding_mode="trunc"),
+}
+_COMBINERS = {"add": "sum", "multiply": "prod", "maximum": "amax", "minimum": "amin"}
+_OF_BOOLS = {"sum": "amax", "prod": "amin"}
 
 
-def implements(*kinds: str) -> Callable[[Kernel], Kernel]:
-    def register(kernel: Kernel) -> Kernel:
-        KERNELS.update(dict.fromkeys(kinds, kernel))
-        return kernel
-
-    return register
+def _combiner(op: Elementwise, x: Tensor) -> str:
+    name = _COMBINERS[op.name]
+    return _OF_BOOLS.get(name, name) if x.dtype == torch.bool else name
 
 
-@implements("aten::contiguous", "aten::detach", "aten::alias", "prim::data")
-def unchanged(checks: Checks, x: Tensor, *layout: Any) -> Tensor:
-    """Nothing in a group writes to a tensor or looks at its strides."""
+def _reduce(checks: Checks, op: Reduce, x: Tensor) -> Tensor:
+    match _combiner(op.combiner, x):
+        case "sum":
+            return x.sum(op.axes, keepdim=True, dtype=x.dtype)
+        case "prod":
+            for axis in op.axes:
+                x = x.prod(axis, keepdim=True, dtype=x.dtype)
+            return x
+        case name:
+            return (x.amax if name == "amax" else x.amin)(op.axes, keepdim=True)
+
+
+def _scan(checks: Checks, op: Scan, x: Tensor) -> Tensor:
+    name = _combiner(op.combiner, x)
+    if name in ("amax", "amin"):
+        return (x.cummax if name == "amax" else x.cummin)(op.axis).values
+    return (x.cumsum if name == "sum" else x.cumprod)(op.axis, dtype=x.dtype)
+
+
+def _scatter(checks: Checks, op: Scatter, x: Tensor, updates: Tensor, *indices: Tensor) -> Tensor:
+    """Along one joined axis, since `index_put` has no combiner but the sum."""
+    index, count = indices[0], len(indices)
+    for size, inner in zip(x.shape[1:], indices[1:], strict=False):
+        index = torch.add(inner, index, alpha=size)
+    rows, rest = x.flatten(0, count - 1), x.shape[count:]
+    updates = updates.expand((*index.shape, *rest)).reshape(-1, *rest)
+    places = index.reshape(-1, *[1] * len(rest)).expand(updates.shape)
+    if op.combiner is None:
+        return rows.scatter(0, places, updates).reshape(x.shape)
+    if x.dtype == torch.bool:  # of which a card has no atomic maximum
+        rows, updates = rows.int(), updates.int()
+    result = rows.scatter_reduce(0, places, updates, _combiner(op.combiner, x))
+    return result.reshape(x.shape).to(x.dtype)
+
+
+def _slice(checks: Checks, op: Slice, x: Tensor) -> Tensor:
+    first, last = sorted([op.start, op.start + (op.count - 1) * op.step])
+    part: Tensor = torch.ops.aten.slice(x, op.axis, first, last + 1, abs(op.step))
+    return part.flip(op.axis) if op.step < 0 else part
+
+
+def _unfold(checks: Checks, op: Unfold, x: Tensor) -> Tensor:
+    return x.unfold(op.axis, (op.taps - 1) * op.dilation + 1, op.step)[..., :: op.dilation]
+
+
+def _pad(checks: Checks, op: Pad, x: Tensor, fill: Any) -> Tensor:
+    if not isinstance(fill, Tensor):
+        return torch.constant_pad_nd(x, [n for pair in op.amounts[::-1] for n in pair], fill)
+    is_inside = _pad(checks, op, torch.ones_like(x, dtype=torch.bool), False)
+    return torch.where(is_inside, _pad(checks, op, x, 0), fill)
+
+
+def _check(checks: Checks, op: Check, x: Tensor, holds: Tensor) -> Tensor:
+    checks.require(holds, op.reason)
+    return x.expand(torch.broadcast_shapes(x.shape, holds.shape))  # type: ignore[no-untyped-call]
+
+
+def _in_range(checks: Checks, op: InRange, index: Tensor) -> Tensor:
+    is_safe = op.extremes is not None and op.extremes[0] >= 0 and op.extremes[1] < op.size
+    return index if is_safe else checks.bounded(index, op.size)
+
+
+def _finite(checks: Checks, op: Finite, x: Tensor) -> Tensor:
+    holds = x.sum(dtype=torch.float32) * 0 == 0  # fewer kernels than `isfinite`
+    checks.require(holds, "the input of a fused convolution is not finite")
     return x
 
 
-@implements("aten::size")
-def size(checks: Checks, x: Tensor, dim: int) -> int:
-    return x.size(dim)
+KERNELS: dict[type[Primitive], Kernel] = {
+    Literal: lambda checks, op: torch.full(
+        (), op.value, dtype=torch_dtype(op.dtype), device=checks.device
+    ),
+    Iota: lambda checks, op: torch.arange(op.count, device=checks.device),
+    Elementwise: lambda _, op, *operands: _ELEMENTWISE[op.name](*operands),
+    Select: lambda _, op, *operands: torch.where(*operands),
+    Convert: lambda _, op, x: x.to(torch_dtype(op.dtype)),
+    Check: _check,
+    Reshape: lambda _, op, x: x.reshape(op.shape),
+    Transpose: lambda _, op, x: x.permute(op.order),
+    Broadcast: lambda _, op, x: x.expand(op.shape),
+    Slice: _slice,
+    Unfold: _unfold,
+    Concat: lambda _, op, *parts: torch.cat(parts, op.axis),
+    Pad: _pad,
+    Reduce: _reduce,
+    Scan: _scan,
+    Gather: lambda _, op, x, *indices: torch.ops.aten.index.Tensor(x, indices),
+    Scatter: _scatter,
+    Matmul: lambda _, op, left, right: left @ right,
+    LoopResult: lambda _, op, results: results[op.position],
+    Sigmoid: lambda _, op, x: x.sigmoid(),
+    Silu: lambda _, op, x: functional.silu(x),
+    Gelu: lambda _, op, x: functional.gelu(x, approximate="tanh" if op.by_tanh else "none"),
+    Softmax: lambda _, op, x: x.log_softmax(op.axis) if op.is_log else x.softmax(op.axis),
+    Call: lambda _, op, *operands: op.function(*operands, *op.options),
+    InRange: _in_range,
+    Finite: _finite,
+}
 
 
-@implements("prim::ListConstruct")
-def list_construct(checks: Checks, *items: Any) -> list[Any]:
-    return list(items)
-
-
-@implements("prim::ListUnpack")
-def list_unpack(checks: Checks, items: Sequence[Any]) -> Sequence[Any]:
-    return items
-
-
-@implements("prim::Expect")
-def expect(checks: Checks, holds: bool) -> tuple[()]:
-    if not holds:
-        raise ValueError("the input differs from what the group expects")
-    return ()
-
-
-@implements("prim::AsInPlace")
-def as_in_place(checks: Checks, result: Tensor, target: Tensor) -> Tensor:
-    if result.shape != target.shape:
-        raise ValueError("the result does not fit the tensor that it is written to")
-    return result.to(target.dtype)
-
-
-@implements("prim::Collect")
-def collect(checks: Checks, collected: list[Tensor] | None, item: Tensor) -> list[Tensor]:
-    """The list so far has no other user, so it can grow in place."""
-    items = collected or []
-    items.append(item)
-    return items
-
-
-@implements("prim::StackCollected")
-def stack_collected(checks: Checks, collected: list[Tensor], dim: int, count: int) -> Tensor:
-    return torch.stack(collected, dim)
-
-
-@implements("aten::embedding")
-def embedding(checks: Checks, table: Tensor, ids: Tensor, *training_options: Any) -> Tensor:
-    return torch.embedding(table, checks.bounded(ids, len(table)))
-
-
-@implements("aten::index_select")
-def index_select(checks: Checks, x: Tensor, dim: int, index: Tensor) -> Tensor:
-    return x.index_select(dim, checks.bounded(index, x.size(dim)))
-
-
-@implements("aten::gather")
-def gather(checks: Checks, x: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
-    return x.gather(dim, checks.bounded(index, x.size(dim)))
-
-
-@implements("aten::scatter")
-def scatter(checks: Checks, x: Tensor, dim: int, index: Tensor, source: Any) -> Any:
-    return x.scatter(dim, checks.bounded(index, x.size(dim)), source)
-
-
-@implements("aten::scatter_add")
-def scatter_add(checks: Checks, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return x.scatter_add(dim, checks.bounded(index, x.size(dim)), source)
-
-
-@implements("aten::index")
-def subscript(checks: Checks, x: Tensor, indexes: Sequence[Tensor | None]) -> Any:
-    bounded = [
-        None if index is None else checks.bounded(index, x.size(axis), wraps=True)
-        for axis, index in enumerate(indexes)
-    ]
-    return torch.ops.aten.index.Tensor(x, bounded)
-
-
-@implements("aten::masked_fill")
-def masked_fill(checks: Checks, x: Tensor, mask: Tensor, value: Any) -> Tensor:
-    if isinstance(value, Tensor):  # which ATen would read back to the host
-        return torch.where(mask, value.to(x.dtype), x)
-    return x.masked_fill(mask, value)
-
-
-@implements("aten::scaled_dot_product_attention")
-def attention(checks: Checks, *arguments: Any) -> Tensor:
-    *tensors, dropout, is_causal, scale, is_grouped = arguments
-    query, key, value, mask = map(_aligned, tensors)
-    return functional.scaled_dot_product_attention(
-        query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=is_grouped
-    )
-
-
-def _aligned(x: Any) -> Any:
-    """Fused attention loads whole vectors, and a misaligned load ruins the CUDA context."""
-    is_aligned = x is None or x.storage_offset() * x.itemsize % _ATTENTION_ALIGNMENT_BYTES == 0
-    return x if is_aligned else x.clone()
-
-
-@implements("cuda::additive_mask")
-def additive_mask(checks: Checks, visible: Tensor, query: Tensor) -> Tensor:
-    return query.new_full(visible.shape, -math.inf).masked_fill_(visible, 0.0)
-
-
-@implements("cuda::split_features")
-def split_features(checks: Checks, x: Tensor, widths: list[int]) -> Sequence[Tensor]:
-    return x.split_with_sizes(widths, -1)
-
-
-@implements("cuda::require_finite")
-def require_finite(checks: Checks, x: Tensor) -> tuple[()]:
-    checks.fail_if((x.sum(dtype=torch.float32) * 0).isnan())  # fewer kernels than `isfinite`
-    return ()
-
-
-@implements("cuda::conv_relu")
-def conv_relu(
-    checks: Checks,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    skip: Tensor | None,
-    *window: Any,
-) -> Tensor:
-    """`relu(conv2d(x) + skip)`, in one kernel of cuDNN. `window` is stride, padding, dilation."""
-    stride, padding, dilation = window
-    has_cudnn = torch.backends.cudnn.is_acceptable(x)  # type: ignore[no-untyped-call]
-    if not (has_cudnn and fits_fused_kernel(x, weight, skip, window)):
-        result = torch.conv2d(x, weight, bias, stride, padding, dilation)
-        return torch.relu(result if skip is None else result + skip)
-    if skip is None:
-        return torch.cudnn_convolution_relu(x, weight, bias, stride, padding, dilation, 1)
-    return torch.cudnn_convolution_add_relu(x, weight, skip, 1, bias, stride, padding, dilation, 1)
-
-
-def fits_fused_kernel(x: Tensor, weight: Tensor, skip: Tensor | None, window: Any) -> bool:
-    """The fused kernel neither checks sizes nor broadcasts."""
-    shape = [x.shape[0], weight.shape[0]]
-    axes = zip(x.shape[2:], weight.shape[2:], *window, strict=True)
-    for extent, taps, stride, padding, dilation in axes:
-        shape.append((extent + 2 * padding - dilation * (taps - 1) - 1) // stride + 1)
-    is_valid = x.shape[1] == weight.shape[1] and min(shape) > 0
-    return is_valid and (skip is None or list(skip.shape) == shape)
+def has_kernel(op: Primitive) -> bool:
+    """The program itself runs loops, and a convolution always becomes a `Call`."""
+    if isinstance(op, Elementwise):
+        return op.name in _ELEMENTWISE
+    return type(op) in KERNELS or isinstance(op, Parameter | Carried | Loop | Convolution)

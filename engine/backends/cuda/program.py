@@ -1,76 +1,114 @@
-"""Runs a group's nodes one by one. Each call only queues its kernels."""
+"""Runs a group's terms one by one. Each call only queues its kernels."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 
-from ...ir import Block, Graph, Node, Value, constant_of, is_constant
-from ...ir.liveness import last_uses
+from ...ir.refusal import require
+from ...ir.sizes import Size, Symbol, example_of, substituted
+from ...prims.computation import Computation, FloatPort, Result, TensorPort
+from ...prims.loops import Carried, Loop, bodies
+from ...prims.sources import Parameter
+from ...prims.term import Term, walk
+from ...prims.views import Broadcast
+from ...prims.weights import Weight, shared_weight
+from . import calls
 from .accelerator import Accelerator
-from .arrays import tensor_of
+from .calls import HostNumber, function_of
 from .checks import Checks
-from .kernels import Kernel
-from .operators import CONVOLUTIONS, aten_kinds, kernel_for
-from .weights import DerivedWeight, Weight, recipe_of
+from .kernels import KERNELS
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]  # pauses after each iteration of a loop
-
-_UNPACKING = ("prim::ListUnpack", "prim::Loop")
-_TAKE_HOST_SCALARS = aten_kinds("add sub mul div")
-_TAKE_FILTERS = CONVOLUTIONS | {"cuda::conv_relu"}
+Sizes = Mapping[Symbol, int]
 
 
 class _Step(NamedTuple):
-    kernel: "Kernel | _Body"
-    inputs: Sequence[Value]
-    outputs: Sequence[Value]
-    has_sole_result: bool
-    last_used: Sequence[Value]
-
-
-class _Body(NamedTuple):
-    inputs: Sequence[Value]
-    steps: list[_Step]
-    outputs: Sequence[Value]
+    term: Term
+    last_used: list[Term]
 
 
 class Program:
-    def __init__(self, graph: Graph, accelerator: Accelerator) -> None:
-        self.graph = graph
+    def __init__(self, computation: Computation, accelerator: Accelerator) -> None:
+        self.computation = computation
         self._accelerator = accelerator
-        self._body = _body_of(graph.block, accelerator.device)
-        self._constants: dict[Value, Any] | None = None
-        self._weights: list[Weight] = []
+        self._terms = list(walk(computation.roots, _is_loaded))
+        outliving = _outliving(computation.roots, self._terms)
+        by_loop = bodies(computation.roots, _is_loaded)
+        self.bodies = {index: _steps(terms, outliving) for index, terms in by_loop.items()}
+        self._weights: dict[Term, Weight[torch.Tensor]] | None = None
 
-    def load_constants(self) -> dict[Value, Any]:
-        """Weights go to the device on the first call that finds room for them."""
-        if self._constants is None:
-            values = [node.output() for node in self.graph.walk() if _is_constant(node)]
-            loaded = {value: self._load(value) for value in values if value.uses}
-            self._weights = [held for held in loaded.values() if isinstance(held, Weight)]
-            self._constants = {
-                value: held.tensor if isinstance(held, Weight) else held
-                for value, held in loaded.items()
+    def load_weights(self) -> dict[Term, Weight[torch.Tensor]]:
+        """They go to the device on the first call that finds room for them."""
+        if self._weights is None:
+            convolutions = calls.convolve, calls.convolve_relu
+            filters = {t.operands[1] for t in self._terms if function_of(t) in convolutions}
+            place, place_filters = self._accelerator.place, self._accelerator.place_filters
+            self._weights = {
+                term: shared_weight(term, place_filters if term in filters else place)
+                for term in self._terms
+                if _is_loaded(term) and not isinstance(term.op, HostNumber)
             }
-        return self._constants
+        return self._weights
 
-    def run(self, inputs: Sequence[Any]) -> Steps[list[Any]]:
-        """Returns the outputs, and after them `Checks.failed`."""
-        values = dict(self.load_constants())
-        checks = Checks({id(w.tensor): w.extremes for w in self._weights if w.extremes})
-        outputs = yield from _run_body(self._body, inputs, values, checks)
-        return [*outputs, checks.failed]
+    def run(self, inputs: Sequence[Any], sizes: Sizes) -> Steps[list[Any]]:
+        """Returns the results, and then each reason to decline with a flag that is true if not."""
+        values: dict[Term, Any] = {term: w.held for term, w in self.load_weights().items()}
+        values |= {t: t.op.value for t in self._terms if isinstance(t.op, HostNumber)}
+        for port, argument in zip(self.computation.inputs, inputs, strict=True):
+            if isinstance(port, TensorPort | FloatPort):
+                values[port.term] = argument
+        run = _Run(self, values, dict(sizes), Checks(self._accelerator.device))
+        yield from run.body(None)
+        verdicts = (item for pair in run.checks.passed.items() for item in pair)
+        return [*map(run.result, self.computation.results), *verdicts]
 
-    def _load(self, value: Value) -> Any:
-        recipe = recipe_of(value)
-        if recipe is None:
-            return constant_of(value)
-        if _is_host_scalar(value):
-            return tensor_of(recipe.make())
-        is_filter = all(user.kind in _TAKE_FILTERS for user, _ in value.uses)
-        return self._accelerator.weights.get(recipe, is_filter)
+
+@dataclass
+class _Run:
+    program: Program
+    values: dict[Term, Any]
+    sizes: dict[Symbol, int]
+    checks: Checks
+
+    def size(self, size: Size) -> int:
+        return example_of(substituted(size, self.sizes))
+
+    def body(self, index: Symbol | None) -> Steps[None]:
+        values = self.values
+        for term, last_used in self.program.bodies.get(index, ()):
+            if isinstance(term.op, Loop):
+                values[term] = yield from self._loop(term.op, term.operands)
+            else:
+                op = term.op.with_sizes(self.size)
+                values[term] = KERNELS[type(op)](self.checks, op, *(values[x] for x in term.operands))
+            for dead in last_used:
+                del values[dead]
+
+    def _loop(self, loop: Loop, operands: Sequence[Term]) -> Steps[list[torch.Tensor]]:
+        carried, updates, collected = loop.parts(operands)
+        conditions = self.program.computation.conditions.of_loop(loop.index)
+        current = [self.values[term.operands[0]] for term in carried]
+        items: list[list[torch.Tensor]] = [[] for _ in collected]
+        for iteration in range(self.size(loop.count)):
+            self.sizes[loop.index] = iteration
+            require(all(self.size(s) >= 0 for s in conditions), "a size in a loop is out of range")
+            self.values.update(zip(carried, current, strict=True))
+            yield from self.body(loop.index)
+            current = [self.values[term] for term in updates]
+            for so_far, term in zip(items, collected, strict=True):
+                so_far.append(self.values[term])
+            yield
+        return [*current, *map(torch.stack, items)]
+
+    def result(self, port: Result) -> Any:
+        if not isinstance(port, TensorPort):
+            return self.size(port)
+        order = port.layout.order
+        return self.values[port.term].permute(order).contiguous().permute(np.argsort(order).tolist())
 
 
 def run_to_end(steps: Steps[T]) -> T:
@@ -82,42 +120,22 @@ def run_to_end(steps: Steps[T]) -> T:
         return result
 
 
-def _is_constant(node: Node) -> bool:
-    return node.kind in ("prim::Constant", DerivedWeight.KIND)
+def _is_loaded(term: Term) -> bool:
+    """A broadcast is cheaper to redo than to store."""
+    return term.is_known and not isinstance(term.op, Broadcast)
 
 
-def _is_host_scalar(value: Value) -> bool:
-    """A trace holds numbers as 0-d tensors. Left on the host, they become kernel arguments."""
-    is_scalar = is_constant(value) and constant_of(value).ndim == 0
-    return is_scalar and all(
-        user.kind in _TAKE_HOST_SCALARS and offset == 1 and user.input(0) is not value
-        for user, offset in value.uses
-    )
+def _outliving(roots: Sequence[Term], terms: Sequence[Term]) -> set[Term]:
+    """The terms that are read after their own body has run, or from another."""
+    across = (x for t in terms for x in t.operands if x.loops != t.loops or isinstance(t.op, Loop))
+    return {*roots, *across}
 
 
-def _body_of(block: Block, device: torch.device) -> _Body:
-    deaths, steps = last_uses(block), []
-    for node in (node for node in block.nodes if not _is_constant(node)):
-        kernel = _body_of(node.blocks[0], device) if node.blocks else kernel_for(node, device)
-        has_sole_result = len(node.outputs) == 1 and node.kind not in _UNPACKING
-        steps.append(_Step(kernel, node.inputs, node.outputs, has_sole_result, deaths[node]))
-    return _Body(block.inputs, steps, block.outputs)
-
-
-def _run_body(
-    body: _Body, inputs: Sequence[Any], values: dict[Value, Any], checks: Checks
-) -> Steps[list[Any]]:
-    values.update(zip(body.inputs, inputs, strict=True))
-    for step in body.steps:
-        arguments = [values[value] for value in step.inputs]
-        if isinstance(step.kernel, _Body):
-            count, _, *result = arguments
-            for index in range(count):
-                _, *result = yield from _run_body(step.kernel, [index, *result], values, checks)
-                yield
-        else:
-            result = step.kernel(checks, *arguments)
-        values.update(zip(step.outputs, [result] if step.has_sole_result else result, strict=True))
-        for value in step.last_used:
-            del values[value]
-    return [values[value] for value in body.outputs]
+def _steps(terms: Sequence[Term], outliving: set[Term]) -> list[_Step]:
+    computed = (t for t in terms if not (_is_loaded(t) or isinstance(t.op, Parameter | Carried)))
+    steps = {term: _Step(term, []) for term in computed}
+    last_users = {x: step for term, step in steps.items() for x in term.operands}
+    for x, step in last_users.items():
+        if x in steps and x not in outliving:
+            step.last_used.append(x)
+    return list(steps.values())

@@ -1,210 +1,265 @@
-"""Rewrites that save kernels. Once launches are replayed, a small model's time is their number."""
+"""Finds what torch does in one kernel: a replay of a small model costs by the kernel."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import torch
+from torch.nn import functional
 
-from ...ir import Graph, Node, Value, constant_of, is_constant
-from ...ir.dtypes import BOOL, FLOAT16, FLOAT32, Tensor
-from ...ir.types import NONE, TensorType
-from .operators import CONVOLUTIONS, dtype_of
-from .weights import derive, recipe_of
+from ...ir.dtypes import BOOL, FLOAT16, FLOAT32, is_floating
+from ...ir.sizes import example_of, product
+from ...prims.composites import Attention, Composite, Normalize
+from ...prims.computation import Computation
+from ...prims.elementwise import Convert, Select, maximum, minimum, sqrt
+from ...prims.indexing import Gather, Scatter
+from ...prims.joins import Pad, pad
+from ...prims.products import Convolution, Matmul
+from ...prims.reductions import Reduce, neutral
+from ...prims.rewrites import Rule, Uses, merge_products, rewritten
+from ...prims.rewrites.simplify import simplify
+from ...prims.sources import Iota
+from ...prims.term import Literal, Term, add, divide, multiply, subtract
+from ...prims.views import Unfold, View, compact, full, reshape, swap_last
+from ...prims.weights import evaluated, number_in
+from . import calls
+from .calls import Call, Finite, HostNumber, InRange, function_of, on_host, replacing
+from .half import keep_narrow
+from .kernels import has_kernel
 
-_FINITE_CHECK = "cuda::require_finite"
-_WINDOW = ("stride", "padding", "dilation")
 _FEWEST_FUSED_CHANNELS = 8  # the fused kernel is reported to be slow on an image's three
 
 
-def save_kernels(graph: Graph) -> None:
-    for node in graph.find_all("aten::batch_norm"):
-        _fold_batch_norm(node)
-    for node in graph.find_all("aten::relu"):
-        _fuse_into_convolution(node)
-    _merge_sibling_linears(graph)
-    _share_attention_masks(graph)
+def with_few_kernels(computation: Computation) -> Computation:
+    while any(map(_is_unclaimed, computation.terms())):
+        computation = rewritten(computation, _expand)
+    computation = rewritten(merge_products(computation), keep_narrow)
+    layers = _product, _bias, _fuse_relu, _pool, _normalize, _attend
+    computation = rewritten(computation, _unless_known(*layers, _mean, _scale_and_shift, _rsqrt))
+    return rewritten(computation, simplify, _unless_known(_clamp, _pass_number, _bound_indices))
 
 
-def _insert_before(
-    node: Node, kind: str, inputs: Sequence[Value], like: Sequence[Value] = ()
-) -> Node:
-    """Its outputs have the types of `like`."""
-    graph = node.owning_graph
-    with graph.inserting_at(node):
-        return graph.insert_typed(kind, inputs, [value.type for value in like])
+def _unless_known(*rules: Rule) -> Rule:
+    """Known terms stay as they are, for NumPy to make weights of."""
+
+    def first_match(term: Term, uses: Uses) -> Term | None:
+        found = (rule(term, uses) for rule in rules if not term.is_known)
+        return next((better for better in found if better is not None), None)
+
+    return first_match
 
 
-def _only_feeds(value: Value, user: Node) -> bool:
-    return value.num_uses == 1 and value.node.owning_block is user.owning_block
-
-
-def _is_forward_convolution(node: Node) -> bool:
-    if node.kind not in CONVOLUTIONS or not all(map(_is_fixed, node.inputs[1:])):
+def _is_unclaimed(term: Term) -> bool:
+    op = term.op
+    if term.is_known or not isinstance(op, Composite):
         return False
-    is_batched = _rank(node.input(0)) == _rank(node.input(1))
-    return is_batched and not (node.has_named_input("transposed") and node.get("transposed"))
+    if isinstance(op, Normalize):
+        first = term.ndim - len(op.axes)
+        is_layer = all(x.shape == term.shape[first:] for x in term.operands[1:])
+        return not is_layer or op.axes != tuple(range(first, term.ndim))
+    if isinstance(op, Attention):  # torch takes a mask or is causal, but not both
+        return len(term.operands) + op.is_causal > 5
+    return not has_kernel(op)
 
 
-def _is_fixed(value: Value) -> bool:
-    return is_constant(value) or recipe_of(value) is not None
+def _expand(term: Term, uses: Uses) -> Term | None:
+    if isinstance(term.op, Composite) and _is_unclaimed(term):
+        return term.op.expand(*term.operands)
+    return None
 
 
-def _rank(value: Value) -> int | None:
-    return value.type.rank if isinstance(value.type, TensorType) else None
+def _product(term: Term, uses: Uses) -> Term | None:
+    """Operands of half precision are widened where the sums are wanted unrounded."""
+    if not isinstance(op := term.op, Matmul | Convolution):
+        return None
+    x, weight = (y if y.dtype == term.dtype else Convert(term.dtype)(y) for y in term.operands)
+    if isinstance(op, Matmul):
+        if weight.is_known and weight.ndim == 2:
+            return replacing(term, Call(functional.linear), x, swap_last(weight))
+        return replacing(term, op, x, weight)
+    padding = tuple(before for before, _ in op.padding)
+    if any(before != after for before, after in op.padding):
+        x, padding = pad(x, op.padding), (0,) * len(padding)
+    window = op.stride, padding, op.dilation, op.groups
+    return replacing(term, Call(calls.convolve, window), x, weight)
 
 
-def _fold_batch_norm(norm: Node) -> None:
-    x, *parameters = norm.inputs
-    convolution = x.node
-    if not (_is_forward_convolution(convolution) and _only_feeds(x, norm)):
-        return
-    if not all(map(is_constant, parameters)) or norm.get("training") or dtype_of(x) != FLOAT32:
-        return
-    gain, shift, mean, variance = map(constant_of, parameters[:4])
-    statistics = gain, variance, norm.get("eps")
-    weight, bias = convolution.inputs[1:3]
-    folded = derive(weight, _scaled_filters, recipe_of(weight), *statistics)
-    folded.type = weight.type
-    convolution.replace_input(1, folded)
-    convolution.replace_input(
-        2, derive(x, _shifted_bias, recipe_of(bias), mean, shift, *statistics)
-    )
-    norm.output().replace_all_uses_with(x)
-    norm.destroy()
+def _bias(term: Term, uses: Uses) -> Term | None:
+    if term.op != add:
+        return None
+    sums, bias = term.operands
+    if function_of(sums) not in (functional.linear, calls.convolve):
+        return None
+    if len(sums.operands) > 2 or uses[sums] > 1 or sums.shape != term.shape:
+        return None
+    axis = 1 if function_of(sums) is calls.convolve else term.ndim - 1
+    along_axis = (term.shape[axis], *[1] * (term.ndim - axis - 1))
+    if bias.shape[-len(along_axis) :] != along_axis or bias.numel != term.shape[axis]:
+        return None
+    return replacing(term, sums.op, *sums.operands, reshape(bias, [bias.numel]))
 
 
-def _scale(gain: Tensor | None, variance: Tensor, eps: float) -> Tensor:
-    scale: Tensor = (1.0 if gain is None else gain) / np.sqrt(variance.astype(np.float64) + eps)
-    return scale
+def _fuse_relu(term: Term, uses: Uses) -> Term | None:
+    """`relu(conv(x))` and `relu(conv(x) + skip)` become one call."""
+    if term.op != maximum or term.operands[0].ndim or number_in(term.operands[0]) != 0:
+        return None
+    source = term.operands[1]
+    choices = [source.operands, source.operands[::-1]] if source.op == add else [(source,)]
+    for sums, *skips in choices if uses[source] == 1 else ():
+        fits = all(x.shape == term.shape for x in (sums, *skips))  # cuDNN does not broadcast
+        if fits and uses[sums] == 1 and _is_fusible(sums):
+            assert isinstance(sums.op, Call)
+            x, filters, *biases = sums.operands
+            bias = biases[0] if biases else _zeros(filters)
+            fused = replace(sums.op, function=calls.convolve_relu)
+            return replacing(term, fused, _finite(x), filters, bias, *map(_finite, skips))
+    return None
 
 
-def _scaled_filters(weight: Tensor, gain: Tensor | None, variance: Tensor, eps: float) -> Tensor:
-    scale = _scale(gain, variance, eps).reshape(-1, *[1] * (weight.ndim - 1))
-    return np.asarray(weight * scale, FLOAT32)
+def _zeros(filters: Term) -> Term:
+    return reshape(full((filters.shape[0], 1), 0, filters.dtype), filters.shape[:1])
 
 
-def _shifted_bias(
-    bias: Tensor | None,
-    mean: Tensor,
-    shift: Tensor | None,
-    gain: Tensor | None,
-    variance: Tensor,
-    eps: float,
-) -> Tensor:
-    scaled = (-mean if bias is None else bias - mean) * _scale(gain, variance, eps)
-    return np.asarray(scaled if shift is None else scaled + shift, FLOAT32)
-
-
-def _fuse_into_convolution(relu: Node) -> None:
-    """`relu(conv(x))` and `relu(conv(x) + skip)` become one node."""
-    source = relu.input()
-    if not _only_feeds(source, relu):
-        return
-    if _is_fusible(source, relu):
-        _replace_with_fused(relu, source.node, skip=None)
-    elif _is_plain_sum(addition := source.node):
-        left, right = addition.inputs[:2]
-        for term, skip in ((left, right), (right, left)):
-            if _is_fusible(term, addition):
-                _replace_with_fused(relu, term.node, skip)
-                return
-
-
-def _is_plain_sum(node: Node) -> bool:
-    if node.kind != "aten::add" or constant_of(node.input(2)) != 1:
+def _is_fusible(sums: Term) -> bool:
+    if function_of(sums) is not calls.convolve or sums.ndim != 4:
         return False
-    return node.input(0).type == node.input(1).type
+    x, filters, *_ = sums.operands
+    is_plain = filters.is_known and x.shape[1] == filters.shape[1] and sums.dtype in (FLOAT32, FLOAT16)
+    return is_plain and filters.shape[1] >= _FEWEST_FUSED_CHANNELS
 
 
-def _is_fusible(value: Value, user: Node) -> bool:
-    node = value.node
-    if not (_is_forward_convolution(node) and _only_feeds(value, user) and _rank(value) == 4):
-        return False
-    filters = node.input(1).type
-    assert isinstance(filters, TensorType) and filters.shape is not None, "they are constant"
-    if filters.shape[1] < _FEWEST_FUSED_CHANNELS:
-        return False
-    has_pairs = all(np.shape(node.get(name)) == (2,) for name in _WINDOW)
-    return has_pairs and node.get("groups") == 1 and dtype_of(value) in (FLOAT32, FLOAT16)
+def _finite(x: Term) -> Term:
+    """cuDNN does not promise that its fused ReLU passes NaN on, so such a call goes to NumPy.
+
+    Short of an overflow, convolutions keep a checked input finite.
+    """
+    source = x
+    while function_of(source) is calls.convolve:
+        source = source.operands[0]
+    return x if function_of(source) is calls.convolve_relu else replacing(x, Finite(), x)
 
 
-def _replace_with_fused(relu: Node, convolution: Node, skip: Value | None) -> None:
-    graph = relu.owning_graph
-    x, weight, bias = convolution.inputs[:3]
-    # cuDNN does not promise that its fused ReLU passes NaN on, so such a call goes to NumPy.
-    for operand in (x, skip):
-        if operand is not None and not _is_known_finite(operand, relu):
-            _insert_before(relu, _FINITE_CHECK, [operand])
-    with graph.inserting_at(relu):
-        inputs = [x, weight, bias, skip or graph.insert_constant(None)]
-    inputs += map(convolution.named_input, _WINDOW)
-    fused = _insert_before(relu, "cuda::conv_relu", inputs, like=relu.outputs)
-    relu.replace_all_uses_with(fused)
-    for node in dict.fromkeys([relu, relu.input().node, convolution]):
-        node.destroy()
+def _pool(term: Term, uses: Uses) -> Term | None:
+    """Any other reduction of windows is one kernel too, but it reads a padded copy."""
+    if not isinstance(term.op, Reduce) or not is_floating(term.dtype):
+        return None
+    x, windows, combiner = term.operands[0], [], term.op.combiner
+    while isinstance(x.op, Unfold):
+        windows.insert(0, x.op)
+        x = x.operands[0]
+    count = len(windows)
+    shape = term.operands[0].shape[: x.ndim]
+    if count not in (2, 3) or [w.axis for w in windows] != list(range(2, x.ndim)):
+        return None
+    if term.shape != (*shape, *[1] * count):
+        return None
+    taps, step, dilation = zip(*((w.taps, w.step, w.dilation) for w in windows), strict=True)
+    padding: tuple[Any, ...] = (0,) * count
+    if isinstance(x.op, Pad) and number_in(x.operands[1]) == neutral(combiner, x.dtype):
+        margins = tuple(before for before, _ in x.op.amounts[2:])
+        is_even = x.op.amounts == ((0, 0), (0, 0), *zip(margins, margins, strict=True))
+        if is_even and all(2 * n <= size for n, size in zip(margins, taps, strict=True)):
+            x, padding = x.operands[0], margins
+    if combiner == maximum:
+        op = Call(calls.max_pool, (taps, step, padding, dilation))
+    elif combiner == add and dilation == (1, 1):
+        op = Call(calls.sum_pool, (taps, step, padding, 1))
+    else:
+        return None
+    return reshape(Term(op, (x,), term.dtype, shape), term.shape)
 
 
-def _is_known_finite(value: Value, user: Node) -> bool:
-    """Short of an overflow, convolutions keep a checked input finite."""
-    while not _is_checked_beside(value, user):
-        if not _is_forward_convolution(value.node):
-            return value.node.kind == "cuda::conv_relu"
-        value = value.node.input(0)
-    return True
+def _normalize(term: Term, uses: Uses) -> Term | None:
+    if not isinstance(op := term.op, Normalize):
+        return None
+    return replacing(term, Call(calls.layer_norm, (len(op.axes), op.eps)), *term.operands)
 
 
-def _is_checked_beside(value: Value, node: Node) -> bool:
-    checks = (use.user for use in value.uses if use.user.kind == _FINITE_CHECK)
-    return any(check.owning_block is node.owning_block for check in checks)
+def _attend(term: Term, uses: Uses) -> Term | None:
+    if not isinstance(term.op, Attention):
+        return None
+    query, key, value, scale, *masks = term.operands
+    if (factor := on_host(scale)) is None:  # torch takes only a number
+        query, factor = replacing(query, multiply, query, scale), HostNumber(1.0, scale.dtype)()
+    masks = [_additive(compact(mask), query) for mask in masks]
+    op = Call(calls.attend, (term.op.is_causal,))
+    return replacing(term, op, query, key, value, factor, *masks)
 
 
-def _merge_sibling_linears(graph: Graph) -> None:
-    """Layers that read the same input, as attention's three projections do, become one."""
-    siblings = defaultdict(list)
-    for node in graph.find_all("aten::linear"):
-        if _is_mergeable(node):
-            siblings[node.owning_block, node.input(0), node.input(2).type is NONE].append(node)
-    for nodes in siblings.values():
-        if len(nodes) > 1:
-            _merge(nodes)
+def _additive(mask: Term, query: Term) -> Term:
+    """All layers share it. torch would turn bools into floats anew in each."""
+    mask = reshape(mask, (*[1] * (query.ndim - mask.ndim), *mask.shape))
+    if mask.dtype != BOOL:
+        return mask
+    return Select()(mask, query.like(0), query.like(-np.inf))
 
 
-def _is_mergeable(linear: Node) -> bool:
-    _, weight, bias = linear.inputs
-    if not (is_constant(weight) and _rank(weight) == 2 and is_constant(bias)):
-        return False
-    return bias.type is NONE or constant_of(bias).shape == constant_of(weight).shape[:1]
+def _mean(term: Term, uses: Uses) -> Term | None:
+    if term.op != divide or not isinstance(op := (sums := term.operands[0]).op, Reduce):
+        return None
+    x, count = sums.operands[0], term.operands[1].op
+    if op.combiner != add or uses[sums] > 1 or not isinstance(count, Literal):
+        return None
+    is_mean = count.value == product(x.shape[axis] for axis in op.axes)
+    return replacing(term, Call(torch.mean, (op.axes, True)), x) if is_mean else None
 
 
-def _merge(linears: Sequence[Node]) -> None:
-    first, graph = linears[0], linears[0].owning_graph
-    x, weight, bias = first.inputs
-    weights, biases = ([constant_of(node.input(i)) for node in linears] for i in (1, 2))
-    weight = derive(weight, _concatenated, *weights)
-    bias = bias if bias.type is NONE else derive(bias, _concatenated, *biases)
-    with graph.inserting_at(first):
-        merged = graph.insert_typed("aten::linear", [x, weight, bias], [TensorType(dtype_of(x))])
-        widths = graph.insert_constant([len(matrix) for matrix in weights])
-    results = [node.output() for node in linears]
-    split = _insert_before(first, "cuda::split_features", [merged.output(), widths], like=results)
-    for node, part in zip(linears, split.outputs, strict=True):
-        node.output().replace_all_uses_with(part)
-        node.destroy()
+def _scale_and_shift(term: Term, uses: Uses) -> Term | None:
+    """As a batch norm does."""
+    if term.op != add or (scaled := term.operands[0]).op != multiply or uses[scaled] > 1:
+        return None
+    (x, scale), shift = scaled.operands, term.operands[1]
+    if not is_floating(term.dtype) or not all(y.is_known and y.ndim for y in (scale, shift)):
+        return None
+    return replacing(term, Call(torch.addcmul), shift, x, scale)
 
 
-def _concatenated(*parts: Tensor) -> Tensor:
-    return np.concatenate(parts)
+def _rsqrt(term: Term, uses: Uses) -> Term | None:
+    if term.op != divide or term.operands[1].op != sqrt:
+        return None
+    one, root = term.operands
+    is_reciprocal = one.op == Literal(1, term.dtype)
+    return replacing(term, Call(torch.rsqrt), *root.operands) if is_reciprocal else None
 
 
-def _share_attention_masks(graph: Graph) -> None:
-    """ATen would turn a boolean mask into one of floats anew in every layer."""
-    converted = {}
-    for node in graph.find_all("aten::scaled_dot_product_attention"):
-        query, mask = node.input(0), node.named_input("attn_mask")
-        if dtype_of(mask) == BOOL:
-            key = node.owning_block, mask, dtype_of(query)
-            if key not in converted:
-                conversion = _insert_before(node, "cuda::additive_mask", [mask, query], [query])
-                conversion.output().type = TensorType(dtype_of(query))
-                converted[key] = conversion.output()
-            node.replace_input_with(mask, converted[key])
+def _clamp(term: Term, uses: Uses) -> Term | None:
+    if term.op not in (maximum, minimum) or term.dtype == BOOL:
+        return None
+    if (bound := on_host(term.operands[0])) is None:
+        return None
+    x = term.operands[1]
+    if term.op == maximum:
+        return replacing(term, Call(torch.clamp_min), x, bound)
+    if function_of(x) is torch.clamp_min and uses[x] == 1:
+        return replacing(term, Call(torch.clamp), *x.operands, bound)
+    return replacing(term, Call(torch.clamp_max), x, bound)
+
+
+def _pass_number(term: Term, uses: Uses) -> Term | None:
+    """A kernel loads whole vectors only if no operand is broadcast."""
+    if term.op not in (add, subtract, multiply, divide) and not isinstance(term.op, Pad):
+        return None
+    x, other = term.operands
+    number = on_host(other)
+    return None if number is None else replacing(term, term.op, x, number)
+
+
+def _bound_indices(term: Term, uses: Uses) -> Term | None:
+    if not isinstance(term.op, Gather | Scatter):
+        return None
+    first = 1 if isinstance(term.op, Gather) else 2
+    pairs = zip(term.operands[first:], term.operands[0].shape, strict=False)
+    indices = (_in_range(index, size) for index, size in pairs)
+    return replacing(term, term.op, *term.operands[:first], *indices)
+
+
+def _in_range(index: Term, size: Any) -> Term:
+    source, extremes = index, None
+    while isinstance(source.op, View) and not source.is_known:
+        source = source.operands[0]
+    if isinstance(source.op, Iota):
+        extremes = 0, source.op.count - 1
+    elif source.is_known:
+        items = evaluated(source)
+        extremes = int(items.min()), int(items.max())
+    return replacing(index, InRange(size, extremes), index)
