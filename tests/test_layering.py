@@ -20,10 +20,18 @@ LAYERS = [
         "engine.memory",
         "engine.limits",
         "engine.threads",
+        "engine.machine",
         "engine.ir",
         "engine.ops",
     ),
-    *("engine.frontend", "engine.passes", "engine.backends", "engine.fusion", "engine.runtime"),
+    *(
+        "engine.frontend",
+        "engine.passes",
+        "engine.prims",
+        "engine.backends",
+        "engine.fusion",
+        "engine.runtime",
+    ),
     *("engine", "service", "api"),
 ]
 FILES = {
@@ -95,7 +103,7 @@ def test_released_import_paths_still_work(path):
     [
         ("jitserve.api.client", ["fastapi", "jitserve.engine", "jitserve.service"]),
         ("jitserve.api.app", ["torch", "PIL"]),
-        ("jitserve.engine", ["torch", "onnxruntime", "onnx", "fastapi", "pydantic"]),
+        ("jitserve.engine", ["torch", "llvmlite", "fastapi", "pydantic"]),
         ("jitserve.service", ["torch", "fastapi", "starlette", "ray"]),
     ],
 )

@@ -142,7 +142,9 @@ class _Fuser:
                 "prim::ListUnpack", [inputs[Source(value)]], [INT] * len(items)
             )
             inputs.update(zip(items, unpack.outputs, strict=True))
-        node = graph.insert_node(FusionGroup(graph, group.compiled, group.assembly, counter))
+        node = graph.insert_node(
+            FusionGroup(graph, group.compiled, group.assembly, counter, group.summary)
+        )
         for value in inputs.values():
             node.add_input(value)
         while len(unfused.inputs) < len(inputs):

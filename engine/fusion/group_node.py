@@ -1,11 +1,19 @@
 """The node that stands for a compiled group."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..backends.protocol import CompiledGroup
 from ..ir import Graph, Node, Value
 from .guards import GuardCounter
 from .results import Assembly
+
+
+class Summary(NamedTuple):
+    """For the report."""
+
+    operators: dict[str, int]  # without those of branches that it does not take
+    inputs: list[str]
 
 
 class FusionGroup(Node):
@@ -16,7 +24,7 @@ class FusionGroup(Node):
 
     KIND = "prim::FusionGroup"
 
-    __slots__ = ("assembly", "compiled", "counter")
+    __slots__ = ("assembly", "compiled", "counter", "summary")
 
     def __init__(
         self,
@@ -24,9 +32,11 @@ class FusionGroup(Node):
         compiled: CompiledGroup,
         assembly: Assembly | None,
         counter: GuardCounter,
+        summary: Summary,
     ) -> None:
         super().__init__(graph, self.KIND)
         self.compiled, self.assembly, self.counter = compiled, assembly, counter
+        self.summary = summary
 
     @property
     def taken(self) -> Sequence[Value]:
@@ -34,8 +44,8 @@ class FusionGroup(Node):
 
     @property
     def label(self) -> str:
-        count = sum(not node.not_executed_op for node in self.g("Subgraph").walk())
+        count = sum(self.summary.operators.values())
         return f"{self.KIND}[{self.s('backend')}, {count} nodes]"
 
     def alloc_new_instance(self, graph: Graph) -> Node:
-        return FusionGroup(graph, self.compiled, self.assembly, self.counter)
+        return FusionGroup(graph, self.compiled, self.assembly, self.counter, self.summary)

@@ -1,15 +1,19 @@
 """Compiles a region, if that is estimated to beat NumPy."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..backends.protocol import CompiledGroup
+from ..ir import Node
 from ..ir.extract import with_nested
 from ..ir.refusal import require
+from ..ir.types import INT
 from ..machine import MACHINE
 from ..prims.computation import Computation
 from ..prims.cost import unfused_seconds
 from ..prims.rewrites import improved
+from .group_node import Summary
 from .inputs import Source
 from .regions import Region
 from .results import Assembly, plan_results
@@ -22,6 +26,7 @@ class Group(NamedTuple):
     sources: Sequence[Source]  # of its inputs
     assembly: Assembly | None
     may_pause: bool
+    summary: Summary
 
 
 def compile_region(region: Region) -> Group:
@@ -36,4 +41,16 @@ def compile_region(region: Region) -> Group:
     require(
         unfused - lowered.seconds > _SMALLEST_GAIN_SECONDS, "NumPy is as fast on a group this small"
     )
-    return Group(lowered.compile(), list(ports), assembly, may_pause)
+    return Group(lowered.compile(), list(ports), assembly, may_pause, _summary(region))
+
+
+def _summary(region: Region) -> Summary:
+    traced = (node for node in with_nested(region.nodes) if _was_traced(node, region))
+    types = region.inputs.assumptions.types
+    inputs = (types.get(v, v.type) if item is None else INT for v, item in region.inputs.ports)
+    return Summary(dict(Counter(node.kind for node in traced)), list(map(str, inputs)))
+
+
+def _was_traced(node: Node, region: Region) -> bool:
+    is_work = not node.not_executed_op and node.kind != "prim::Param"
+    return is_work and any(value in region.values for value in node.outputs)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -311,8 +310,6 @@ def _unshaped_copy(graph: Graph) -> Graph:
 def _group_reports(graph: Graph) -> Iterator[GroupReport]:
     for node in graph.walk():
         if isinstance(node, FusionGroup):
-            group = node.g("Subgraph")
-            kinds = Counter(inner.kind for inner in group.walk() if not inner.not_executed_op)
-            inputs, counter = [str(value.type) for value in node.taken], node.counter
+            (operators, inputs), counter = node.summary, node.counter
             counts = counter.hits, counter.declines, counter.last_decline
-            yield GroupReport(node.s("backend"), dict(kinds), inputs, *counts)
+            yield GroupReport(node.s("backend"), dict(operators), list(inputs), *counts)

@@ -70,8 +70,8 @@ def test_the_install_is_small_and_has_no_torch(image, packages):
 
 
 def test_the_libraries_that_load_on_first_use_are_whole(image):
-    imports = "import llvmlite.binding, onnx, onnxruntime, PIL.Image"
-    image.run(["python", "-c", imports], {"ORT_DISABLE_TELEMETRY": "1"})
+    imports = "import llvmlite.binding, PIL.Image"
+    image.run(["python", "-c", imports])
 
 
 def test_every_source_and_data_file_is_installed(image, packages):

@@ -30,6 +30,13 @@ def seeded():
     torch.manual_seed(0)
 
 
+def assert_groups_follow_torch(module, *calls):
+    report = assert_archive_follows_torch(module, *calls).forward.get_executor().report()
+    assert any(group.runs for group in report.fusion_groups), report
+    assert [group.last_decline for group in report.fusion_groups if group.declines] == []
+    return report
+
+
 def tokens(length):
     return torch.randint(3, VOCABULARY, (2, length))
 
@@ -117,7 +124,8 @@ def test_traced(build):
     example = make_inputs()
     module = Logits(model, list(example)).eval()
     traced = torch.jit.trace(module, tuple(example.values()), check_trace=False)
-    assert_archive_follows_torch(traced, *(tuple(make_inputs().values()) for _ in range(2)))
+    report = assert_groups_follow_torch(traced, *(tuple(make_inputs().values()) for _ in range(2)))
+    assert ([group.runs for group in report.fusion_groups], report.unfused) == ([5], [])
 
 
 @pytest.mark.parametrize("batch_first", [False, True])
@@ -128,9 +136,7 @@ def test_scripted_transformer(batch_first):
         source, target = source.transpose(0, 1), target.transpose(0, 1)
     is_padding = torch.arange(5) >= torch.tensor([[4], [2]])
     masks = None, model.generate_square_subsequent_mask(3), None, is_padding, None, is_padding
-    assert_archive_follows_torch(
-        torch.jit.script(model), (source, target), (source, target, *masks)
-    )
+    assert_groups_follow_torch(torch.jit.script(model), (source, target), (source, target, *masks))
 
 
 class Tagger(nn.Module):
@@ -149,7 +155,7 @@ class Tagger(nn.Module):
 @pytest.mark.parametrize("network", [nn.LSTM, nn.GRU])
 def test_scripted_recurrent_network(network):
     calls = [(torch.randn(3, steps, 4), torch.tensor([2, steps, 1])) for steps in (3, 20)]
-    assert_archive_follows_torch(torch.jit.script(Tagger(network).eval()), *calls)
+    assert_groups_follow_torch(torch.jit.script(Tagger(network).eval()), *calls)
 
 
 class GreedyDecoder(nn.Module):
@@ -175,4 +181,4 @@ class GreedyDecoder(nn.Module):
 def test_scripted_greedy_decoding():
     model, source = GreedyDecoder().eval(), tokens(5)
     third_token = int(model(source, 8, -1)[0, 3])
-    assert_archive_follows_torch(torch.jit.script(model), (source, 8, -1), (source, 8, third_token))
+    assert_groups_follow_torch(torch.jit.script(model), (source, 8, -1), (source, 8, third_token))

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from jitserve.engine import JitError, load
-from jitserve.engine.backends import available
+from jitserve.engine.backends import backend_for
+from tests.engine.groups import Eager
 from tests.oracle import archive_of, assert_same, to_numpy
 
 CASES = {}
@@ -437,23 +438,31 @@ def views_in_place_change_every_name(x):
     return names[0].exp(), names[0].is_contiguous(), x.clone().transpose_(0, 2).squeeze_()
 
 
-def eager(backend):
-    backend.estimate = lambda group: -1.0
-    return backend
+# These have no tensor arithmetic that a group could take.
+UNFUSED = {
+    "half_a_character_cannot_be_returned",
+    "script_numbers_are_not_pythons",
+    "strings_count_bytes",
+}
 
 
-@pytest.mark.parametrize("choice", ["by cost", *(backend.name for backend in available())])
 @pytest.mark.parametrize("name", CASES)
-def test_follows_torch(name, choice):
-    chosen = [eager(backend) for backend in available() if backend.name == choice]
-    assert_case_follows_torch(name, chosen or available())
+def test_follows_torch(name):
+    assert_case_follows_torch(name, backend_for())
 
 
-def assert_case_follows_torch(name, backends):
+@pytest.mark.parametrize("name", CASES)
+def test_follows_torch_with_every_group_compiled(name):
+    groups = assert_case_follows_torch(name, Eager()).fusion_groups
+    assert any(group.runs for group in groups) != (name in UNFUSED)
+
+
+def assert_case_follows_torch(name, backend):
+    """Returns the executor's report."""
     model, make_calls = CASES[name]
     archive = archive_of(torch.jit.script(model().eval() if isinstance(model, type) else model))
     ours, theirs = load(archive), torch.jit.load(io.BytesIO(archive))
-    ours._program.toolchain.backends = backends
+    ours._program.toolchain.backend = backend
 
     def fresh_calls():
         torch.manual_seed(0)
@@ -469,3 +478,4 @@ def assert_case_follows_torch(name, backends):
         else:
             assert_same(ours(*our_args), expected)
             assert_same(our_args, their_args)
+    return ours.forward.get_executor().report()

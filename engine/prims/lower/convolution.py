@@ -29,8 +29,8 @@ def convolution(
     steps, margins, gaps = (per_axis(option, count) for option in (stride, padding, dilation))
     batched = x if x.ndim == weight.ndim else new_axis(x, 0)
     if transposed:
-        filters = _dilated(weight, gaps)
-        if filters is not weight or any(
+        filters = _dilated(_finite(weight), gaps)
+        if filters.shape != weight.shape or any(
             n % step for n, step in zip(filters.shape[2:], steps, strict=True)
         ):
             batched = _finite(batched)
@@ -50,8 +50,8 @@ def _with_bias(sums: Term, bias: Term | None, like: Term) -> Term:
 
 
 def _finite(x: Term) -> Term:
-    """For filters with zeros added, which would spread a NaN further than torch does."""
-    return checked(x, is_finite(widen(x)), "the input of a transposed convolution is not finite")
+    """The other operand gets zeros added, which would spread a NaN further than torch does."""
+    return checked(x, is_finite(widen(x)), "an operand of a transposed convolution is not finite")
 
 
 def _dilated(filters: Term, gaps: Ints) -> Term:

@@ -1,11 +1,12 @@
 """Upsampling, one axis at a time, with coordinates rounded as torch rounds them."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 from ...ir.dtypes import FLOAT32, INT64, DType
 from ...ir.refusal import require
-from ...ir.sizes import Size, example_of, same
+from ...ir.sizes import Size, example_of, fixed, same
 from ..elementwise import Convert, checked, convert, floor, is_finite, maximum, minimum, widen
 from ..indexing import take
 from ..sources import iota
@@ -25,11 +26,13 @@ def _resized_axes(x: Term, sizes: Any, scales: tuple[Any, ...]) -> Iterator[tupl
 
 
 def _scaled_size(size: Size, factor: float) -> Size:
-    if isinstance(size, int):
-        return int(size * factor)
-    numerator, denominator = factor.as_integer_ratio()
-    require(denominator <= 1024, "its scale is no simple fraction, and the size varies")
-    return size * numerator // denominator
+    """Torch rounds `size * factor` down, in floats."""
+    ratio = Fraction(factor).limit_denominator(1024)
+    if not isinstance(size, int) and float(ratio) == factor:
+        # The float 1.7 is less than 17/10, which shows only where the product should be whole.
+        if Fraction(factor) >= ratio or not same(size % ratio.denominator, 0):
+            return size * ratio.numerator // ratio.denominator
+    return int(fixed(size) * factor)
 
 
 def _step(size: Size, wanted: Size, factor: float | None, dtype: DType) -> Term:

@@ -9,22 +9,29 @@ from jitserve.engine import (
     compile_source,
     parse_ir,
 )
+from jitserve.engine.backends import backend_for
+from jitserve.engine.prims.elementwise import sin
+from jitserve.engine.prims.loops import Loop
 from jitserve.engine.runtime.executor import Toolchain
+from tests.engine.groups import Eager, floats
 from tests.oracle import assert_same
 
-from .fake_backend import FakeBackend
 
+class Refusing(Eager):
+    def __init__(self, refused):
+        super().__init__()
+        self.refused = refused
 
-def floats(*shape):
-    return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+    def refusal(self, term):
+        return "it is on the test's list" if self.refused in (term.op, type(term.op)) else None
 
 
 class Subject:
-    """A method under the fake backend, checked on every call against a SIMPLE plan."""
+    """A method whose groups are all compiled, checked on every call against a SIMPLE plan."""
 
-    def __init__(self, source, *refused, backend=None):
+    def __init__(self, source, backend=None):
         graph = compile_source(source).forward.graph
-        toolchain = Toolchain([backend or FakeBackend(*refused)])
+        toolchain = Toolchain(backend or Eager())
         self.executor = GraphExecutor(graph, "forward", toolchain=toolchain)
         self.reference = GraphExecutor(graph, "forward", ExecutorExecutionMode.SIMPLE)
 
@@ -41,7 +48,7 @@ class Subject:
     @property
     def groups(self):
         """The tensor operators of each group."""
-        scalar = {"size", "eq", "ne", "__not__"}
+        scalar = {"size", "eq", "ne", "__not__", "dim", "__is__", "__isnot__"}
         names = (
             [kind[6:] for kind in g.operators if kind.startswith("aten::")]
             for g in self.report.fusion_groups
@@ -92,8 +99,7 @@ def forward(query: Tensor, key: Tensor):
     if h.dim() == 1:
         h = h.sin() if query is key else h.cos()
     return h.neg() if h is not key else h
-""",
-        "aten::__isnot__",
+"""
     )
     same = floats(3)
     subject(floats(3), floats(3))
@@ -108,13 +114,12 @@ def test_a_squeeze_that_stops_applying_falls_back():
     assert len(subject.groups) == 3
 
 
-def test_a_refused_operator_runs_between_groups_under_one_guard():
+def test_a_refused_operator_runs_between_groups():
     subject = Subject(
-        "def forward(x: Tensor):\n    return x.exp().sin().cos() + x.neg()", "aten::sin"
+        "def forward(x: Tensor):\n    return x.exp().sin().cos() + x.neg()", Refusing(sin)
     )
     subject(floats(3))
     assert subject.groups == ["exp", "cos neg add"]
-    assert len(subject.report.guards) == 1
     assert [(u.operator, u.reason) for u in subject.report.unfused] == [
         ("aten::sin", "it is on the test's list")
     ]
@@ -139,15 +144,15 @@ def test_what_ends_a_region_is_reported(middle, reason):
     assert any(reason in unfused.reason for unfused in subject.report.unfused)
 
 
-def test_a_refused_composite_is_decomposed():
+def test_a_composite_is_decomposed():
     source = """
 def forward(x: Tensor, h: Tensor, w: Tensor):
     return torch.lstm_cell(x, [h, h], w, w)
 """
-    subject = Subject(source, "aten::lstm_cell")
+    subject = Subject(source)
     for batch in (2, 3, 4):
         subject(floats(batch, 3), floats(batch, 3), floats(12, 3))
-    assert len(subject.groups) == 2 and all("sigmoid" in group for group in subject.groups)
+    assert len(subject.groups) == 2 and subject.report.guard_hits > 0
     assert subject.report.unfused == []
 
 
@@ -184,11 +189,11 @@ def test_constant_results_are_new_on_every_call():
     subject(floats(2))
 
 
-def test_any_strides_pass_the_guard():
+def test_other_strides_get_a_group_of_their_own():
     subject = Subject("def forward(x: Tensor):\n    return x.exp().sum(0)")
     subject(floats(3, 3))
     subject(floats(3, 6)[::-1, ::2].T)
-    assert subject.report.guard_misses == 0
+    assert [group.runs for group in subject.report.fusion_groups] == [2, 2]
 
 
 RECURRENCE = """
@@ -210,11 +215,11 @@ def test_a_counted_loop_goes_into_one_group():
         subject.executor.call(None, floats(0, 3), floats(3))
 
 
-def test_a_refused_loop_keeps_its_guard_outside():
-    subject = Subject(RECURRENCE, "prim::Loop", "prim::Collect", "prim::StackCollected")
+def test_the_body_of_a_refused_loop_is_a_group():
+    subject = Subject(RECURRENCE, Refusing(Loop))
     subject(floats(20, 3), floats(3))
     assert subject.groups == ["select mul tanh"]
-    assert subject.report.guard_hits == 2
+    assert subject.report.guard_hits == 40
 
 
 def test_a_branch_that_first_runs_later_gets_fused_then():
@@ -253,14 +258,16 @@ def test_an_error_in_a_fused_plan_has_the_same_traceback():
 
 
 def test_numpy_answers_when_a_group_declines():
-    subject = Subject(LOOKUP, backend=FakeBackend(declines=lambda table, ids: ids[0] == 1))
-    subject(floats(3, 2), np.array([0]))
-    subject(floats(3, 2), np.array([1]))
+    subject = Subject("def forward(x: Tensor):\n    return x.exp().long() + 1")
+    subject(np.float32([0, 1]))
+    subject(np.float32([0, 99]))
+    (group,) = subject.report.fusion_groups
+    assert (group.runs, group.declines, group.last_decline) == (2, 3, "a float fits no integer")
     assert (subject.report.guard_misses, subject.report.plans) == (0, 1)
 
 
 def test_a_group_that_fails_to_compile_stays_unfused():
-    backend = FakeBackend()
+    backend = Eager()
     backend.compile = lambda group: 1 / 0
     subject = Subject(LOOKUP, backend=backend)
     with pytest.warns(FusionWarning, match="could not compile"):
@@ -268,14 +275,19 @@ def test_a_group_that_fails_to_compile_stays_unfused():
     assert subject.groups == [] and "could not compile" in subject.report.unfused[0].reason
 
 
-def test_the_cheapest_backend_wins():
-    slow, fast = FakeBackend(), FakeBackend()
-    fast.name, fast.estimate = "fast", lambda group: -2.0
-    graph = compile_source(LOOKUP).forward.graph
-    executor = GraphExecutor(graph, toolchain=Toolchain([slow, fast]))
-    for _ in range(2):
-        executor.call(None, floats(3, 2), np.array([0]))
-    assert [group.backend for group in executor.report().fusion_groups] == ["fast"]
+@pytest.mark.parametrize(
+    ("expression", "size", "is_compiled"),
+    [
+        ("x.t()[0]", 300, False),
+        ("(x.exp() + 1).sin() * x", 2, True),
+        ("x.tanh() * x", 300, True),
+        ("(x @ x).relu()", 100, True),
+    ],
+)
+def test_a_region_is_compiled_if_that_gains(expression, size, is_compiled):
+    subject = Subject(f"def forward(x: Tensor):\n    return {expression}", backend_for())
+    subject(floats(size, size))
+    assert [group.runs for group in subject.report.fusion_groups] == [2] * is_compiled
 
 
 def test_a_final_plan_prints_as_text_that_reads_back():
@@ -292,4 +304,4 @@ def test_a_view_of_an_argument_is_fused_until_its_strides_matter():
     for x in [dense] * 3 + [spaced] * 3:
         assert_same(module(x), np.sin(np.exp(x)) * 2)
     groups = module.forward.get_executor().report().fusion_groups
-    assert ["aten::reshape" in group.operators for group in groups] == [True, False]
+    assert ["prim::StrictView" in group.operators for group in groups] == [True, False]

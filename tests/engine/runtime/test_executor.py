@@ -19,7 +19,7 @@ from jitserve.engine import (
 )
 from jitserve.engine.ir.types import TENSOR
 from jitserve.engine.runtime.executor import Toolchain
-from tests.engine.fusion.fake_backend import FakeBackend
+from tests.engine.groups import Eager
 
 from .test_plan import ADD
 
@@ -32,9 +32,7 @@ CHAIN = """graph(%x : Float(2, 3), %y : Tensor):
 
 
 def chain(mode=ExecutorExecutionMode.PROFILING, background=None):
-    return GraphExecutor(
-        parse_ir(CHAIN), "chain", mode, toolchain=Toolchain([FakeBackend()], background)
-    )
+    return GraphExecutor(parse_ir(CHAIN), "chain", mode, toolchain=Toolchain(Eager(), background))
 
 
 def run(executor, *shape, dtype=np.float32):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from .groups import Script
+from tests.engine.groups import Script
 
 EVERY_MAGNITUDE = np.arange(0, 2**32, 40_009).astype(np.uint32).view(np.float32)
 ARGUMENTS = np.concatenate([EVERY_MAGNITUDE, np.linspace(-105, 105, 100_001, dtype=np.float32)])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .groups import Script, floats
+from tests.engine.groups import Script, floats
 
 OTHER_SHAPES = [(3, 9, 8)], [(5, 7, 20)]
 
@@ -41,9 +41,9 @@ def test_cat_promotes():
 
 def test_an_index_that_is_an_input():
     script = Script("x[i] * 2", x=floats(5, 9), i=1)
-    compiled = script.compile()
+    compiled = script.compile(dynamic=True, depth=2)
     for index in (1, 0, 4, 5, -1, -5, -6, 2**62, -(2**63)):
-        script.assert_answers(compiled, floats(5, 9), index)
+        compiled.assert_answers(floats(5, 9), index)
 
 
 def test_sizes_that_the_kernels_refuse():

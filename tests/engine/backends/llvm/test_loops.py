@@ -1,11 +1,7 @@
-import math
-
 import numpy as np
+import pytest
 
-from jitserve.engine.backends.llvm.lowering import trace, typical_inputs
-from jitserve.engine.backends.llvm.variant import schedule
-
-from .groups import BACKEND, Script, finish, floats, weights
+from tests.engine.groups import Script, floats, weights
 
 LSTM = """
     h = torch.zeros(x.size(1), 12)
@@ -27,12 +23,10 @@ def test_a_recurrent_cell_at_any_length_and_batch_size():
 
 
 def test_the_product_of_the_input_runs_ahead():
-    group = Script(LSTM, LSTM_WEIGHTS, x=floats(7, 2, 5)).group()
-    (loop,) = (
-        task for task in schedule(trace(group, typical_inputs(group, 0))) if hasattr(task, "ahead")
-    )
-    assert [kernel.product.depth for kernel in loop.ahead] == [5]
-    assert [kernel.product.depth for kernel in loop.body if kernel.product] == [12]
+    (lowered,) = Script(LSTM, LSTM_WEIGHTS, x=floats(17, 2, 5)).compile().backend.lowered
+    (loop,) = (task for task in lowered.tasks if hasattr(task, "ahead"))
+    assert [kernel.head.multiply_adds for kernel in loop.ahead] == [5]
+    assert [kernel.head.multiply_adds for kernel in loop.body if kernel.head] == [12]
 
 
 def test_collected_outputs_of_a_backward_pass_over_the_second_axis():
@@ -87,13 +81,16 @@ def test_a_long_loop_pauses_and_can_be_abandoned():
         return x
     """
     x = np.zeros(3, np.int64)
-    compiled = Script(body, x=x, n=5).compile(dynamic=True)
-    endless, long = compiled(x, 2**60), compiled(x, 200_000)
+    (compiled,) = Script(body, x=x, n=5).compile(dynamic=True).backend.compiled
+    endless, long = compiled(2**40, x), compiled(20_000_000, x)
     for _ in range(3):
         assert next(endless) is None
         assert next(long) is None
     endless.close()
-    assert finish(long)[0].tolist() == [200_000] * 3
+    with pytest.raises(StopIteration) as stop:
+        while True:
+            next(long)
+    assert stop.value.value[0].tolist() == [20_000_000] * 3
 
 
 def test_a_carried_tensor_that_the_body_only_writes():
@@ -123,8 +120,7 @@ def test_a_loop_whose_sizes_change_is_left_to_others():
             h = h + (x[: t + 1] * 2).sum([0])
         return h
     """
-    graph = Script(body, x=floats(6, 3)).group(dynamic=True)
-    assert BACKEND.estimate(graph) == math.inf
+    assert "prim::Loop: a size changes in its loop" in Script(body, x=floats(6, 3)).refusals(True)
 
 
 def test_ranges_with_a_start_and_a_step():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from .groups import LARGE, SPECIAL, Script, finish, floats
+from tests.engine.groups import LARGE, SPECIAL, Fused, Script, floats
 
 UNARY = """
     x.exp(); x.expm1(); x.log(); x.log1p(); x.log2(); x.log10(); x.tanh(); x.sigmoid(); x.erf()
@@ -49,9 +49,9 @@ def expressions(*tables):
 
 def assert_each_agrees(table, **inputs):
     """One group with an output for each expression compiles far quicker than a group for each."""
-    script = Script(", ".join(table), **inputs)
-    results = finish(script.compile()(*inputs.values()))
-    for name, ours, theirs in zip(table, results, script.expected(*inputs.values()), strict=True):
+    compiled = Script(", ".join(table), **inputs).compile()
+    results = compiled(*inputs.values())
+    for name, ours, theirs in zip(table, results, compiled.expected(*inputs.values()), strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), name
         if theirs.dtype.kind == "f":
             precision = np.finfo(theirs.dtype)
@@ -120,13 +120,12 @@ def test_arange_with_a_start_and_a_step():
     Script("torch.arange(-3, x.size(0), 2), x.size(0) // 2", x=floats(40)).check([(3,)], [(64,)])
 
 
-@pytest.mark.parametrize(
-    "expression",
-    ["x.long()", "x.half()", "x // 2", "x.long() % 3", "x.cumsum(0)", "x.argmax()", "x[:0] + 1"],
-)
-def test_refuses_what_it_cannot_do_exactly(expression):
-    assert Script(expression, x=floats(5)).refusals()
+def test_declines_a_float_that_fits_no_integer():
+    compiled = Script("x.long()", x=floats(5)).check()
+    assert compiled(np.float32([1, 2, np.nan, 4, 5])) is None
+    assert compiled.groups[0].last_decline == "a float fits no integer"
 
 
-def test_refuses_a_function_of_a_number_that_shares_a_name_with_a_tensors():
-    assert Script("x * math.exp(x.size(0))", x=floats(5)).refusals(dynamic=True)
+def test_a_function_of_a_number_is_not_taken_for_the_tensors_of_that_name():
+    script = Script("x * math.exp(x.size(0))", x=floats(5))
+    Fused(script.graph, script.examples, dynamic=True).assert_answers(floats(7))

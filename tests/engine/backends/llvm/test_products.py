@@ -1,10 +1,7 @@
 import numpy as np
 import pytest
 
-from jitserve.engine.backends.llvm.lowering import trace, typical_inputs
-from jitserve.engine.backends.llvm.variant import schedule
-
-from .groups import Script, floats, weights
+from tests.engine.groups import Script, floats, weights
 
 
 @pytest.mark.parametrize(
@@ -24,9 +21,9 @@ def test_any_batch_size():
 
 def test_an_epilogue_shares_the_kernel_of_its_product():
     constants = {"w": weights(32, 32), "b": floats(32)}
-    group = Script("torch.gelu(torch.linear(x, w, b)) + x", constants, x=floats(2, 4, 32)).group()
-    (kernel,) = schedule(trace(group, typical_inputs(group, 0)))
-    assert kernel.product is not None
+    script = Script("torch.gelu(torch.linear(x, w, b)) + x", constants, x=floats(2, 4, 32))
+    (kernel,) = script.check().backend.lowered[0].tasks
+    assert kernel.head is not None
     assert len(kernel.stored) == 1
 
 
@@ -85,9 +82,17 @@ def test_convolution_with_weights_that_are_an_input():
     Script("torch.conv1d(x, w)", x=floats(1, 3, 12), w=floats(4, 3, 5)).check()
 
 
-def test_leaves_images_and_large_matrices_to_others():
-    assert Script("torch.conv2d(x, w)", {"w": floats(2, 3, 3, 3)}, x=floats(1, 3, 5, 5)).refusals()
-    assert Script("x @ w", {"w": np.ones((9000, 2), np.float32)}, x=floats(1, 9000)).refusals()
+def test_a_deep_product():
+    Script("x @ w", {"w": weights(2, 9000).T}, x=floats(3, 9000)).check()
+
+
+@pytest.mark.parametrize("size", [(16, 16), (13, 18)])
+def test_winograd_leaves_what_is_not_finite_to_numpy(size):
+    x = floats(1, 16, *size)
+    script = Script("torch.conv2d(x, w, None, 1, 1)", {"w": weights(24, 16, 3, 3)}, x=x)
+    compiled = script.check([(2, 16, 5, 21)], [(1, 16, 1, 1)])
+    x[0, 3, 5, 5] = np.inf
+    assert compiled.assert_agrees(x) is False
 
 
 @pytest.mark.parametrize(("depth", "columns"), [(64, 3), (100, 70), (256, 128)])
@@ -96,7 +101,7 @@ def test_one_rectified_row_skips_its_zeros(depth, columns):
     script = Script("x.relu() @ w", {"w": w}, x=x)
     compiled = script.check()
     for other in (abs(x), -abs(x), np.where(np.arange(depth) == depth - 1, np.nan, x)):
-        script.assert_answers(compiled, other)
+        compiled.assert_answers(other)
 
 
 def test_a_zero_times_an_infinite_weight_is_nan():

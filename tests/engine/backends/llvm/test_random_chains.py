@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from .groups import Script, floats, weights
+from tests.engine.groups import Script, floats, weights
 
 # Every step gives a [rows, 12] tensor of moderate values, from two such tensors.
 STEPS = [

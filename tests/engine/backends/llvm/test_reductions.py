@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from .groups import LARGE, Script, floats
+from tests.engine.groups import LARGE, Script, floats
 
 REDUCTIONS = ["sum([{}])", "mean([{}], keepdim=True)", "amax([{}])", "amin([{}])", "var([{}])"]
 REDUCTIONS += ["max({})[0]", "min({}, keepdim=True)[1]", "argmax({})"]
@@ -17,8 +17,8 @@ def test_special_values_in_every_position(dim):
     script = Script(over(dim, REDUCTIONS + NORMALISATIONS), x=floats(19, 19))
     compiled = script.check()
     for value in (np.nan, np.inf, -np.inf):
-        script.assert_answers(compiled, np.where(np.eye(19), value, floats(19, 19)))
-        script.assert_answers(compiled, np.full((19, 19), value, np.float32))
+        compiled.assert_answers(np.where(np.eye(19), value, floats(19, 19)))
+        compiled.assert_answers(np.full((19, 19), value, np.float32))
 
 
 @pytest.mark.parametrize("dims", ["0", "1", "2", "0, 2", "-1, -2", "0, 1, 2"])

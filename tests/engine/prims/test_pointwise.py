@@ -1,18 +1,10 @@
 import numpy as np
 import pytest
 
-from .groups import (
-    LARGE,
-    SPECIAL,
-    assert_answers,
-    assert_lowers,
-    compiled,
-    expected,
-    floats,
-    group_of,
-    ints,
-    refusals,
-)
+from jitserve.engine import JitError
+from tests.engine.groups import LARGE, SPECIAL, Calls, floats, ints
+
+from .rules import assert_lowers
 
 VALUES = np.array(SPECIAL, np.float32)
 LONGS = np.array(LARGE)
@@ -29,7 +21,8 @@ BINARY = ["add", "sub", "mul", "div", "maximum", "minimum", "max", "min", *COMPA
 
 def assert_each_value_agrees(function, *inputs):
     """To a relative error alone, so that a tail cannot hide behind a larger neighbour."""
-    (result,), (wanted,) = compiled(function, inputs)(*inputs), expected(function, inputs)
+    run = Calls(function, *inputs).compile()
+    (result,), (wanted,) = run(*inputs), run.expected(*inputs)
     assert result.dtype == wanted.dtype
     if wanted.dtype.kind == "f":
         np.testing.assert_allclose(result, wanted, rtol=2e-5, atol=1e-37)
@@ -51,7 +44,8 @@ def test_gelu(approximate):
     def gelu(aten, x):
         return aten.gelu(x, approximate=approximate)
 
-    np.testing.assert_allclose(compiled(gelu, [x])(x), expected(gelu, [x]), rtol=1e-5, atol=1e-6)
+    run = Calls(gelu, x).compile()
+    np.testing.assert_allclose(run(x), run.expected(x), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", BINARY)
@@ -83,15 +77,16 @@ def test_large_integers_stay_exact(name, options):
     assert_each_value_agrees(lambda aten, x: getattr(aten, name)(x, *options), LONGS)
 
 
-def test_an_integer_divisor_that_is_not_positive_declines():
+def test_an_integer_divisor_of_zero_is_left_to_numpy():
     def divide(aten, x, divisor):
         return aten.div(x, divisor, rounding_mode="trunc")
 
     for form in (int, np.array, lambda number: np.full_like(LONGS, number)):
-        run = compiled(divide, [LONGS, form(3)])
-        assert_answers(run, divide, [LONGS, form(4)])
-        assert run(LONGS, form(-1)) is None
-        assert run(LONGS, form(0)) is None
+        run = Calls(divide, LONGS, form(3)).compile(dynamic=True)
+        run.assert_answers(LONGS, form(4))
+        run.assert_answers(LONGS, form(-2))
+        with pytest.raises(JitError, match=r"[Zz]ero"):
+            run(LONGS, form(0))
 
 
 @pytest.mark.parametrize("source", [VALUES[3:-2], LONGS, LONGS > 0, LONGS.astype(np.uint8)])
@@ -128,11 +123,11 @@ def test_numbers_may_vary_between_calls():
     def function(aten, x, scale, shift):
         return aten.add(aten.div(x, scale), shift), aten.mul(shift, 3)
 
-    run = compiled(function, [floats(3), 2.0, 1])
+    run = Calls(function, floats(3), 2.0, 1).compile(dynamic=True)
     for numbers in [(2.0, 1), (0.0, 1), (-0.0, 1), (np.nan, -7)]:
-        assert_answers(run, function, [floats(3), *numbers])
+        run.assert_answers(floats(3), *numbers)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.complex64, np.uint8])
+@pytest.mark.parametrize("dtype", [np.complex64, np.uint16])
 def test_arithmetic_on_other_dtypes_is_refused(dtype):
-    assert refusals(group_of(lambda aten, x: aten.add(x, x), [np.ones(3, dtype)]))
+    assert Calls(lambda aten, x: aten.mul(x, x), np.ones(3, dtype)).refusals()

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from .groups import assert_answers, assert_lowers, compiled, expected, floats, ints, with_value
+from tests.engine.groups import Calls, floats, ints, with_value
+
+from .rules import assert_lowers
 
 
 @pytest.mark.parametrize(
@@ -89,17 +91,17 @@ def test_max_pooling_answers_for_padding_of_minus_infinity():
         return aten.max_pool2d(aten.constant_pad_nd(x, [0, 1, 0, 1], -np.inf), [3], [2])
 
     x = floats(1, 2, 6, 6)
-    run = compiled(pool, [x])
-    assert_answers(run, pool, [x])
-    assert run(np.full_like(x, -np.inf)) is None
+    run = Calls(pool, x).compile()
+    run.assert_answers(x)
+    run.assert_answers(np.full_like(x, -np.inf))
 
 
 def test_the_average_of_a_large_image_does_not_drift():
     def average(aten, x):
         return aten.adaptive_avg_pool2d(x, [1, 1])
 
-    run = compiled(average, [floats(1, 2, 3, 3)], dynamic=True)
-    assert_answers(run, average, [np.full((1, 2, 1000, 1000), 0.1, np.float32)])
+    run = Calls(average, floats(1, 2, 3, 3)).compile(dynamic=True)
+    run.assert_answers(np.full((1, 2, 1000, 1000), 0.1, np.float32))
 
 
 @pytest.mark.parametrize("name", ["max_pool1d", "avg_pool1d", "max_pool2d"])
@@ -134,7 +136,7 @@ def test_normalisation_far_from_zero(length):
         return aten.group_norm(x, 1)
 
     x = floats(1, 2, length) + 100
-    assert_answers(compiled(normalize, [x]), normalize, [x])
+    Calls(normalize, x).check()
 
 
 def attend(aten, *arguments, **options):
@@ -169,7 +171,8 @@ def test_softmax_of_a_fully_masked_row_is_nan():
         return aten.softmax(x, -1)
 
     x = np.array([[-np.inf] * 3, [-3e38] * 3, [0, -60, -np.inf]], np.float32)
-    np.testing.assert_allclose(compiled(softmax, [x])(x), expected(softmax, [x]), rtol=1e-5)
+    run = Calls(softmax, x).compile()
+    np.testing.assert_allclose(run(x), run.expected(x), rtol=1e-5)
 
 
 @pytest.mark.parametrize(("name", "gates"), [("lstm", 4), ("gru", 3), ("rnn_tanh", 1)])
@@ -189,4 +192,4 @@ def test_recurrent_layers(name, gates, layers, directions, has_biases):
     x = floats(3, 5, 7) if has_biases else floats(5, 3, 7)
     h, c = floats(2, layers * directions, 3, hidden)
     assert_lowers(function, x, h, c)
-    assert compiled(function, [x, h, c])(with_value(x, np.nan), h, c) is None
+    Calls(function, x, h, c).compile().assert_answers(with_value(x, np.nan), h, c)

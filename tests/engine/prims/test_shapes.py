@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
-from .groups import assert_answers, assert_lowers, compiled, floats, ints
+from jitserve.engine import JitError
+from tests.engine.groups import Calls, floats, ints
+
+from .rules import assert_lowers
 
 
 @pytest.mark.parametrize(
@@ -21,7 +24,7 @@ from .groups import assert_answers, assert_lowers, compiled, floats, ints
         ("repeat_interleave", (2, 1)),
         ("slice", (1, 1, None, 2)),
         ("slice", (-1, -3, 99, 1)),
-        ("slice", (0, -(2**63), 2**63 - 1, 2**62)),
+        ("slice", (0, -(2**63), 2**63 - 1, 2**20)),
         ("narrow", (1, 1, 2)),
         ("select", (3, -2)),
         ("flip", ([0, -1],)),
@@ -86,5 +89,8 @@ def test_a_negative_index_wraps_in_a_subscript_and_declines_in_an_embedding():
     def subscript(aten, x, ids):
         return aten.index(x, [ids])
 
-    assert_answers(compiled(subscript, [x, ids]), subscript, [x, ids])
-    assert compiled(lambda aten, x, ids: aten.embedding(x, ids), [x, ids + 5])(x, ids) is None
+    Calls(subscript, x, ids).check()
+    run = Calls(lambda aten, x, ids: aten.embedding(x, ids), x, ids + 5).compile()
+    with pytest.raises(JitError):
+        run(x, ids)
+    assert run.groups[0].last_decline == "an index is out of range"

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from .groups import LARGE, assert_answers, assert_lowers, compiled, floats, ints, with_value
+from tests.engine.groups import LARGE, Calls, floats, ints, with_value
+
+from .rules import assert_lowers
 
 
 @pytest.mark.parametrize(
@@ -45,23 +47,23 @@ def test_integer_sums_are_exact_and_wrap():
 
     for values in (LARGE, [2**53 + 1, 2], [2**62] * 3):
         x = np.array(values)
-        assert_answers(compiled(total, [x]), total, [x])
+        Calls(total, x).check()
 
 
 def test_long_sums_do_not_drift():
     def sums(aten, x):
         return aten.sum(x, [0]), aten.mean(x, [0]), aten.cumsum(x, 0)
 
-    run = compiled(sums, [floats(4, 3)], dynamic=True)
-    assert_answers(run, sums, [np.full((300_000, 3), 0.1, np.float32)])
+    run = Calls(sums, floats(4, 3)).compile(dynamic=True)
+    run.assert_answers(np.full((300_000, 3), 0.1, np.float32))
 
 
-def test_a_maximum_answers_for_infinities_and_declines_for_nan():
+def test_a_maximum_answers_for_infinities_and_nan():
     def largest(aten, x):
         return aten.max(x, 1)
 
     x = floats(2, 9)
-    run = compiled(largest, [x])
-    assert_answers(run, largest, [np.full_like(x, -np.inf)])
-    assert_answers(run, largest, [with_value(with_value(x, np.inf), -np.inf, 0)])
-    assert run(with_value(x, np.nan)) is None
+    run = Calls(largest, x).compile()
+    run.assert_answers(np.full_like(x, -np.inf))
+    run.assert_answers(with_value(with_value(x, np.inf), -np.inf, 0))
+    run.assert_answers(with_value(x, np.nan))

@@ -3,27 +3,24 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from jitserve.engine.backends.ort import OrtBackend
-from jitserve.engine.backends.ort.builder import in_order
-from jitserve.engine.backends.ort.lowering import lower_group
-from jitserve.engine.backends.ort.rewrites import optimize
-from jitserve.engine.backends.ort.rewrites.blocking import block_size
+from jitserve.engine.backends import backend_for
+from jitserve.engine.prims.products import matmul
+from tests.engine.groups import Calls, floats, with_value
 
-from .groups import assert_answers, assert_lowers, compiled, expected, floats, group_of, with_value
+from .rules import assert_lowers
 
 IMAGE = floats(2, 16, 6, 5)
 CHANNEL = floats(16, 1, 1)
 
 
-def operators(function, *inputs, dynamic=True):
-    """What is left for ONNX Runtime to run."""
-    group = lower_group(group_of(function, inputs, dynamic))
-    results, alarm = optimize(group.builder, group.outputs, int8=False)
-    return [x for x in in_order([*results, alarm] if alarm else results) if x.inputs]
+def terms(function, *inputs):
+    """What is left for a backend to compute."""
+    (computation,) = Calls(function, *inputs).compile().backend.computations
+    return [term for term in computation.terms() if term.operands and not term.is_known]
 
 
 def counts(function, *inputs):
-    return Counter(x.op.rpartition(":")[2] for x in operators(function, *inputs))
+    return Counter(getattr(x.op, "name", type(x.op).__name__) for x in terms(function, *inputs))
 
 
 def conv(aten, x, size=3, stride=1, outputs=16, seed=0):
@@ -45,8 +42,7 @@ def residual_block(aten, x):
 
 def test_a_residual_block_is_only_its_convolutions():
     assert_lowers(residual_block, IMAGE)
-    if block_size():
-        assert counts(residual_block, IMAGE) == {"ReorderInput": 1, "Conv": 3, "ReorderOutput": 1}
+    assert counts(residual_block, IMAGE) == {"Convolution": 3, "add": 2, "maximum": 2}
 
 
 @pytest.mark.parametrize(
@@ -81,8 +77,8 @@ def test_what_follows_a_convolution(after):
 
 
 def test_a_nan_passes_through_fused_activations():
-    run = compiled(residual_block, [IMAGE])
-    assert_answers(run, residual_block, [with_value(IMAGE, np.nan, 40)])
+    run = Calls(residual_block, IMAGE).compile()
+    run.assert_answers(with_value(IMAGE, np.nan, 40))
 
 
 def feed_forward(aten, x):
@@ -97,7 +93,7 @@ def test_only_the_selected_rows_are_computed(dim, rows):
 
     x = floats(3, 5, 8)
     assert_lowers(select, x)
-    assert {y.shape[0] for y in operators(select, x, dynamic=False) if y.op == "Gemm"} == {rows}
+    assert {y.numel // y.shape[-1] for y in terms(select, x) if y.op == matmul} == {rows}
 
 
 @pytest.mark.parametrize(
@@ -114,7 +110,7 @@ def test_rows_that_are_read_elsewhere_are_kept(function):
     assert_lowers(lambda aten, x: function(aten, feed_forward(aten, x)), floats(3, 5, 8))
 
 
-def test_attention_between_projections_is_fused_for_long_sequences():
+def test_attention_between_projections_stays_whole():
     def attend(aten, x):
         shape = [aten.size(x, 0), aten.size(x, 1), -1, 4]
         projections = [aten.linear(x, floats(8, 6, seed=seed)) for seed in range(3)]
@@ -123,8 +119,7 @@ def test_attention_between_projections_is_fused_for_long_sequences():
 
     x = floats(2, 131, 6)
     assert_lowers(attend, x)
-    found = counts(attend, x)
-    assert (found["MultiHeadAttention"], found["Transpose"], found["Shape"]) == (1, 0, 0)
+    assert counts(attend, x)["Attention"] == 1
 
 
 def test_int8_is_close_and_keeps_rows_apart():
@@ -135,8 +130,8 @@ def test_int8_is_close_and_keeps_rows_apart():
     def linear(aten, x):
         return aten.linear(x, weight, bias)
 
-    run = compiled(linear, [x], dynamic=True, backend=OrtBackend(int8=True))
-    (result,), (wanted,) = run(x), expected(linear, [x])
+    run = Calls(linear, x).compile(dynamic=True, backend=backend_for(precision="int8"))
+    (result,), (wanted,) = run(x), run.expected(x)
     errors = np.linalg.norm(result - wanted, axis=1) / np.linalg.norm(wanted, axis=1)
     assert 1e-3 < errors.max() < 3e-2
     np.testing.assert_array_equal(run(x[:1])[0], result[:1])
