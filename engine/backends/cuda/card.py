@@ -49,7 +49,9 @@ class Card(Accelerator):
 
     def host_buffer(self, like: torch.Tensor) -> torch.Tensor:
         """torch pools pinned memory, and tracks the transfers that use each block."""
-        return torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="cpu", pin_memory=True)
+        return torch.empty_strided(
+            like.shape, like.stride(), dtype=like.dtype, device="cpu", pin_memory=True
+        )
 
     def mark(self) -> Callable[[], None]:
         event: torch.cuda.Event = self._stream.record_event()

@@ -97,7 +97,9 @@ class Runner:
     def _capture(self, inputs: Sequence[Any], sizes: Sizes) -> _Capture | None:
         try:
             buffers = [x.clone() if isinstance(x, torch.Tensor) else x for x in inputs]
-            recording = self._accelerator.capture(lambda: run_to_end(self._program.run(buffers, sizes)))
+            recording = self._accelerator.capture(
+                lambda: run_to_end(self._program.run(buffers, sizes))
+            )
         except RuntimeError as error:  # out of memory too: this call has its answer already
             warnings.warn(f"a GPU group runs uncaptured: {error}", RuntimeWarning, stacklevel=1)
             return None
@@ -110,7 +112,9 @@ class Runner:
             if position in kept:
                 port = self.computation.results[position]
                 assert isinstance(port, TensorPort)
-                sent[position] = ResidentTensor(result.clone(), port.term.dtype, accelerator.download)
+                sent[position] = ResidentTensor(
+                    result.clone(), port.term.dtype, accelerator.download
+                )
             elif isinstance(result, torch.Tensor):
                 sent[position] = accelerator.start_download(result)
         has_downloads = any(isinstance(result, torch.Tensor) for result in sent)

@@ -84,7 +84,9 @@ class _Run:
                 values[term] = yield from self._loop(term.op, term.operands)
             else:
                 op = term.op.with_sizes(self.size)
-                values[term] = KERNELS[type(op)](self.checks, op, *(values[x] for x in term.operands))
+                values[term] = KERNELS[type(op)](
+                    self.checks, op, *(values[x] for x in term.operands)
+                )
             for dead in last_used:
                 del values[dead]
 
@@ -108,7 +110,9 @@ class _Run:
         if not isinstance(port, TensorPort):
             return self.size(port)
         order = port.layout.order
-        return self.values[port.term].permute(order).contiguous().permute(np.argsort(order).tolist())
+        return (
+            self.values[port.term].permute(order).contiguous().permute(np.argsort(order).tolist())
+        )
 
 
 def run_to_end(steps: Steps[T]) -> T:

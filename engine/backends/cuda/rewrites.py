@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from ...ir.dtypes import BOOL, FLOAT16, FLOAT32, is_floating
-from ...ir.sizes import example_of, product
+from ...ir.sizes import product
 from ...prims.composites import Attention, Composite, Normalize
 from ...prims.computation import Computation
 from ...prims.elementwise import Convert, Select, maximum, minimum, sqrt
@@ -124,7 +124,9 @@ def _is_fusible(sums: Term) -> bool:
     if function_of(sums) is not calls.convolve or sums.ndim != 4:
         return False
     x, filters, *_ = sums.operands
-    is_plain = filters.is_known and x.shape[1] == filters.shape[1] and sums.dtype in (FLOAT32, FLOAT16)
+    is_plain = (
+        filters.is_known and x.shape[1] == filters.shape[1] and sums.dtype in (FLOAT32, FLOAT16)
+    )
     return is_plain and filters.shape[1] >= _FEWEST_FUSED_CHANNELS
 
 

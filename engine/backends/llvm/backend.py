@@ -34,7 +34,7 @@ class Scheduled:
     def __init__(self, computation: Computation) -> None:
         self._ports = computation.inputs
         self._threads = min(get_num_threads(), MAX_THREADS)
-        self._program = translate(computation)
+        self._program = translate(computation, self._threads)
         self.tasks = fuse(self._program.steps, self._program.output_buffers, self._threads)
         self.seconds = MACHINE.group_call_seconds + typical_seconds(self.tasks, self._threads)
 

@@ -7,11 +7,9 @@ from dataclasses import dataclass, field, replace
 from ....ir.dtypes import BOOL, DType
 from ....ir.sizes import Polynomial, Size
 from ..machine.functions import Function, word
-from ..machine.values import I8, I32, I64, POINTER, VOID, Type, Value
+from ..machine.values import I8, I64, POINTER, VOID, Type, Value
 from ..program.statements import ELEMENT_TYPES, Literal
 from ..program.views import Buffer, Storage, View
-
-_READ_DATA_INTO_EVERY_CACHE = 0, 3, 1
 
 # A size, or the address of a buffer's element at an offset.
 Parameter = Polynomial | tuple[Buffer, Size] | None  # None: the word that takes a reason to decline
@@ -100,11 +98,6 @@ class KernelFunction(Function):
         else:
             for lane, address in enumerate(self.lane_addresses(view, at, distance)):
                 address.store(value.pick([lane]))
-
-    def prefetch(self, view: View, at: Position) -> None:
-        """Only a hint, so the position may lie outside the view."""
-        options = (self.constant(I32, option) for option in _READ_DATA_INTO_EVERY_CACHE)
-        self.call(VOID, "llvm.prefetch.p0", self.address(view, at), *options)
 
     def lane_addresses(self, view: View, at: Position, distances: Value | int) -> list[Value]:
         element, stride = stored_type(view.dtype), self.size(view.strides[self._lane_axis])

@@ -9,9 +9,10 @@ from ..machine.functions import word
 from ..machine.values import I8, I32, I64, Value, select
 from ..program.heads import Attend
 from .access import Position
+from .blocks import Block, Depth
 from .products import Rows
 from .strips import Strip
-from .tiles import Block, Tiling
+from .tiles import Tiling
 from .writer import Indices, KernelWriter
 
 
@@ -30,7 +31,7 @@ def write_attention(writer: KernelWriter, head: Attend) -> Size:
     queries, weights = (code.stack_array(I64, head.queries) for _ in range(2))
     scales = code.stack_array(element, head.queries)
     sums = code.stack_array(element, head.queries * mixing.width)
-    one_tap = code.stack_words([code.integer(0)]), code.integer(1)
+    one_tap = code.stack_words([code.integer(0)]), 1
     code.repeat(
         0, head.queries, 1, lambda n: word(weights, n).store(scores.advance(I8, n * row_bytes))
     )
@@ -49,13 +50,15 @@ def write_attention(writer: KernelWriter, head: Attend) -> Size:
         seen = most_seen.load(I64)
 
         def score(first: Value) -> None:
-            depth = code.size(head.features.length), code.size(head.features.stride * itemsize)
-            panel = (
+            steps = head.features.stride * itemsize, head.key_panels.step * itemsize
+            depth = Depth(*one_tap, head.features.length, *steps)
+            panel, result = (
                 code.address(key, block.batch).advance(element, first),
-                code.size(head.key_panels.step * itemsize),
+                scores.advance(element, first),
             )
-            result = scores.advance(element, first), row_bytes
-            scoring.multiply(code, Block(*result, queries, block.count, *one_tap, *depth, *panel))
+            Block(
+                scoring, depth, queries, block.count, rows.counts, panel, result, row_bytes
+            ).multiply(code)
 
         def weigh(row: Value, at: Position) -> None:
             total = _softmax(
@@ -65,21 +68,11 @@ def write_attention(writer: KernelWriter, head: Attend) -> Size:
 
         def mix(number: Value) -> None:
             across = Strip.part(code, columns, writer.length, number, mixing.width)
-            panel = (
-                code.address(value, block.batch.at(columns, across.start)),
-                code.size(head.value_panels.step * itemsize),
-            )
-            result, depth = (
-                (sums, code.integer(mixing.width * itemsize)),
-                (seen, code.integer(itemsize)),
-            )
-            mixing.multiply(code, Block(*result, weights, block.count, *one_tap, *depth, *panel))
-
-            def finish(row: Value, at: Position) -> None:
-                scale = scales.advance(element, row).load(element)
-                writer.finish_row(at, across, sums.advance(element, row * mixing.width), scale)
-
-            block.for_each(finish)
+            depth = Depth(*one_tap, seen, itemsize, head.value_panels.step * itemsize)
+            panel = code.address(value, block.batch.at(columns, across.start))
+            result = sums, code.integer(mixing.width * itemsize)
+            Block(mixing, depth, weights, block.count, rows.counts, panel, *result).multiply(code)
+            block.finish(across, sums, mixing.width, scales)
 
         code.repeat(0, seen, scoring.width, score)
         block.for_each(weigh)

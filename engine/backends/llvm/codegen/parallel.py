@@ -14,13 +14,14 @@ from ..machine.values import I1, I32, I64, I64_AND_FLAG, POINTER, VOID, Value
 
 MAX_THREADS = 64 if os.name == "posix" else 1
 
-_SHARES_PER_THREAD = 4  # a thread that starts late or is interrupted takes fewer
+_SHARES_PER_THREAD = 8  # a thread that starts late or is interrupted takes fewer
 _POLLS_PER_YIELD, _YIELDS_BEFORE_SLEEP = 1000, 200
 
 # The words of a job, of the pool's head, and of each helper's mailbox, which follow the head.
-_KERNEL, _PARAMETERS, _ITEMS, _SHARE, _NEXT_ITEM, _NEXT_WORKER = range(6)
+_KERNEL, _PARAMETERS, _WORKERS, _SHARE, _RANGES = range(5)
+_NEXT_ITEM, _END = range(2)  # of a range
 _IS_TAKEN, _HELPERS = range(2)
-_STATE, _JOB, _ALARM = range(3)
+_STATE, _JOB, _ALARM, _WORKER = range(4)
 _MAILBOX_WORDS = 16  # no two on one cache line
 # A helper's states. Only the caller makes an offer or withdraws it.
 _IDLE, _ASLEEP, _OFFERED, _WORKING = range(4)
@@ -40,10 +41,19 @@ def _write_routine(module: Module) -> Function:
     code.jump_if(~_replace(word(pool, _IS_TAKEN), 0, 1), alone)
 
     share = (items // (threads * _SHARES_PER_THREAD)).intrinsic("smax", 1)
-    job = code.stack_words([kernel, parameters, items, share, zero, zero])
     helpers = _start_helpers(code, pool, threads - 1, module.pointer_to(_helper(module), code))
+    workers, ranges = helpers + 1, code.stack_array(I64, MAX_THREADS * _MAILBOX_WORDS)
+
+    def give_range(worker: Value) -> None:
+        for place, boundary in ((_NEXT_ITEM, worker), (_END, worker + 1)):
+            word(ranges, worker * _MAILBOX_WORDS + place).store(
+                (items * boundary + helpers) // workers
+            )
+
+    code.repeat(0, workers, 1, give_range)
+    job = code.stack_words([kernel, parameters, workers, share, ranges])
     code.repeat(0, helpers, 1, lambda helper: _offer(code, _mailbox(pool, helper), job))
-    code.call(VOID, module.pointer_to(_work(), code), job)
+    code.call(VOID, module.pointer_to(_work(), code), job, zero)
     code.repeat(0, helpers, 1, lambda helper: _withdraw(code, _mailbox(pool, helper)))
     _update("xchg", word(pool, _IS_TAKEN), 0)
     code.finish()
@@ -78,6 +88,7 @@ def _start_helpers(code: Function, pool: Value, wanted: Value, main: Value) -> V
 
     def start(_: Value) -> None:
         mailbox = _mailbox(pool, count.load(I64))
+        word(mailbox, _WORKER).store(count.load(I64) + 1)
         alarm = word(mailbox, _ALARM)
         with code.when(alarm.load(POINTER).equals(0)):
             alarm.store(call_python(code, POINTER, "PyThread_allocate_lock"))
@@ -122,7 +133,8 @@ def _helper(module: Module) -> Function:
         code.jump(woken)
         code.begin(woken)
         with code.when(_replace(state, _OFFERED, _WORKING)):
-            code.call(VOID, module.pointer_to(_work(), code), word(mailbox, _JOB).load(POINTER))
+            job, worker = word(mailbox, _JOB).load(POINTER), word(mailbox, _WORKER).load(I64)
+            code.call(VOID, module.pointer_to(_work(), code), job, worker)
             _update("xchg", state, _IDLE)
     return code
 
@@ -139,16 +151,30 @@ def _poll(code: Function, state: Value, current: int, on_change: str) -> None:
 
 
 def _work() -> Function:
-    """Takes shares of a job's items until none is left."""
-    code = Function(VOID, POINTER)
-    (job,) = code.parameters
-    kernel, parameters = (word(job, place).load(POINTER) for place in (_KERNEL, _PARAMETERS))
-    items, share = (word(job, place).load(I64) for place in (_ITEMS, _SHARE))
-    worker = _update("add", word(job, _NEXT_WORKER), 1)
-    with code.forever():
-        begin = _update("add", word(job, _NEXT_ITEM), share)
-        code.finish_if(begin >= items)
-        code.call(VOID, kernel, parameters, begin, (begin + share).intrinsic("smin", items), worker)
+    """Takes shares of its own range of items, and then of the others', until none is left.
+
+    So a thread tends to meet the same rows or weights in each kernel, and finds them in its cache.
+    """
+    code = Function(VOID, POINTER, I64)
+    job, worker = code.parameters
+    kernel, parameters, ranges = (
+        word(job, n).load(POINTER) for n in (_KERNEL, _PARAMETERS, _RANGES)
+    )
+    workers, share = (word(job, place).load(I64) for place in (_WORKERS, _SHARE))
+
+    def drain(turn: Value) -> None:
+        items, done = word(ranges, (worker + turn) % workers * _MAILBOX_WORDS), code.fresh_name()
+        end = word(items, _END).load(I64)
+        with code.forever():
+            begin = _update("add", word(items, _NEXT_ITEM), share)
+            code.jump_if(begin >= end, done)
+            code.call(
+                VOID, kernel, parameters, begin, (begin + share).intrinsic("smin", end), worker
+            )
+        code.begin(done)
+
+    code.repeat(0, workers, 1, drain)
+    code.finish()
     return code
 
 

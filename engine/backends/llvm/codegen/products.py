@@ -1,7 +1,7 @@
 """A product's kernel. An item is a block of rows times a panel, and then that block's epilogue."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ....ir.sizes import Size, divide_up, fixed, product, round_up
 from ..machine.functions import word
@@ -10,8 +10,9 @@ from ..program.heads import Axis, Product
 from ..program.statements import ELEMENT_TYPES
 from ..program.views import View
 from .access import Position
+from .blocks import Block, Depth, block_counts
 from .strips import Strip
-from .tiles import Block, Tiling
+from .tiles import Tiling
 from .writer import Indices, KernelWriter
 
 _BLOCK_ROWS = 96  # a multiple of every tile's
@@ -30,6 +31,7 @@ class Rows:
             round_up(divide_up(self._total, blocks), tile) if isinstance(blocks, int) else most
         )
         self.most = min(most, self._total) if isinstance(self._total, int) else most
+        self.counts = block_counts(self._total, self._each)
         self.items = {a: n for a, n in outer if a not in self._axes}
         self.items[ROW_BLOCK] = divide_up(self._total, self._each)
 
@@ -49,6 +51,19 @@ class RowBlock:
     first: Value
     count: Value
 
+    def part(self, first: Value, count: Value) -> "RowBlock":
+        return replace(self, first=self.first + first, count=count)
+
+    def finish(self, across: Strip, sums: Value, width: int, scales: Value | None = None) -> None:
+        """Run the epilogue on the rows' sums, each perhaps times a scale."""
+        element = self.writer.result_type
+
+        def finish_row(row: Value, at: Position) -> None:
+            scale = scales and scales.advance(element, row).load(element)
+            self.writer.finish_row(at, across, sums.advance(element, row * width), scale)
+
+        self.for_each(finish_row)
+
     def for_each(self, visit: Callable[[Value, Position], None]) -> None:
         def visit_row(row: Value, indices: Indices) -> None:
             visit(row, Position(1, self.batch.indices | indices))
@@ -61,42 +76,39 @@ class RowBlock:
 
 def write_product(writer: KernelWriter, head: Product) -> Size:
     code, columns, (left, right) = writer.code, writer.kernel.lane_axis, head.reads
-    width, element = head.panels.width, ELEMENT_TYPES[head.target.dtype]
+    width, sums_dtype = head.panels.width, head.target.dtype
     tiling = Tiling(head.arithmetic, width, head.skips_zeros)
     rows = Rows(writer, [right], _BLOCK_ROWS, tiling.rows)
-    sums, addresses = code.stack_array(element, rows.most * width), code.stack_array(I64, rows.most)
+    addresses = code.stack_array(I64, rows.most)
+    sums = code.stack_array(ELEMENT_TYPES[sums_dtype], rows.most * width)
     *taps, run = head.depth
-    offsets, tap_count = _tap_offsets(writer, taps, left.dtype.itemsize)
+    steps = run.stride * left.dtype.itemsize, head.panels.step * right.dtype.itemsize
+    depth = Depth(*_tap_offsets(writer, taps, left.dtype.itemsize), run.length, *steps)
     panels = divide_up(writer.length, width)
 
     def write_item(item: Indices) -> None:
-        block, panel = rows.block(item), item[columns]
-        with code.when(panel.equals(0) | writer.is_first_item):
+        block, number = rows.block(item), item[columns]
+        with code.when(number.equals(0) | writer.is_first_item):
             block.note_addresses(left, addresses)
-        panel = select(
-            code.size(head.goes_backwards).equals(0), panel, code.size(panels - 1) - panel
-        )
-        across = Strip.part(code, columns, writer.length, panel, width)
-        arguments = Block(
-            *(sums, code.integer(width * head.target.dtype.itemsize), addresses, block.count),
-            *(
-                offsets,
-                tap_count,
-                code.size(run.length),
-                code.size(run.stride * left.dtype.itemsize),
-            ),
-            code.address(right, block.batch.at(columns, across.start)),
-            code.size(head.panels.step * right.dtype.itemsize),
-        )
-        tiling.multiply(code, arguments)
-        block.for_each(
-            lambda row, at: writer.finish_row(at, across, sums.advance(element, row * width))
-        )
+        backwards = code.size(head.goes_backwards).differs(0)
+        number = select(backwards, code.size(panels - 1) - number, number)
+        across = Strip.part(code, columns, writer.length, number, width)
+        panel = code.address(right, block.batch.at(columns, across.start))
+
+        def fetch_tile(first: Value, count: Value, _: Value) -> None:
+            block.part(first, count).for_each(lambda _, at: writer.fetch_row(at, across, width))
+
+        def finish_tile(first: Value, count: Value, tile: Value) -> None:
+            block.part(first, count).finish(across, tile, width)
+
+        result = sums, code.integer(width * sums_dtype.itemsize)
+        multiplication = Block(tiling, depth, addresses, block.count, rows.counts, panel, *result)
+        multiplication.multiply(code, fetch_tile if writer.far_views else None, finish_tile)
 
     return writer.for_each_item(rows.items | {columns: panels}, write_item)
 
 
-def _tap_offsets(writer: KernelWriter, taps: Sequence[Axis], itemsize: int) -> tuple[Value, Value]:
+def _tap_offsets(writer: KernelWriter, taps: Sequence[Axis], itemsize: int) -> tuple[Value, int]:
     code, count = writer.code, fixed(product(axis.length for axis in taps))
     offsets = code.stack_array(I64, count)
 
@@ -106,4 +118,4 @@ def _tap_offsets(writer: KernelWriter, taps: Sequence[Axis], itemsize: int) -> t
 
     counts = {n: axis.length for n, axis in enumerate(taps)}
     writer.for_each_index(counts, code.integer(0), code.integer(count), note)
-    return offsets, code.integer(count)
+    return offsets, count

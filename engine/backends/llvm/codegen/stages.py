@@ -127,7 +127,7 @@ class StageWriter:
         used = {view for s in (*stage.per_element, *stage.reductions) for view in s.footprints}
         for view in self._kernel.vector_accesses:
             if view in used and example_of(view.strides[axis]) >= _FAR_STRIDE:
-                self._code.prefetch(view, later)
+                self._code.address(view, later).prefetch()
 
     def _evaluate(
         self, statements: Sequence[Statement], at: Position, registers: Registers

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from ....machine import MACHINE
 from ..machine.arithmetic import Arithmetic
 from ..machine.functions import Function, LoopBody, Module, word
 from ..machine.jit import host, install_routine
@@ -14,31 +13,41 @@ from ..program.heads import ZERO_SCAN
 from ..program.statements import ELEMENT_TYPES
 
 _MOST_ROWS = 8  # each takes a register for its address
-_CACHE_LINE = 64
 
 
-class Block(NamedTuple):
-    """Some rows times one panel. Steps and offsets count bytes."""
+class Tile(NamedTuple):
+    """A few rows times a part of one panel. Steps and offsets count bytes."""
 
     sums: Value  # the result
     sums_step: Value
+    adds: Value  # unless it is zero, the sums hold an earlier part already
     rows: Value  # an array with the address of each
-    row_count: Value
     taps: Value  # an array of offsets, from each of which a row has a run of elements
     tap_count: Value
+    offset: Value  # a further one for all taps
     run: Value
     left_step: Value
     panel: Value
     panel_step: Value
+    ahead: Value  # what to fetch meanwhile
+    pace: Value  # and how far that moves with each step
+
+
+_ADDRESSES = ("sums", "rows", "taps", "panel", "ahead")
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """Which routine multiplies a block. It keeps a tile of the sums in registers."""
+    """Which routine multiplies a tile. It keeps the sums in registers."""
 
     arithmetic: Arithmetic
     width: int
     skips_zeros: bool = False
+
+    @property
+    def row_bytes(self) -> int:
+        """Of a packed panel."""
+        return self.width * self.arithmetic.group * self.arithmetic.right.itemsize
 
     @property
     def vector(self) -> Type:
@@ -63,86 +72,34 @@ class Tiling:
         fitting = min(registers * 3 // 4 // rows, (registers - 1) // (rows + (rows > 1)))
         return -(-self.vectors // -(-self.vectors // fitting))  # in equal parts
 
-    def multiply(self, code: Function, block: Block) -> None:
-        name = f"block.{self.arithmetic.name}.{self.width}.{self.skips_zeros:d}"
-        code.call(VOID, code.imported(name, lambda: install_routine(self._write_block)), *block)
+    def multiply(self, code: Function, tile: Tile, rows: Value, heights: Sequence[int]) -> None:
+        """`rows` is one of the heights. Each has a routine, compiled when first needed."""
+        routine, *others = (self._routine(code, height) for height in heights)
+        for height, other in zip(heights[1:], others, strict=True):
+            routine = select(rows.equals(height), other, routine)
+        code.call(VOID, routine, code.stack_words(tile))
 
-    def _write_block(self, module: Module) -> Function:
-        """It takes the depth in chunks whose part of the panel stays in the cache."""
-        code = Function(VOID, *_BLOCK_TYPES)
-        block = Block(*code.parameters)
-        if self.skips_zeros:
-            self._write_tile(code, block, 1, *_no_extras(code))
-            return code
-        row_bytes = self.width * self.arithmetic.group * self.arithmetic.right.itemsize
-        chunk = MACHINE.cache_bytes // 2 // row_bytes
-        taps_at_once = (code.integer(chunk) // block.run).intrinsic("smax", 1)
-        tiles = (block.row_count + (self.rows - 1)) // self.rows
-        # Each tile fetches a part of what follows the chunk, so that memory keeps up with the sums.
-        pace = ((tiles + (row_bytes - 1)) // tiles).intrinsic("smin", _CACHE_LINE)
-        pace = select(block.panel_step.equals(row_bytes), pace, 0)
-        routines = [module.pointer_to(self._tile_routine(n), code) for n in range(1, self.rows + 1)]
+    def _routine(self, user: Function, rows: int) -> Value:
+        name = f"tile.{self.arithmetic.name}.{rows}.{self.width}.{self.skips_zeros:d}"
+        return user.imported(name, lambda: install_routine(partial(self._write_routine, rows)))
 
-        def multiply_chunk(tap: Value, start: Value) -> None:
-            tap_count = (block.tap_count - tap).intrinsic("smin", taps_at_once)
-            run = (block.run - start).intrinsic("smin", chunk)
-            panel = block.panel.advance(I8, (tap * block.run + start) * block.panel_step)
-            part = block._replace(
-                taps=word(block.taps, tap), tap_count=tap_count, run=run, panel=panel
-            )
-            depth = tap_count * run
-
-            def multiply_tile(tile: Value) -> None:
-                row = tile * self.rows
-                routine = routines[-1]
-                for count, smaller in enumerate(routines[:-1], 1):
-                    routine = select((block.row_count - row).equals(count), smaller, routine)
-                own = part._replace(
-                    sums=block.sums.advance(I8, row * block.sums_step), rows=word(block.rows, row)
-                )
-                ahead = panel.advance(I8, depth * (tile * pace + row_bytes))
-                code.call(VOID, routine, *own, start * block.left_step, tap | start, ahead, pace)
-
-            code.repeat(0, tiles, 1, multiply_tile)
-
-        def multiply_taps(tap: Value) -> None:
-            code.repeat(0, block.run, chunk, partial(multiply_chunk, tap))
-
-        code.repeat(0, block.tap_count, taps_at_once, multiply_taps)
-        code.finish()
-        return code
-
-    def _tile_routine(self, rows: int) -> Function:
-        code = Function(VOID, *_BLOCK_TYPES, I64, I64, POINTER, I64)
-        count = len(_BLOCK_TYPES)
-        self._write_tile(code, Block(*code.parameters[:count]), rows, *code.parameters[count:])
-        return code
-
-    def _write_tile(
-        self,
-        code: Function,
-        block: Block,
-        rows: int,
-        offset: Value,
-        adds: Value,
-        ahead: Value,
-        pace: Value,
-    ) -> None:
-        """It begins `offset` into each run. Unless `adds` is zero, it adds to the sums."""
+    def _write_routine(self, rows: int, module: Module) -> Function:
+        code = Function(VOID, POINTER)
+        types = (POINTER if name in _ADDRESSES else I64 for name in Tile._fields)
+        tile = Tile(*(word(code.parameters[0], n).load(type_) for n, type_ in enumerate(types)))
         together = self.vectors_for(rows)
         whole = self.vectors - self.vectors % together
 
         def multiply_columns(vectors: int, first: Value) -> None:
-            sums = self._sums(code, block, rows, offset, vectors, first, ahead, pace)
+            sums = self._sums(code, tile, rows, vectors, first)
+            starts = [tile.sums.advance(I8, tile.sums_step * row) for row in range(rows)]
             places = [
-                block.sums.advance(I8, block.sums_step * row).advance(self.vector, first + n)
-                for row in range(rows)
-                for n in range(vectors)
+                start.advance(self.vector, first + n) for start in starts for n in range(vectors)
             ]
-            with code.when(adds.equals(0)):
+            with code.when(tile.adds.equals(0)):
                 for place, total in zip(places, sums, strict=True):
                     place.store(total)
-            with code.when(adds.differs(0)):
+            with code.when(tile.adds.differs(0)):
                 for place, total in zip(places, sums, strict=True):
                     place.store(place.load(self.vector) + total)
 
@@ -150,27 +107,20 @@ class Tiling:
         if whole < self.vectors:
             multiply_columns(self.vectors - whole, code.integer(whole))
         code.finish()
+        return code
 
     def _sums(
-        self,
-        code: Function,
-        block: Block,
-        rows: int,
-        offset: Value,
-        vectors: int,
-        first: Value,
-        ahead: Value,
-        pace: Value,
+        self, code: Function, tile: Tile, rows: int, vectors: int, first: Value
     ) -> list[Value]:
         arithmetic = self.arithmetic
         element = self.vector.times(1) if arithmetic.group == 1 else I32
         stored = ELEMENT_TYPES[arithmetic.right].times(self.vector.lanes * arithmetic.group)
-        starts = [word(block.rows, row).load(POINTER) for row in range(rows)]
-        columns = block.panel.advance(stored, first)
+        starts = [word(tile.rows, row).load(POINTER) for row in range(rows)]
+        columns = tile.panel.advance(stored, first)
 
         def step(along: Value, panel: Value, sums: Sequence[Value]) -> list[Value]:
-            weights = [panel.advance(stored, n).load(stored) for n in range(vectors)]
-            weights = list(map(arithmetic.prepare, weights))
+            loaded = (panel.advance(stored, n).load(stored) for n in range(vectors))
+            weights = list(map(arithmetic.prepare, loaded))
             updated: list[Value] = []
             for start in starts:
                 factor = start.advance(I8, along).load(element).splat(self.vector.lanes)
@@ -179,38 +129,27 @@ class Tiling:
             return updated
 
         def over_run(_: Value, carried: list[Value]) -> list[Value]:
-            along, panel, coming, *sums = carried
+            along, panel, ahead, *sums = carried
             if rows > 1:
-                code.call(
-                    VOID, "llvm.prefetch.p0", coming, *(code.constant(I32, n) for n in (0, 2, 1))
-                )
+                ahead.prefetch(level=2)
             moved = (
-                along + block.left_step,
-                panel.advance(I8, block.panel_step),
-                coming.advance(I8, pace),
+                along + tile.left_step,
+                panel.advance(I8, tile.panel_step),
+                ahead.advance(I8, tile.pace),
             )
             return [*moved, *step(along, panel, sums)]
 
         def over_taps(tap: Value, carried: list[Value]) -> list[Value]:
-            along = word(block.taps, tap).load(I64) + offset
-            return code.fold_once_or_more(block.run, [along, *carried], over_run)[1:]
+            along = word(tile.taps, tap).load(I64) + tile.offset
+            return code.fold_once_or_more(tile.run, [along, *carried], over_run)[1:]
 
         def at_nonzero(k: Value, sums: list[Value]) -> list[Value]:
-            return step(
-                k * arithmetic.left.itemsize, columns.advance(I8, k * block.panel_step), sums
-            )
+            return step(k * tile.left_step, columns.advance(I8, k * tile.panel_step), sums)
 
         zeros = [code.constant(self.vector, 0)] * (rows * vectors)
         if self.skips_zeros:
-            return _fold_nonzero(code, starts[0], element, block.run, zeros, at_nonzero)
-        return code.fold_once_or_more(block.tap_count, [columns, ahead, *zeros], over_taps)[2:]
-
-
-_BLOCK_TYPES = (POINTER, I64, POINTER, I64, POINTER, I64, I64, I64, POINTER, I64)
-
-
-def _no_extras(code: Function) -> tuple[Value, Value, Value, Value]:
-    return code.integer(0), code.integer(0), code.constant(POINTER, 0), code.integer(0)
+            return _fold_nonzero(code, starts[0], element, tile.run, zeros, at_nonzero)
+        return code.fold_once_or_more(tile.tap_count, [columns, tile.ahead, *zeros], over_taps)[2:]
 
 
 def _fold_nonzero(

@@ -20,8 +20,9 @@ from ..program.heads import (
     Winograd,
 )
 from .access import Position
+from .blocks import Block, Depth, block_counts
 from .strips import Strip
-from .tiles import Block, Tiling
+from .tiles import Tiling
 from .writer import Indices, KernelWriter
 
 _PLACES = WINOGRAD_INPUTS**2
@@ -52,6 +53,7 @@ def write_winograd(writer: KernelWriter, head: Winograd, threads: int) -> Size:
     )
     code.repeat(0, head.tiles, 1, lambda n: word(rows, n).store(inputs.advance(F32, n * channels)))
     tap = code.stack_array(I64, 1)
+    depth = Depth(tap, 1, channels, itemsize, tiling.row_bytes)
 
     def corner(indices: Indices) -> Position:
         return Position(1, indices | {a: indices[a] * WINOGRAD_OUTPUTS for a in (down, along)})
@@ -92,13 +94,11 @@ def write_winograd(writer: KernelWriter, head: Winograd, threads: int) -> Size:
 
             def multiply(place: Value) -> None:
                 tap.store(place * (input_step * itemsize))
-                step = code.integer(width * itemsize)
-                depth = tap, code.integer(1), code.integer(channels), code.integer(itemsize)
-                sums, weights = (
-                    outputs.advance(F32, place * output_step),
-                    panel.advance(F32, place * (channels * width)),
-                )
-                tiling.multiply(code, Block(sums, step, rows, count, *depth, weights, step))
+                weights = panel.advance(F32, place * (channels * width))
+                result = outputs.advance(F32, place * output_step), code.integer(width * itemsize)
+                Block(
+                    tiling, depth, rows, count, block_counts(total, each), weights, *result
+                ).multiply(code)
 
             code.repeat(0, _PLACES, 1, multiply)
             writer.for_each_index(grid, first, count, lambda *tile: finish_tile(across, *tile))

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from ....ir.sizes import Size, product
+from ....ir.sizes import Size, example_of, product
+from ....machine import MACHINE
 from ..machine.jit import host
-from ..machine.values import Value, select
+from ..machine.values import I8, Type, Value, select
 from ..program.statements import ELEMENT_TYPES, Lookup, Update
+from ..program.views import View
 from ..schedule.cost import instruction_count
 from ..schedule.kernels import Kernel
 from .access import KernelFunction, Position
@@ -13,6 +15,7 @@ from .stages import Registers, StageWriter
 from .strips import Strip
 
 _LIGHT_INSTRUCTIONS = 150
+_CACHE_LINE = 64
 
 Indices = dict[int, Value]  # by axis
 
@@ -25,6 +28,25 @@ class KernelWriter:
         self.widest = _widest_vector(kernel)
         inner = kernel.reduced | {kernel.lane_axis}
         self.outer = {axis: size for axis, size in enumerate(kernel.shape) if axis not in inner}
+
+    @property
+    def result_type(self) -> Type:
+        assert self.kernel.head is not None
+        return ELEMENT_TYPES[self.kernel.head.target.dtype]
+
+    @property
+    def far_views(self) -> list[View]:
+        """What an epilogue reads or writes that is too large to be in the cache."""
+        whole = (
+            v for v in self.kernel.vector_accesses if v.strides[-1] == 1 and not v.is_broadcast
+        )
+        return [v for v in whole if example_of(v.numel) * v.dtype.itemsize > MACHINE.cache_bytes]
+
+    def fetch_row(self, row: Position, across: Strip, width: int) -> None:
+        for view in self.far_views:
+            start = self.code.address(view, row.at(across.axis, across.start))
+            for offset in range(0, width * view.dtype.itemsize, _CACHE_LINE):
+                start.advance(I8, offset).prefetch(level=2)
 
     def for_each_item(self, counts: dict[int, Size], write_item: Callable[[Indices], None]) -> Size:
         """An item's number spells an index for each key of `counts`; the last varies fastest."""
@@ -80,8 +102,7 @@ class KernelWriter:
         self, row: Position, across: Strip, sums: Value, scale: Value | None = None
     ) -> None:
         """The same for a strip of it, which lies at `sums`."""
-        assert self.kernel.head is not None
-        element = ELEMENT_TYPES[self.kernel.head.target.dtype]
+        element = self.result_type
 
         def finish_vector(stages: StageWriter, at: Position) -> None:
             place = at.indices[across.axis] - across.start

@@ -7,6 +7,7 @@ and subnormals included. In float64 they call the C library for each lane.
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, wraps
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ _LN2_HIGH = round(math.log(2) * 2**12) / 2**12
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _EXP_IS_ZERO, _EXP_IS_INFINITE, _EXPM1_IS_MINUS_ONE = -104.0, 89.0, -20.0
 _EXP_IS_SUBNORMAL = -87.0
-_TANH_IS_ONE, _ERF_IS_ONE = 10.0, 4.0
+_TANH_IS_ONE, _ERF_IS_ONE, _TAIL_IS_ZERO = 10.0, 4.0, 6.0
 _LARGEST_QUICK_ANGLE = 1e4
 
 
@@ -192,8 +193,48 @@ def tanh(x: Value) -> Value:
     return (growth / (growth + 2)).intrinsic("copysign", x)
 
 
+def one_plus_exp(x: Value) -> Value:
+    """The logistic function's denominator, in which a tiny exponential does not count."""
+    if x.type.element != F32.element:
+        return 1 + exp(x)
+    n, excess = _split_exponential(at_most(at_least(x, _EXPM1_IS_MINUS_ONE), _EXP_IS_INFINITE))
+    half_scale = _power_of_two(n - 1)  # 2**n itself may be out of range
+    return multiply_add(multiply_add(excess, half_scale, half_scale), 2, 1)
+
+
 def sigmoid(x: Value) -> Value:
-    return 1 / (1 + exp(-x))
+    return 1 / one_plus_exp(-x)
+
+
+def normal_cdf(x: Value) -> Value:
+    """As exact as `(1 + erf(x / sqrt(2))) / 2` is, in half the time."""
+    if x.type.element != F32.element:
+        return 0.5 * (1 + erf(x * math.sqrt(0.5)))
+    exponent = _polynomial(at_most(abs(x), _TAIL_IS_ZERO), _log_tail_coefficients())
+    whole, n = _round_product(exponent, 1)
+    tail = _polynomial(exponent - whole, _exp2_coefficients()).reinterpret(I32)
+    rest = 1 - (tail + (n << _FRACTION_BITS)).reinterpret(F32)
+    return select(x < 0, 1 - rest, rest)
+
+
+@cache
+def _log_tail_coefficients() -> list[float]:
+    """A fit of the binary logarithm of the normal tail, weighted by the effect of its error."""
+    points = np.linspace(0, _TAIL_IS_ZERO, 601)
+    tails = np.array([math.erfc(x * math.sqrt(0.5)) / 2 for x in points])
+    return _fit(points, np.log2(tails), 7, tails + 1e-6)
+
+
+@cache
+def _exp2_coefficients() -> list[float]:
+    points = np.cos(np.linspace(0, math.pi, 101)) / 2
+    return _fit(points, 2**points, 5, 2**-points)
+
+
+def _fit(points: Any, targets: Any, degree: int, weights: Any) -> list[float]:
+    """Rounded, so that the last bits of a linear algebra library do not reach the code."""
+    fitted = np.polynomial.polynomial.polyfit(points, targets, degree, w=weights)
+    return [float(np.float32(coefficient)) for coefficient in fitted]
 
 
 @_in_float32
@@ -209,7 +250,7 @@ def _log_erfc_coefficients() -> list[float]:
     points = np.linspace(0, _ERF_IS_ONE, 401)[1:]
     targets = [math.log(math.erfc(x)) / x for x in points]
     weights = [x * math.erfc(x) / math.erf(x) for x in points]
-    return [float(c) for c in np.polynomial.polynomial.polyfit(points, targets, 8, w=weights)]
+    return _fit(points, targets, 8, weights)
 
 
 @_in_float32

@@ -277,6 +277,11 @@ class Value:
         callee, zeros = f"llvm.masked.load.{type_.suffix}.p0", self.code.constant(type_, 0)
         return self.code.call(type_, callee, self, self.code.constant(I32, 1), is_wanted, zeros)
 
+    def prefetch(self, level: int = 1) -> None:
+        """Into the cache of this level. It is only a hint, so the address may be any."""
+        options = (self.code.constant(I32, option) for option in (0, 4 - level, 1))
+        self.code.call(VOID, "llvm.prefetch.p0", self, *options)
+
     def store(self, value: Value) -> None:
         self.code.emit(VOID, f"store {value}, {self}, align 1")
 

@@ -8,7 +8,7 @@ from ....ir.dtypes import BFLOAT16, BOOL, FLOAT16, UINT8, DType, is_floating
 from ....prims import composites, elementwise
 from ....prims.term import Elementwise, Primitive
 from ..machine import elementary
-from ..machine.elementary import c_library, erf, exp, tanh
+from ..machine.elementary import c_library, tanh
 from ..machine.halves import from_bfloat16, from_float16, to_bfloat16, to_float16
 from ..machine.values import F32, I1, I32, I64, Value, select
 from ..program.statements import ELEMENT_TYPES, Formula
@@ -52,8 +52,8 @@ def _tanh_gelu(x: Value) -> Value:
 _WHOLE: dict[Primitive, Formula] = {
     elementwise.Select(): select,
     composites.Sigmoid(): elementary.sigmoid,
-    composites.Silu(): lambda x: x / (1 + exp(-x)),
-    composites.Gelu(by_tanh=False): lambda x: x * 0.5 * (1 + erf(x * math.sqrt(0.5))),
+    composites.Silu(): lambda x: x / elementary.one_plus_exp(-x),
+    composites.Gelu(by_tanh=False): lambda x: x * elementary.normal_cdf(x),
     composites.Gelu(by_tanh=True): _tanh_gelu,
 }
 

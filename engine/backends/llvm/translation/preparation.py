@@ -15,7 +15,7 @@ from .formulas import formula_of
 from .products import WinogradConvolution
 
 _FEWEST_WINOGRAD_CHANNELS = 16
-_FEWEST_WINOGRAD_TILES = 12  # with fewer, reading filters that are four times as large costs more
+_FEWEST_WINOGRAD_TILES = 8  # with fewer, reading filters that are four times as large costs more
 
 
 def prepared(computation: Computation) -> Computation:

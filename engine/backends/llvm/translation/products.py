@@ -43,7 +43,7 @@ from .formulas import conversion
 from .placement import FEWEST_CHANNELS_LAST, channels_last
 from .translator import Translator, reducer_for, translates
 
-_PAGE = 4096
+_PAGE, _FIRST_CACHE = 4096, 1 << 15  # bytes
 _MOST_TAPS = 4096  # their offsets are on the stack
 _WINOGRAD_TILES = 24, 48  # the least and the most in one block
 
@@ -95,8 +95,10 @@ def _multiply(
     first_row = View(
         right.buffer, result.shape, (*first_row.strides[:-1], right.strides[-1]), right.offset
     )
-    overflows_cache = example_of(matrix.numel) * matrix.dtype.itemsize > MACHINE.cache_bytes // 2
-    parity = size_of(t.open_loops[-1]) % 2 if t.open_loops and overflows_cache else 0
+    overflows_cache = example_of(matrix.numel) * matrix.dtype.itemsize > _FIRST_CACHE
+    parity = (
+        size_of(t.open_loops[-1]) % 2 if t.open_loops and overflows_cache and t.threads == 1 else 0
+    )
     statement = Product(
         result, (left, first_row), frozenset(), tuple(depth), panels, arithmetic, is_sparse, parity
     )

@@ -60,8 +60,8 @@ def refusal_of(term: Term) -> str | None:
     return f"the CPU compiler has no {type(term.op).__name__}"
 
 
-def translate(computation: Computation) -> Program:
-    translator = Translator(computation)
+def translate(computation: Computation, threads: int) -> Program:
+    translator = Translator(computation, threads)
     inputs = [translator.add_input(port) for port in computation.inputs]
     translator.run_body(None)
     outputs = [translator.add_output(result) for result in computation.results]
@@ -76,8 +76,8 @@ def is_leaf(term: Term) -> bool:
 
 
 class Translator:
-    def __init__(self, computation: Computation) -> None:
-        self.builder = Builder()
+    def __init__(self, computation: Computation, threads: int) -> None:
+        self.builder, self.threads = Builder(), threads
         self.open_loops: list[Symbol] = []
         self._conditions = computation.conditions
         self._bodies = bodies(computation.roots, is_leaf)
