@@ -64,6 +64,8 @@ def measure(name: str, batch: int, device: str, folder: Path) -> str:
     expected = answers["as loaded"]
     tolerance = TF32_ERROR * np.abs(expected).max()
     np.testing.assert_allclose(answers["jitserve"], expected, rtol=0, atol=tolerance)
+    groups = ours.forward.get_executor().report().fusion_groups
+    assert groups and all(group.runs and not group.declines for group in groups), groups
 
     turns = [
         {label: take_turn(function, [arrays]) for label, function in contenders.items()}

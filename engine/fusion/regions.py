@@ -94,6 +94,14 @@ def _is_tensor_work(node: Node) -> bool:
     return touches and node.maybe_operator is not None and node.kind != "aten::__getitem__"
 
 
+def _compares_to_end_loop(node: Node) -> bool:
+    """A comparison of sizes would become a condition, which one iteration of each run must fail."""
+    loop = node.owning_block and node.owning_block.owning_node
+    if loop is None or loop.kind != "prim::Loop" or _is_tensor_work(node):
+        return False
+    return loop.blocks[0].outputs[0].node is node
+
+
 class Region(Tracer):
     """It will run where its last node stands; the nodes that it passes by run first."""
 
@@ -124,6 +132,7 @@ class Region(Tracer):
 
     def add(self, node: Node) -> None:
         require(not self.survey.aliases.writes(node), "it writes in place")
+        require(not _compares_to_end_loop(node), "its answer is another in the last iteration")
         marks = self.conditions.mark(), self.inputs.mark(), len(self.values)
         try:
             with self.conditions.in_force():

@@ -33,11 +33,12 @@ def keep_results_on_device(graph: Graph) -> None:
 
 def _keep_outputs(group: FusionGroup) -> list[Value]:
     """Tells the group which of its outputs to leave on the device, and returns them."""
-    if not isinstance(group.compiled, DeviceGroup) or group.assembly:
+    if not isinstance(group.compiled, DeviceGroup):
         return []
-    tensors = [value for value in group.outputs if isinstance(value.type, TensorType)]
+    positions = group.assembly.untouched if group.assembly else range(len(group.outputs))
+    tensors = [v for v in group.outputs if isinstance(v.type, TensorType) and v.offset in positions]
     kept = list(filter(_reaches_device_group, tensors))
-    group.compiled = group.compiled.keeping({value.offset for value in kept})
+    group.compiled = group.compiled.keeping({positions[value.offset] for value in kept})
     return kept
 
 

@@ -5,7 +5,7 @@ another output, NumPy takes its views again, from the array that they all share.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -32,6 +32,8 @@ Step = Callable[[Sequence[Any], Sequence[Any], list[Any]], Any]
 class Assembly:
     steps: Sequence[Step]
     outputs: Sequence[int]  # places among the steps
+    # By output, the position of a result that becomes it untouched, and that no other step reads.
+    untouched: Mapping[int, int]
 
     def __call__(self, results: Sequence[Any], *inputs: Any) -> list[Any]:
         made: list[Any] = []
@@ -44,8 +46,10 @@ def plan_results(region: Region) -> tuple[list[Result], Assembly | None]:
     """There is no assembly where the results are the outputs."""
     planner = _Planner(region)
     outputs = [planner.place_of(region.values[value]) for value in region.outputs]
+    sole = planner.sole_results()
+    untouched = {offset: sole[place] for offset, place in enumerate(outputs) if place in sole}
     is_direct = outputs == list(range(len(planner.steps))) and len(outputs) == len(planner.results)
-    return planner.results, None if is_direct else Assembly(planner.steps, outputs)
+    return planner.results, None if is_direct else Assembly(planner.steps, outputs, untouched)
 
 
 class _Planner:
@@ -54,6 +58,7 @@ class _Planner:
         self.steps: list[Step] = []
         self._region, self._aliases = region, region.survey.aliases
         self._places: dict[Term, int] = {}
+        self._reads: Counter[Term] = Counter()
         self._names: dict[Term, list[Value]] = {}
         for value, held in region.values.items():
             if isinstance(held, Term):
@@ -68,6 +73,7 @@ class _Planner:
 
     def place_of(self, held: Any) -> int:
         if isinstance(held, Term):
+            self._reads[held] += 1
             if held not in self._places:
                 self._places[held] = self._place_of_tensor(held)
             return self._places[held]
@@ -86,6 +92,11 @@ class _Planner:
             places, kind = list(map(self.place_of, held)), type(held)
             return self._add(lambda inputs, results, made: kind(made[place] for place in places))
         return self._add(lambda *_: held)
+
+    def sole_results(self) -> dict[int, int]:
+        """By place, the position of each tensor result that was asked for just once."""
+        terms = {r.term: i for i, r in enumerate(self.results) if isinstance(r, TensorPort)}
+        return {self._places[term]: i for term, i in terms.items() if self._reads[term] == 1}
 
     def _place_of_tensor(self, term: Term) -> int:
         region = self._region

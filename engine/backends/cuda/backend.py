@@ -4,8 +4,10 @@ import math
 from contextlib import suppress
 
 from ...errors import DeviceError
+from ...ir.dtypes import is_floating
 from ...prims.composites import Composite, parts_of
 from ...prims.computation import Computation
+from ...prims.products import Convolution, Matmul
 from ...prims.term import Term
 from ..protocol import CompiledGroup
 from .accelerator import Accelerator
@@ -28,6 +30,8 @@ class CudaBackend:
     def refusal(self, term: Term) -> str | None:
         if isinstance(term.op, Composite):
             return next(filter(None, map(self.refusal, parts_of(term))), None)
+        if isinstance(term.op, Matmul | Convolution) and not is_floating(term.dtype):
+            return "the GPU multiplies only floats"
         return None if has_kernel(term.op) else "the GPU has no kernel for it"
 
     def lower(self, computation: Computation) -> "Lowered":

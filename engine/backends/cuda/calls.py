@@ -8,7 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ...ir.dtypes import DType
+from ...prims.elementwise import Convert
+from ...prims.joins import pad
+from ...prims.products import Convolution
 from ...prims.term import Literal, Primitive, Term
+from ...prims.views import swap_last
 from ...prims.weights import number_in
 
 _ATTENTION_ALIGNMENT_BYTES = 16
@@ -56,6 +61,20 @@ def on_host(x: Term) -> Term | None:
     return HostNumber(number_in(x), x.dtype)() if x.is_known and not x.ndim else None
 
 
+def product_in(dtype: DType, sums: Term) -> Term:
+    """A matrix product or a convolution as a call that takes and gives `dtype`."""
+    x, weight = (y if y.dtype == dtype else Convert(dtype)(y) for y in sums.operands)
+    op, call = sums.op, Call(torch.matmul)
+    if isinstance(op, Convolution):
+        padding = tuple(before for before, _ in op.padding)
+        if any(before != after for before, after in op.padding):
+            x, padding = pad(x, op.padding), (0,) * len(padding)
+        call = Call(convolve, (op.stride, padding, op.dilation, op.groups))
+    elif weight.is_known and weight.ndim == 2:
+        call, weight = Call(functional.linear), swap_last(weight)
+    return Term(call, (x, weight), dtype, sums.shape)
+
+
 def convolve(x: Tensor, filters: Tensor, *rest: Any) -> Tensor:
     """`rest` is perhaps a bias, and then stride, padding, dilation and groups."""
     *biases, stride, padding, dilation, groups = rest
@@ -92,8 +111,11 @@ def layer_norm(x: Tensor, *rest: Any) -> Tensor:
 def attend(query: Tensor, key: Tensor, value: Tensor, scale: float, *rest: Any) -> Tensor:
     """`rest` is perhaps a mask to add, and then whether it is causal."""
     *masks, is_causal = rest
-    tensors = map(_aligned, (query, key, value, *masks))
-    return functional.scaled_dot_product_attention(*tensors, is_causal=is_causal, scale=scale)  # type: ignore[arg-type]
+    query, key, value = map(_aligned, (query, key, value))
+    mask = _aligned(masks[0]) if masks else None
+    return functional.scaled_dot_product_attention(
+        query, key, value, mask, 0, is_causal, scale=scale
+    )
 
 
 def _aligned(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Half precision: that of a model's own tensors, and the one that `precision="float16"` asks for."""
+"""Half precision: a model's own, and the one that `precision="float16"` asks for."""
 
 import numpy as np
 import torch
@@ -14,9 +14,9 @@ from ...prims.term import Elementwise, Term, add
 from ...prims.views import View
 from ...prims.weights import evaluated
 from . import calls
-from .calls import Finite, HostNumber, function_of
+from .calls import Finite, HostNumber, function_of, product_in
 
-_IN_HALF = (functional.linear, calls.convolve, calls.convolve_relu, calls.attend)
+_IN_HALF = (torch.matmul, functional.linear, calls.convolve, calls.convolve_relu, calls.attend)
 # These take their first operand as it comes, which saves casts between two products.
 _EITHER_WAY = (View, Gelu, Silu, Finite)
 _CALLS_EITHER_WAY = (torch.clamp_min, calls.max_pool)
@@ -40,7 +40,7 @@ def keep_narrow(term: Term, uses: Uses) -> Term | None:
 
 def _narrow_product(sums: Term, dtype: DType) -> Term | None:
     if isinstance(sums.op, Matmul | Convolution) and sums.operands[0].dtype == dtype:
-        return None if sums.is_known else Term(sums.op, sums.operands, dtype, sums.shape)
+        return None if sums.is_known else product_in(dtype, sums)
     return None
 
 
@@ -68,7 +68,7 @@ def _halve(term: Term, uses: Uses) -> Term | None:
     function = function_of(term)
     may_follow = isinstance(term.op, _EITHER_WAY) or function in _CALLS_EITHER_WAY
     follows = may_follow and _is_widened(term.operands[0], FLOAT16)
-    if not (follows or isinstance(term.op, Matmul) or function in _IN_HALF):
+    if not (follows or function in _IN_HALF):
         return None
     return widen(Term(term.op, tuple(map(_halved, term.operands)), FLOAT16, term.shape))
 

@@ -136,7 +136,6 @@ KERNELS: dict[type[Primitive], Kernel] = {
     Scan: _scan,
     Gather: lambda _, op, x, *indices: torch.ops.aten.index.Tensor(x, indices),
     Scatter: _scatter,
-    Matmul: lambda _, op, left, right: left @ right,
     LoopResult: lambda _, op, results: results[op.position],
     Sigmoid: lambda _, op, x: x.sigmoid(),
     Silu: lambda _, op, x: functional.silu(x),
@@ -149,7 +148,7 @@ KERNELS: dict[type[Primitive], Kernel] = {
 
 
 def has_kernel(op: Primitive) -> bool:
-    """The program itself runs loops, and a convolution always becomes a `Call`."""
+    """The program itself runs loops, and a product always becomes a `Call`."""
     if isinstance(op, Elementwise):
         return op.name in _ELEMENTWISE
-    return type(op) in KERNELS or isinstance(op, Parameter | Carried | Loop | Convolution)
+    return type(op) in KERNELS or isinstance(op, Parameter | Carried | Loop | Matmul | Convolution)

@@ -11,19 +11,19 @@ from ...ir.dtypes import BOOL, FLOAT16, FLOAT32, is_floating
 from ...ir.sizes import product
 from ...prims.composites import Attention, Composite, Normalize
 from ...prims.computation import Computation
-from ...prims.elementwise import Convert, Select, maximum, minimum, sqrt
+from ...prims.elementwise import Select, maximum, minimum, sqrt
 from ...prims.indexing import Gather, Scatter
-from ...prims.joins import Pad, pad
+from ...prims.joins import Pad
 from ...prims.products import Convolution, Matmul
 from ...prims.reductions import Reduce, neutral
 from ...prims.rewrites import Rule, Uses, merge_products, rewritten
 from ...prims.rewrites.simplify import simplify
 from ...prims.sources import Iota
 from ...prims.term import Literal, Term, add, divide, multiply, subtract
-from ...prims.views import Unfold, View, compact, full, reshape, swap_last
+from ...prims.views import Unfold, View, compact, full, reshape
 from ...prims.weights import evaluated, number_in
 from . import calls
-from .calls import Call, Finite, HostNumber, InRange, function_of, on_host, replacing
+from .calls import Call, Finite, HostNumber, InRange, function_of, on_host, product_in, replacing
 from .half import keep_narrow
 from .kernels import has_kernel
 
@@ -69,19 +69,7 @@ def _expand(term: Term, uses: Uses) -> Term | None:
 
 
 def _product(term: Term, uses: Uses) -> Term | None:
-    """Operands of half precision are widened where the sums are wanted unrounded."""
-    if not isinstance(op := term.op, Matmul | Convolution):
-        return None
-    x, weight = (y if y.dtype == term.dtype else Convert(term.dtype)(y) for y in term.operands)
-    if isinstance(op, Matmul):
-        if weight.is_known and weight.ndim == 2:
-            return replacing(term, Call(functional.linear), x, swap_last(weight))
-        return replacing(term, op, x, weight)
-    padding = tuple(before for before, _ in op.padding)
-    if any(before != after for before, after in op.padding):
-        x, padding = pad(x, op.padding), (0,) * len(padding)
-    window = op.stride, padding, op.dilation, op.groups
-    return replacing(term, Call(calls.convolve, window), x, weight)
+    return product_in(term.dtype, term) if isinstance(term.op, Matmul | Convolution) else None
 
 
 def _bias(term: Term, uses: Uses) -> Term | None:
@@ -145,7 +133,8 @@ def _pool(term: Term, uses: Uses) -> Term | None:
     """Any other reduction of windows is one kernel too, but it reads a padded copy."""
     if not isinstance(term.op, Reduce) or not is_floating(term.dtype):
         return None
-    x, windows, combiner = term.operands[0], [], term.op.combiner
+    x, combiner = term.operands[0], term.op.combiner
+    windows: list[Unfold] = []
     while isinstance(x.op, Unfold):
         windows.insert(0, x.op)
         x = x.operands[0]

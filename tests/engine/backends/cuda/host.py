@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import nullcontext
+from weakref import WeakValueDictionary
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -37,13 +38,19 @@ class Host(Accelerator):
         super().__init__(torch.device("cpu"))
         self.counts = Counter()
         self.last_capture = Counter()
+        self.weights = WeakValueDictionary()
+
+    def place(self, weight):
+        tensor = super().place(weight)
+        self.weights[id(tensor)] = tensor
+        return tensor
 
     def selected(self):
         return nullcontext()
 
     def host_buffer(self, like):
         self._count("transfers")
-        return torch.empty(like.shape, dtype=like.dtype)
+        return torch.empty_like(like)
 
     def mark(self):
         self._count("waits")

@@ -66,5 +66,11 @@ def assert_agrees(method, model, *args):
         assert_same(method(*to_numpy(args)), expected)
 
 
+def assert_answered(method, calls=1):
+    groups = report_of(method).fusion_groups
+    assert sum(group.runs for group in groups) >= calls
+    assert [group.last_decline for group in groups] == [None] * len(groups)
+
+
 def report_of(method):
     return method.get_executor().report()

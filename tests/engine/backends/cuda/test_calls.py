@@ -17,11 +17,16 @@ from jitserve.engine import (
     load,
     set_fusion_strategy,
 )
-from jitserve.engine.backends.cuda import weights
 from jitserve.engine.backends.cuda.captures import MAX_CAPTURES, CaptureCache
 from jitserve.engine.backends.cuda.checks import Checks
 from jitserve.engine.backends.cuda.group import MAX_CAPTURED_ITERATIONS
-from tests.engine.backends.cuda.modules import CALLS_TO_REPLAY, assert_agrees, on_device, report_of
+from tests.engine.backends.cuda.modules import (
+    CALLS_TO_REPLAY,
+    assert_agrees,
+    assert_answered,
+    on_device,
+    report_of,
+)
 from tests.oracle import archive_of, assert_same
 
 
@@ -88,10 +93,11 @@ def scaled(x, factor: float):
     return 1 / (x * factor)
 
 
-def test_a_capture_is_for_one_value_of_a_number(accelerator):
+def test_a_capture_serves_any_value_of_a_float(accelerator):
     method = on_device(scaled)
     for factor in (2.0, 3.0, 0.0, -0.0):
         assert_agrees(method, scaled, torch.ones(2), factor)
+    assert_answered(method, 3 * CALLS_TO_REPLAY)
 
 
 def test_a_change_of_tf32_gets_a_new_capture(host, warm_affine, matmul_settings):
@@ -158,20 +164,35 @@ def test_a_bad_index_fails_only_its_own_call(lookup, bad, accelerator):
     expected, *_ = (method(x, good) for _ in range(CALLS_TO_REPLAY))
     with pytest.raises(ExecutionError, match=r"(?i)index"):
         method(x, np.int64([1, bad]))
+    (group,) = report_of(method).fusion_groups
+    assert (group.declines, group.last_decline) == (1, "an index is out of range")
     assert_same(method(x, good), expected)
 
 
 def test_no_bad_index_reaches_a_kernel():
-    checks, constant = Checks({}), torch.tensor([-3, 2])
-    assert checks.bounded(constant, 3, wraps=True).tolist() == [-3, 2]
-    assert not checks.failed
+    checks = Checks(torch.device("cpu"))
+    assert checks.bounded(torch.tensor([0, 2]), 3).tolist() == [0, 2]
+    assert all(checks.passed.values())
     assert checks.bounded(torch.tensor([-1, 3]), 3).tolist() == [0, 2]
-    assert checks.failed
+    assert not any(checks.passed.values())
 
-    checks = Checks({id(constant): (-3, 2)})
-    assert checks.bounded(constant, 3, wraps=True) is constant
-    assert checks.failed is None
-    assert checks.bounded(constant, 2, wraps=True).tolist() == [-2, 1]
+
+class Positions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("places", torch.tensor([0, 3]))
+
+    def forward(self, x):
+        return x.index_select(0, self.places) * 2
+
+
+def test_a_constant_index_is_checked_only_where_it_may_not_fit(host):
+    set_fusion_strategy([("DYNAMIC", 1)])
+    assert_agrees(method := on_device(model := Positions()), model, torch.randn(9))
+    assert host.last_capture == {"index": 1, "mul": 1}
+    with pytest.raises(ExecutionError, match=r"(?i)index"):
+        method(np.ones(3, np.float32))
+    assert report_of(method).fusion_groups[0].declines == 1
 
 
 def run_out_of_memory(*args):
@@ -191,7 +212,7 @@ def test_running_out_of_memory_fails_one_call(host, warm_affine, monkeypatch):
 def test_weights_that_found_no_room_are_loaded_later(host, monkeypatch):
     method, x = on_device(model := TwoMethods()), torch.randn(1, 32)
     with monkeypatch.context() as patch:
-        patch.setattr(weights, "tensor_of", run_out_of_memory)
+        patch.setattr(host, "place", run_out_of_memory)
         with pytest.raises(DeviceError):
             assert_agrees(method, model, x)
     assert_agrees(method, model, x)

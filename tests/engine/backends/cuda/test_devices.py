@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from jitserve.engine import ArgumentError, DeviceError
-from jitserve.engine.backends import available
+from jitserve.engine.backends import backend_for
 from jitserve.service import ModuleOptions, Registration, Service, Settings
 from tests.engine.backends.cuda.modules import CALLS_TO_REPLAY
 from tests.oracle import archive_of, to_numpy
@@ -26,13 +26,13 @@ main()
 @pytest.mark.parametrize("name", ["gpu", "CUDA", "cuda:", "cuda:-1", "cuda:x", "cuda:0 ", "", 0])
 def test_an_unknown_name(name):
     with pytest.raises(DeviceError, match="unknown device"):
-        available(name)
+        backend_for(name)
 
 
 @pytest.mark.parametrize(("device", "precision"), [("cpu", "float16"), ("cuda", "int8")])
 def test_a_precision_of_the_other_device(device, precision):
     with pytest.raises(ArgumentError, match="precision can be"):
-        available(device, precision)
+        backend_for(device, precision)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_a_missing_gpu(is_built, count, message, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
     with pytest.raises(DeviceError, match=message):
-        available("cuda:2")
+        backend_for("cuda:2")
 
 
 def test_a_server_without_the_extra_does_not_start(tmp_path):

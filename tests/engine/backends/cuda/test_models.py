@@ -9,13 +9,13 @@ from torch import nn
 
 from jitserve.engine import load
 from jitserve.engine.backends.cuda import CudaBackend
-from jitserve.engine.backends.cuda.kernels import fits_fused_kernel
 from tests.engine import test_architectures as architectures
 from tests.engine.backends.cuda.modules import (
     CALLS_TO_REPLAY,
     Encoder,
     Residual,
     assert_agrees,
+    assert_answered,
     norm,
     on_device,
     report_of,
@@ -37,7 +37,7 @@ MODELS = pytest.mark.parametrize(("build", "make"), [(Residual, images), (Encode
 
 @pytest.mark.parametrize("name", CASES)
 def test_hard_cases(name, accelerator):
-    assert_case_follows_torch(name, [CudaBackend(accelerator)])
+    assert_case_follows_torch(name, CudaBackend(accelerator))
 
 
 @MODELS
@@ -58,13 +58,13 @@ def test_a_traced_architecture_is_one_group(name, accelerator):
     method = load(archive_of(traced), "cuda").get_method("forward")
     assert_agrees(method, model, *make_inputs().values())
     (group,) = report_of(method).fusion_groups
-    assert "aten::_convolution" not in group.operators  # which would ignore the TF32 setting
+    assert (group.runs, group.declines) == (CALLS_TO_REPLAY - 1, 0)
 
 
 def test_batch_norm_is_folded(host):
     assert_agrees(on_device(model := Residual()), model, images())
     assert host.last_capture["convolution"] == 2
-    assert not any("batch_norm" in kernel for kernel in host.last_capture)
+    assert not {"addcmul", "constant_pad_nd", "amax"} & host.last_capture.keys()
 
 
 class SharedConvolution(nn.Module):
@@ -85,27 +85,17 @@ def test_a_result_with_another_user_is_not_fused_away(accelerator):
 def test_numpy_answers_where_a_fused_convolution_could_drop_nan(special, host):
     method, x = on_device(model := Residual()), images()
     assert_agrees(method, model, x)
-    assert host.last_capture["isnan"] == 1
-    (group,) = method.current_plan().find_all("prim::FusionGroup")
+    assert host.last_capture["sum"] == 1
     x[0, 0, 3, 3] = special
-    assert group.compiled(x.numpy()) is None
     assert np.isnan(method(x.numpy())[0]).all()
-
-
-@pytest.mark.parametrize("window", [([1, 1], [0, 0], [1, 1]), ([2, 3], [1, 2], [2, 1])])
-def test_the_fused_kernel_gets_only_exact_shapes(window):
-    x, weight = torch.randn(2, 3, 9, 8), torch.randn(4, 3, 3, 2)
-    result = torch.conv2d(x, weight, None, *window)
-    assert fits_fused_kernel(x, weight, result, window)
-    assert not fits_fused_kernel(x, weight, result[:1], window)
-    assert not fits_fused_kernel(x[:, :2], weight, None, window)
-    assert not fits_fused_kernel(x[:, :, :2], weight, None, window)
+    (group,) = report_of(method).fusion_groups
+    assert group.last_decline == "the input of a fused convolution is not finite"
 
 
 def test_projections_are_merged_and_the_mask_is_converted_once(host):
     assert_agrees(on_device(model := Encoder()), model, sentences())
     assert host.last_capture["addmm"] == len(model.layers)
-    assert (host.last_capture["masked_fill_"], host.last_capture["where"]) == (1, 0)
+    assert host.last_capture["where"] == 1
 
 
 @MODELS
@@ -115,6 +105,36 @@ def test_half_precision_is_close_and_keeps_dtypes(build, make, accelerator):
     results = [method(x.numpy()) for _ in range(CALLS_TO_REPLAY)]
     assert results[-1].dtype == np.float32
     assert 1e-6 < np.abs(results[-1] - expected).max() < 1e-2
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_model_in_half_precision_is_not_widened(dtype, host):
+    layers = nn.Linear(8, 8), nn.ReLU(), nn.LayerNorm(8), nn.Linear(8, 8), nn.GELU()
+    model = nn.Sequential(*layers).to(dtype)
+    assert_agrees(on_device(model), model, torch.randn(4, 8).to(dtype))
+    assert (host.last_capture["addmm"], host.last_capture.total()) == (2, len(layers))
+
+
+def test_a_recurrent_layer_is_one_group(accelerator):
+    model = nn.Sequential(nn.LSTM(4, 6, 2, bidirectional=True)).eval()
+    traced = torch.jit.trace(model, torch.randn(5, 2, 4))
+    method = load(archive_of(traced), "cuda").get_method("forward")
+    for steps in (5, 3, 7, 9):
+        assert_agrees(method, model, torch.randn(steps, 2, 4))
+    assert_answered(method, 3 * CALLS_TO_REPLAY)
+    assert report_of(method).unfused == []
+
+
+def doubled(x):
+    return x * 2
+
+
+def test_a_result_is_laid_out_as_its_input(accelerator):
+    method, x = on_device(doubled), torch.randn(2, 3, 4)
+    for given in (x.permute(2, 0, 1), x.permute(2, 0, 1).contiguous()):
+        assert_agrees(method, doubled, given)
+        assert method(given.numpy()).strides == doubled(given).numpy().strides
+    assert_answered(method, CALLS_TO_REPLAY)
 
 
 def recurrence(xs, w):

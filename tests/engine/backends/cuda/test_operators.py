@@ -1,17 +1,16 @@
-"""Each operator of the allow-list gives the engine's own answer, and can be captured."""
+"""Each kernel gives the engine's own answer, and can be captured."""
 
 import numpy as np
 import pytest
 
-from jitserve.engine import compile_source
-from jitserve.engine.backends.cuda import CudaBackend, operators
-from jitserve.engine.fusion import specialize
-from jitserve.engine.ir.operators import overloads_of
-from jitserve.engine.passes.pipeline import optimize
+from jitserve.engine import compile_source, set_fusion_strategy
+from jitserve.engine.backends.cuda.kernels import has_kernel
+from jitserve.engine.prims import elementwise, term
+from tests.engine.backends.cuda.modules import CALLS_TO_REPLAY, assert_answered, report_of
 from tests.oracle import assert_same
 
 UNARY = """neg abs sign square sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10 log1p sin cos tan
-    atan sinh cosh tanh erf erfc sigmoid relu floor ceil round trunc nan_to_num isnan isinf isfinite
+    atan sinh cosh tanh erf sigmoid relu floor ceil round trunc nan_to_num isnan isinf isfinite
     logical_not sum prod mean var std max min argmax argmin any all tril triu clone selu celu t
     zeros_like ones_like gelu silu mish elu leaky_relu softplus hardtanh hardsigmoid hardswish
     relu6 log_sigmoid glu flatten diagonal linalg_vector_norm"""
@@ -28,7 +27,7 @@ EXPRESSIONS = {
         "x >= 0.5",
         "x / x.size(0)",
         "i // 2",
-        "i % 3",
+        *("i % 3", "i // (i + 1)", "1 / (x * -0.0)", "1 / (x * 0.0)"),
     ],
     "choices": [
         *("torch.where(x > y, x, 0.0)", "torch.where(x > y, 1, 2)", "x.clamp(0.2, 0.6)"),
@@ -52,13 +51,17 @@ EXPRESSIONS = {
     "indexes": [
         *("torch.embedding(x, i)", "x.index_select(1, i[0])", "x.gather(0, i)", "x[i - 4]"),
         *("x[:, i[0]]", "x.scatter(1, i[:, :1], y)", "x.scatter(1, i, 2.0)"),
-        "x.scatter_add(0, i, y)",
+        *("x.scatter_add(0, i, y)", "x.scatter_reduce(0, i, y, 'amax')", "x[i[0, 0]]"),
+        *("x.index_put([i[0], i[1]], y[0], True)", "(x > y).scatter_add(0, i, x > 0.5)"),
     ],
     "layers": [
         *("torch.layer_norm(x, [4], y[0], y[1])", "torch.group_norm(image, 2)"),
         "torch.batch_norm(image, None, None, x[0], y[0], False, 0.1, 1e-5, True)",
         *("torch.conv2d(image, image)", "torch.conv1d(image[0], image[0], None, 1, 'valid')"),
         *("torch.max_pool2d(image, [2, 2])", "torch.avg_pool2d(image, [2, 2])"),
+        *("torch.max_pool2d(image, [3, 1], [2, 1], [1, 0])", "torch.max_pool1d(image[0], [2])"),
+        "torch.avg_pool2d(image, [3, 3], [2, 2], [1, 1], True, False)",
+        "torch.scaled_dot_product_attention(image, image, image, x > y)",
         *("torch.adaptive_avg_pool2d(image, [1, 1])", "torch.pixel_shuffle(image, 2)"),
         *("torch.upsample_nearest2d(image, [8, 8])", "torch.prelu(x, y[0])"),
         *("torch.upsample_bilinear2d(image, [5, 7], False)", "torch.addmm(x, x, y, alpha=2)"),
@@ -71,55 +74,22 @@ ARGUMENTS = [RANDOM.uniform(0.1, 1, s).astype(np.float32) for s in [(4, 4), (4, 
 ARGUMENTS.append(RANDOM.integers(0, 4, (4, 4)))
 
 
-def method_and_group(expressions, backend, dynamic=False):
-    results = "".join(f"{text}, " for text in expressions)
-    method = compile_source(f"def f(x, y, image, i):\n    return {results}").get_method("f")
-    graph = method.graph.copy()
-    optimize(graph)
-    items = graph.outputs[0].node.inputs
-    graph.return_node.remove_all_inputs()
-    for value in items:
-        graph.register_output(value)
-    graph.block.erase_input(0)
-    return method, specialize(graph, ARGUMENTS, dynamic, backend)
-
-
-def refusals(group, backend):
-    nodes = (node for node in group.walk() if node.kind != "prim::Constant")
-    return {node.kind: reason for node in nodes if (reason := backend.refusal(node))}
-
-
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("behavior", ["STATIC", "DYNAMIC"])
 @pytest.mark.parametrize("family", EXPRESSIONS)
-def test_agrees_with_numpy(family, dynamic, accelerator):
-    backend = CudaBackend(accelerator)
-    method, group = method_and_group(EXPRESSIONS[family], backend, dynamic)
-    assert refusals(group, backend) == {}
-    compiled, expected = backend.compile(group), list(method(*ARGUMENTS))
-    for _ in range(3):
-        results = compiled(*ARGUMENTS)
-        assert_same(results, expected)
-        assert all(result.flags.c_contiguous and result.flags.writeable for result in results)
+def test_agrees_with_numpy(family, behavior, accelerator):
+    set_fusion_strategy([(behavior, 1)])
+    results = "".join(f"{text}, " for text in EXPRESSIONS[family])
+    source = f"def f(x, y, image, i):\n    return {results}"
+    method = compile_source(source, "cuda").get_method("f")
+    expected = method(*ARGUMENTS)  # the first call is NumPy's
+    for _ in range(CALLS_TO_REPLAY):
+        assert_same(method(*ARGUMENTS), expected)
+    assert_answered(method, CALLS_TO_REPLAY)
+    assert report_of(method).unfused == []
 
 
-@pytest.mark.parametrize(
-    ("expression", "reason"),
-    [
-        ("i // (i + 1)", "division by zero"),
-        ("i @ i", "only for floats"),
-        ("x.to(torch.complex64)", "complex"),
-        ("x.take(i)", "allow-list"),
-        ("x.narrow(0, i[0, 0], 1)", "form"),
-        ("x.scatter(1, i, y, reduce='add')", "form"),
-    ],
-)
-def test_refuses_what_a_card_would_get_wrong(expression, reason, host):
-    backend = CudaBackend(host)
-    (refusal,) = refusals(method_and_group([expression], backend)[1], backend).values()
-    assert reason in refusal
-
-
-def test_every_allowed_operator_has_a_pure_form_in_aten():
-    for kind in sorted(operators._CALLED_DIRECTLY):
-        found = filter(None, map(operators._overload_for, overloads_of(kind)))
-        assert any(not overload._schema.is_mutable for overload in found), kind
+def test_every_elementwise_primitive_has_a_kernel():
+    named = (*vars(term).values(), *vars(elementwise).values())
+    primitives = [op for op in named if isinstance(op, term.Elementwise)]
+    assert primitives
+    assert [op for op in primitives if not has_kernel(op)] == []
