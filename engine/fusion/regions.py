@@ -96,7 +96,7 @@ def _is_tensor_work(node: Node) -> bool:
 
 def _compares_to_end_loop(node: Node) -> bool:
     """A comparison of sizes would become a condition, which one iteration of each run must fail."""
-    loop = node.owning_block and node.owning_block.owning_node
+    loop = node.owning_block.owning_node if node.owning_block else None
     if loop is None or loop.kind != "prim::Loop" or _is_tensor_work(node):
         return False
     return loop.blocks[0].outputs[0].node is node
