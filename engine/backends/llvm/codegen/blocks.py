@@ -1,0 +1,132 @@
+"""Multiplies a block of rows with one panel: in tiles, and in chunks that the cache can hold."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+
+from ....ir.sizes import Size
+from ....machine import MACHINE
+from ..machine.functions import word
+from ..machine.values import I8, Value
+from .access import KernelFunction
+from .tiles import Tile, Tiling
+
+_CACHE_LINE = 64
+
+# Called with the first row of a tile, the number of its rows, and the address of its sums.
+TileHook = Callable[[Value, Value, Value], None]
+
+
+@dataclass(frozen=True)
+class Depth:
+    """A row has a run of elements at each of some offsets. Steps and offsets count bytes."""
+
+    taps: Value
+    tap_count: int
+    run: Size | Value
+    left_step: Size
+    panel_step: Size
+
+
+@dataclass(frozen=True)
+class Block:
+    tiling: Tiling
+    depth: Depth
+    rows: Value  # an array with the address of each
+    row_count: Value
+    possible_counts: Collection[int] | None  # None if they are not known
+    panel: Value
+    sums: Value
+    sums_step: Value
+
+    def multiply(
+        self, code: KernelFunction, before: TileHook | None = None, after: TileHook | None = None
+    ) -> None:
+        """The hooks run around the last work on each tile. With `after`, the sums do not last."""
+        depth, chunk = self.depth, MACHINE.cache_bytes // 2 // self.tiling.row_bytes
+        run = depth.run if isinstance(depth.run, Value) else code.size(depth.run)
+        tap_count, zero = code.integer(depth.tap_count), code.integer(0)
+        is_short = isinstance(depth.run, int) and depth.run * depth.tap_count <= chunk
+        if is_short or self.tiling.skips_zeros:
+            self._multiply_chunk(code, zero, tap_count, zero, run, before, after, after is None)
+            return
+        taps_at_once = (code.integer(chunk) // run).intrinsic("smax", 1)
+
+        def multiply_chunk(tap: Value, start: Value) -> None:
+            taps = (tap_count - tap).intrinsic("smin", taps_at_once)
+            length = (run - start).intrinsic("smin", chunk)
+            is_last = (tap + taps).equals(tap_count) & (start + length).equals(run)
+
+            def if_last(hook: TileHook, *tile: Value) -> None:
+                with code.when(is_last):
+                    hook(*tile)
+
+            hooks = (hook and partial(if_last, hook) for hook in (before, after))
+            self._multiply_chunk(code, tap, taps, start, length, next(hooks), next(hooks), True)
+
+        code.repeat(
+            0,
+            tap_count,
+            taps_at_once,
+            lambda tap: code.repeat(0, run, chunk, partial(multiply_chunk, tap)),
+        )
+
+    def _multiply_chunk(
+        self,
+        code: KernelFunction,
+        tap: Value,
+        taps: Value,
+        start: Value,
+        length: Value,
+        before: TileHook | None,
+        after: TileHook | None,
+        keeps_sums: bool,
+    ) -> None:
+        depth, tiling = self.depth, self.tiling
+        whole_run = depth.run if isinstance(depth.run, Value) else code.size(depth.run)
+        left_step, panel_step = code.size(depth.left_step), code.size(depth.panel_step)
+        panel = self.panel.advance(I8, (tap * whole_run + start) * panel_step)
+        tiles = (self.row_count + (tiling.rows - 1)) // tiling.rows
+        # Each tile fetches a part of what follows the chunk, so that memory keeps up with the sums.
+        pace = code.integer(0)
+        if depth.panel_step == tiling.row_bytes:
+            pace = ((tiles + (tiling.row_bytes - 1)) // tiles).intrinsic("smin", _CACHE_LINE)
+
+        def multiply_tile(number: Value) -> None:
+            first = number * tiling.rows
+            count = (self.row_count - first).intrinsic("smin", tiling.rows)
+            sums = self.sums.advance(I8, first * self.sums_step) if keeps_sums else self.sums
+            tile = Tile(
+                sums=sums,
+                sums_step=self.sums_step,
+                adds=tap | start,
+                rows=word(self.rows, first),
+                taps=word(depth.taps, tap),
+                tap_count=taps,
+                offset=start * left_step,
+                run=length,
+                left_step=left_step,
+                panel=panel,
+                panel_step=panel_step,
+                ahead=panel.advance(I8, taps * length * (number * pace + tiling.row_bytes)),
+                pace=pace,
+            )
+            if before:
+                before(first, count, sums)
+            tiling.multiply(code, tile, count, self._tile_heights())
+            if after:
+                after(first, count, sums)
+
+        code.repeat(0, tiles, 1, multiply_tile)
+
+    def _tile_heights(self) -> list[int]:
+        whole = self.tiling.rows
+        counts = self.possible_counts or range(1, whole + 1)
+        return sorted({height for n in counts for height in (min(n, whole), n % whole or whole)})
+
+
+def block_counts(total: Size, each: Size) -> set[int] | None:
+    """How many rows the blocks of so many may have."""
+    if isinstance(total, int) and isinstance(each, int):
+        return {min(total, each), total % each or each}
+    return None
