@@ -133,14 +133,26 @@ def checked(x: Term, holds: Term, reason: str) -> Term:
 def convert(x: Term, dtype: DType) -> Term:
     if x.dtype == dtype:
         return x
-    if is_floating(x.dtype) and dtype.kind in "iu":  # CPUs differ on what does not fit
-        x = widen(x)
-        x = checked(x, abs(x) < 2.0 ** (63 if dtype == INT64 else 31), "a float fits no integer")
-    elif dtype in (FLOAT16, BFLOAT16) and x.dtype != FLOAT32:
+    if is_floating(x.dtype) and dtype.kind in "iu":
+        return _truncated(widen(x), dtype)
+    if dtype in (FLOAT16, BFLOAT16) and x.dtype != FLOAT32:
         x = Convert(FLOAT32)(x)
     elif x.dtype in (FLOAT16, BFLOAT16) and dtype in (FLOAT64, BOOL):
         x = widen(x)
     return Convert(dtype)(x)
+
+
+def _truncated(x: Term, dtype: DType) -> Term:
+    """What does not fit gives what this CPU's NumPy gives. T5 casts an infinity, and drops it."""
+    fits = abs(x) < 2.0 ** (63 if dtype == INT64 else 31)
+    if x.numel == 1 or dtype not in INTEGERS:  # a script number would raise an error
+        return Convert(dtype)(checked(x, fits, "a float fits no integer"))
+    with np.errstate(invalid="ignore"):
+        high, low, nan = cast(np.array([np.inf, -np.inf, np.nan], x.dtype), dtype).tolist()
+    whole = Convert(dtype)(x)
+    if high == low == nan:
+        return select(fits, whole, nan)
+    return select(fits, whole, select(x > 0, high, select(x < 0, whole.like(low), nan)))
 
 
 def widen(x: Term) -> Term:

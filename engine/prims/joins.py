@@ -50,6 +50,7 @@ def concat(parts: Sequence[Term], axis: int) -> Term:
 
 def pad(x: Term, amounts: Sequence[tuple[Size, Size]], fill: Term | float = 0) -> Term:
     """`amounts` are for the last axes."""
+    amounts = [(before or 0, after or 0) for before, after in amounts]  # a symbol may be 0
     if all(pair == (0, 0) for pair in amounts):
         return x
     return Pad((*[(0, 0)] * (x.ndim - len(amounts)), *amounts))(x, x.like(fill))

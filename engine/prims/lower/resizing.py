@@ -28,11 +28,12 @@ def _resized_axes(x: Term, sizes: Any, scales: tuple[Any, ...]) -> Iterator[tupl
 def _scaled_size(size: Size, factor: float) -> Size:
     """Torch rounds `size * factor` down, in floats."""
     ratio = Fraction(factor).limit_denominator(1024)
-    if not isinstance(size, int) and float(ratio) == factor:
-        # The float 1.7 is less than 17/10, which shows only where the product should be whole.
-        if Fraction(factor) >= ratio or not same(size % ratio.denominator, 0):
-            return size * ratio.numerator // ratio.denominator
-    return int(fixed(size) * factor)
+    if isinstance(size, int) or float(ratio) != factor:
+        return int(fixed(size) * factor)
+    # The float 1.7 is less than 17/10, which can show only where the product should be whole.
+    if Fraction(factor) < ratio and same(size % ratio.denominator, 0):
+        return int(fixed(size) * factor)
+    return size * ratio.numerator // ratio.denominator
 
 
 def _step(size: Size, wanted: Size, factor: float | None, dtype: DType) -> Term:

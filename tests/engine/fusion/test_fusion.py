@@ -258,7 +258,7 @@ def test_an_error_in_a_fused_plan_has_the_same_traceback():
 
 
 def test_numpy_answers_when_a_group_declines():
-    subject = Subject("def forward(x: Tensor):\n    return x.exp().long() + 1")
+    subject = Subject("def forward(x: Tensor):\n    return x.exp().short() + 1")
     subject(np.float32([0, 1]))
     subject(np.float32([0, 99]))
     (group,) = subject.report.fusion_groups

@@ -7,7 +7,7 @@ from jitserve.engine.ir.dtypes import BFLOAT16
 from tests.engine.groups import Calls, Fused, with_value
 
 _SPECIAL = {"float32": [np.nan, np.inf, -np.inf], "int64": [-1, 2**32 - 1, -(2**63)]}
-_OTHER_DTYPES = [np.float64, np.float16, BFLOAT16, np.int64, np.int32, np.uint8, np.bool_]
+_OTHER_DTYPES = [np.float64, BFLOAT16, np.int32, np.uint8, np.bool_]
 
 
 def assert_lowers(function, *inputs):

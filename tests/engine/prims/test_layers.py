@@ -147,9 +147,14 @@ QUERY, KEY, VALUE = floats(2, 4, 3, 8), floats(2, 4, 5, 8), floats(2, 4, 5, 6)
 ALLOWED = ints(2, 1, 3, 5, high=3) > 0
 
 
-@pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"scale": 0.3}, {"scale": 0.0}])
+@pytest.mark.parametrize("options", [{}, {"scale": 0.3}, {"scale": 0.0}])
 def test_attention(options):
     assert_lowers(lambda aten, *xs: attend(aten, *xs, **options), QUERY, KEY, VALUE)
+
+
+def test_causal_attention():
+    """Whether a later value's NaN reaches a row depends, in torch, on the size of its blocks."""
+    assert_lowers(lambda aten, *xs: attend(aten, *xs, VALUE, is_causal=True), QUERY, KEY)
 
 
 def test_attention_with_grouped_heads():

@@ -16,7 +16,7 @@ UNARY = """
     torch.log_sigmoid(x); torch.hardsigmoid(x); torch.hardswish(x); 1.5 - x; 2 / x; x > 0.5
     x.tan(); x.asin(); x.acos(); x.atan(); x.sinh(); x.cosh(); x.isinf(); x.isfinite()
     torch.full_like(x, 0.1); torch.ones_like(x); x.new_zeros([3]); x.masked_fill(x < 0, -1e9)
-    torch.scalar_tensor(2.5)
+    torch.scalar_tensor(2.5); x.long(); x.int()
 """
 BINARY = """
     x + y; x - y; x * y; torch.add(x, y, alpha=2); torch.sub(x, y, alpha=2); torch.rsub(x, y)
@@ -121,7 +121,7 @@ def test_arange_with_a_start_and_a_step():
 
 
 def test_declines_a_float_that_fits_no_integer():
-    compiled = Script("x.long()", x=floats(5)).check()
+    compiled = Script("x.short()", x=floats(5)).check()
     assert compiled(np.float32([1, 2, np.nan, 4, 5])) is None
     assert compiled.groups[0].last_decline == "a float fits no integer"
 
