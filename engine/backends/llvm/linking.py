@@ -94,10 +94,10 @@ def _run_in_slices(
 
 
 def _plain(argument: Any, port: Input) -> Any:
-    """As the entry wants it. An unpickled array, say, has a dtype object of its own."""
+    """As the entry wants it: dense, aligned, and of the usual one among equal dtypes."""
     if not isinstance(port, TensorPort) or not port.layout.admits(argument):
         return argument
-    dtype, order = np.dtype(argument.dtype.type), port.layout.order
+    dtype, order = port.term.dtype, port.layout.order
     dense = np.require(argument.transpose(order), dtype, ("C", "A", "E")).view(dtype)
     return dense.transpose(np.argsort(order)) if order else dense
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from ....ir.dtypes import BOOL, DType
-from ....ir.sizes import Polynomial, Size
+from ....ir.sizes import Polynomial, Size, example_of
 from ..machine.functions import Function, word
 from ..machine.values import I8, I64, POINTER, VOID, Type, Value
 from ..program.statements import ELEMENT_TYPES, Literal
@@ -26,6 +26,14 @@ class Position:
     lanes: int = 1
     indices: dict[int, Value] = field(default_factory=dict)  # by axis; the others are at 0
     is_new: Value | None = None  # false in the lanes that an earlier position has covered
+    shifts: dict[int, int] = field(default_factory=dict)  # known amounts on top of the indices
+
+    def shifted(self, axis: int, amount: int) -> Position:
+        return replace(self, shifts={**self.shifts, axis: amount})
+
+    def offset_in(self, view: View) -> Size:
+        """The part of the address that no index decides."""
+        return view.offset + sum(n * view.strides[axis] for axis, n in self.shifts.items())
 
     def at(self, axis: int, index: Value) -> Position:
         return replace(self, indices={**self.indices, axis: index})
@@ -42,7 +50,7 @@ class KernelFunction(Function):
         self._array, self.begin_item, self.end_item, self._worker = self.parameters
         self._lane_axis = lane_axis
         self.wanted: dict[Parameter, Value] = {}
-        self._anchors: dict[Buffer, Size] = {}
+        self._anchors: dict[Buffer, list[Size]] = {}
 
     def size(self, size: Size) -> Value:
         return self.integer(size) if isinstance(size, int) else self._parameter(size, I64)
@@ -56,14 +64,16 @@ class KernelFunction(Function):
     def address(self, view: View, at: Position) -> Value:
         """Of the element in the first lane."""
         buffer, element = view.buffer, stored_type(view.dtype)
-        anchor = self._anchors.setdefault(buffer, view.offset)  # one register serves its neighbours
-        if isinstance(shift := view.offset - anchor, int):
-            start = self._parameter((buffer, anchor), POINTER).advance(element, shift)
-        else:
-            start = self._parameter((buffer, view.offset), POINTER)
+        offset, anchors = at.offset_in(view), self._anchors.setdefault(buffer, [])
+        # One register serves all addresses that are a known distance apart.
+        anchor = next((known for known in anchors if isinstance(offset - known, int)), offset)
+        anchors += [anchor] * (anchor not in anchors)
+        start = self._parameter((buffer, anchor), POINTER)
         if buffer.storage is Storage.ROW:
             start = start.advance(element, self._worker * self.size(buffer.length))
-        return start.advance(element, self._distance(view, at))
+        return start.advance(element, self._distance(view, at)).advance(
+            element, example_of(offset - anchor)
+        )
 
     def decline_unless(self, holds: Value, reason: int) -> None:
         with self.when((~holds).as_bits().differs(0)):
@@ -80,7 +90,7 @@ class KernelFunction(Function):
     def read(self, view: View, at: Position, distance: Value | int = 0) -> Value:
         stride, element = view.strides[self._lane_axis], stored_type(view.dtype)
         if view.buffer.storage is Storage.POSITIONS:
-            first = self.size(view.offset) + self._distance(view, at)
+            first = self.size(at.offset_in(view)) + self._distance(view, at)
             steps = self.lane_numbers(I64.times(at.lanes)) * self.size(stride).splat(at.lanes)
             return first.splat(at.lanes) + steps
         if stride in (0, 1):

@@ -53,7 +53,7 @@ def write_attention(writer: KernelWriter, head: Attend) -> Size:
             steps = head.features.stride * itemsize, head.key_panels.step * itemsize
             depth = Depth(*one_tap, head.features.length, *steps)
             panel, result = (
-                code.address(key, block.batch).advance(element, first),
+                code.address(key, block.batch).advance(element, first * code.size(head.key_stride)),
                 scores.advance(element, first),
             )
             Block(

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ....ir.sizes import Size, divide_up, example_of
+from ..machine.jit import host
 from ..machine.values import Value
 from ..program.heads import Attend, Product, Winograd
 from ..program.statements import Running
@@ -17,6 +18,7 @@ from .writer import KernelWriter
 
 _POINTWISE_ITEM = 8192  # elements
 _COLUMN_ITEM = 64  # rows of a reduction that are walked side by side
+_WINDOWS_ABREAST = 4
 
 
 class CompiledKernel(NamedTuple):
@@ -59,18 +61,42 @@ def _write_rows(writer: KernelWriter) -> Size:
 def _write_strips(writer: KernelWriter) -> Size:
     """Each lane has a row of its own, and an item is a part of the lane axis."""
     code, kernel, axis = writer.code, writer.kernel, writer.kernel.lane_axis
-    part = _POINTWISE_ITEM if kernel.reduced <= unrolled_axes(kernel) else _COLUMN_ITEM
+    is_unrolled = kernel.reduced <= unrolled_axes(kernel)
+    part = _POINTWISE_ITEM if is_unrolled else _COLUMN_ITEM
     is_split = not writer.outer or example_of(writer.length) > part
+    counts = writer.outer | ({axis: divide_up(writer.length, part)} if is_split else {})
+    # Neighbouring windows share most of what they read, so they are done side by side.
+    along = max(writer.outer, default=axis)
+    size, abreast = kernel.shape[along], 1
+    if kernel.reduced and is_unrolled and along != axis and example_of(size) >= _WINDOWS_ABREAST:
+        abreast, writer.widest = _WINDOWS_ABREAST, min(writer.widest, host().vector_bytes // 4)
+        counts[along] = divide_up(size, abreast)
 
     def write_item(indices: dict[int, Value]) -> None:
         if is_split:
             strip = Strip.part(code, axis, writer.length, indices.pop(axis), part)
         else:
             strip = Strip.whole(code, axis, writer.length)
-        writer.sweep(strip, Position(1, indices), lambda stages, at: stages.write(at, {}))
 
-    parts = {axis: divide_up(writer.length, part)} if is_split else {}
-    return writer.for_each_item(writer.outer | parts, write_item)
+        def write_rows(count: int, first: Value | None) -> None:
+            def visit(stages: StageWriter, at: Position) -> None:
+                for shift in range(count):
+                    stages.write(at.shifted(along, shift), {})
+
+            writer.sweep(strip, Position(1, indices | ({along: first} if first else {})), visit)
+
+        if abreast == 1:
+            write_rows(1, None)
+            return
+        first = indices[along] * abreast
+        is_whole = first + abreast <= code.size(size)
+        with code.when(is_whole):
+            write_rows(abreast, first)
+        if size % abreast != 0:
+            with code.when(~is_whole):
+                code.repeat(first, code.size(size), 1, lambda index: write_rows(1, index))
+
+    return writer.for_each_item(counts, write_item)
 
 
 def _write_running(writer: KernelWriter, head: Running) -> Size:

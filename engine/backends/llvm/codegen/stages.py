@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from ....ir.dtypes import DType
-from ....ir.sizes import Size, example_of
+from ....ir.sizes import Shape, Size, example_of
 from ..machine.elementary import across_lanes
 from ..machine.values import F64, I1, Value, select
 from ..program.statements import (
@@ -19,7 +19,7 @@ from ..program.statements import (
     Update,
     Verify,
 )
-from ..program.views import View
+from ..program.views import Buffer, View
 from ..schedule.cost import instruction_count
 from ..schedule.kernels import Kernel, Stage
 from .access import KernelFunction, Position, stored_type
@@ -60,6 +60,8 @@ class StageWriter:
         self._kernel = kernel
         self._lanes = lanes
         self._unrolled = unrolled_axes(kernel)
+        self._written = {statement.target.buffer for statement in kernel.statements}
+        self._loaded: dict[tuple[Buffer, Shape, Size], Value] = {}
 
     def write(self, row: Position, registers: Registers) -> None:
         """`registers` holds the values that need no load, and gains those of the row."""
@@ -98,7 +100,7 @@ class StageWriter:
         if axis not in self._unrolled:
             return code.fold(0, code.size(size), 1, totals, inner)
         for index in range(example_of(size)):
-            totals = inner(code.integer(index), totals)
+            totals = self._over(axes[1:], body, at.shifted(axis, index), totals)
         return totals
 
     def _visit(
@@ -171,9 +173,18 @@ class StageWriter:
             new = select(is_new.pick([lane]), statement.combine(old, updates.pick([lane])), old)
             address.store(new.to(element))
 
+    def _read(self, view: View, at: Position) -> Value:
+        """Unrolled windows that overlap, and their weights, are loaded once."""
+        if self._unrolled != self._kernel.reduced or view.buffer in self._written:
+            return self._code.read(view, at)
+        key = view.buffer, view.strides, at.offset_in(view)
+        if key not in self._loaded:
+            self._loaded[key] = self._code.read(view, at)
+        return self._loaded[key]
+
     def _operand(self, operand: Operand, at: Position, registers: Registers) -> Value:
         if isinstance(operand, Literal):
             return self._code.literal(operand, at.lanes)
         if operand not in registers:
-            registers[operand] = self._code.read(operand, at)
+            registers[operand] = self._read(operand, at)
         return registers[operand].splat(at.lanes)

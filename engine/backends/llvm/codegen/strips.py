@@ -13,6 +13,8 @@ from ..machine.functions import Function
 from ..machine.values import I32, Value
 from .access import KernelFunction, Position
 
+_WIDE = 16  # lanes; half as many still fill a register
+
 Body = Callable[[Position, list[Value]], list[Value]]
 
 
@@ -47,6 +49,8 @@ class Strip:
         lengths = self.possible_lengths or (1, widest)
         narrow, wide = (min(widest, 1 << n.bit_length() - 1) for n in (min(lengths), max(lengths)))
         if narrow == wide:
+            halves_fit = wide >= _WIDE and all(n % wide == wide // 2 for n in lengths)
+            wide //= 2 if halves_fit else 1
             emit(wide)
             return
         with code.when(self.length >= wide):
@@ -71,4 +75,6 @@ class Strip:
             here = replace(at, lanes=lanes, is_new=is_new).at(self.axis, self.start + offset)
             return body(here, carried)
 
+        if divides and lengths and len(lengths) == 1 and min(lengths) == lanes:
+            return step(code.integer(0), list(initial))
         return code.fold(0, self.length, lanes, initial, step)

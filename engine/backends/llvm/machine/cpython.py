@@ -1,6 +1,7 @@
 """What generated code needs of CPython and NumPy in order to be a builtin function."""
 
 import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -14,6 +15,8 @@ _HEADER_BYTES = object.__basicsize__
 # The fields of PyArrayObject after that header, a word each. They are part of NumPy's stable ABI.
 _DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
 _ALIGNED = 0x0100
+# A dtype has the class of its scalars, and then three chars: its kind, its code and its byte order.
+_BYTE_ORDER, _FOREIGN_ORDER = 2, ">" if sys.byteorder == "little" else "<"
 _NEW_FROM_DESCR = 94  # its place in NumPy's table of C functions
 _METH_FASTCALL = 0x0080
 
@@ -25,7 +28,7 @@ def call_python(code: Function, returns: Type, name: str, *arguments: Value) -> 
 
 
 def _class_object(code: Listing, class_: type) -> Value:
-    return code.imported(f"class.{class_.__name__}", lambda: id(class_))
+    return code.imported(f"class.{class_.__module__}.{class_.__name__}", lambda: id(class_))
 
 
 def _dtype_object(code: Listing, dtype: np.dtype[Any]) -> Value:
@@ -63,11 +66,13 @@ def array_stride(array: Value, axis: int) -> Value:
 
 
 def is_plain_array(array: Value, dtype: np.dtype[Any], rank: int) -> Value:
-    """Whether an ndarray is aligned, and has this rank and NumPy's own dtype object."""
+    """Whether an ndarray is aligned, and has this rank and dtype, in the machine's byte order."""
     is_aligned = (_field(array, _FLAGS).load(I32) & _ALIGNED).differs(0)
     has_rank = _field(array, _RANK).load(I32).equals(rank)
-    has_dtype = _field(array, _DTYPE).load(POINTER).equals(_dtype_object(array.code, dtype))
-    return is_aligned & has_rank & has_dtype
+    descriptor = _field(array, _DTYPE).load(POINTER)
+    has_dtype = _field(descriptor, 0).load(POINTER).equals(_class_object(array.code, dtype.type))
+    byte_order = _field(descriptor, 1).advance(I8, _BYTE_ORDER).load(I8)
+    return is_aligned & has_rank & has_dtype & byte_order.differs(ord(_FOREIGN_ORDER))
 
 
 def new_array(

@@ -36,10 +36,15 @@ class Panels(NamedTuple):
 
 
 def panel_width(columns: Size, sums: DType) -> int:
-    """Whole vectors, and as few columns as can be beyond the matrix's own."""
+    """The width that takes least time, counting the columns beyond the matrix's own."""
     count, lanes = example_of(columns), host().vector_bytes // sums.itemsize
-    panels = divide_up(count, _WIDEST_PANEL_BYTES // sums.itemsize)
-    return example_of(round_up(divide_up(count, panels), lanes))
+
+    def cost(width: int) -> float:
+        vectors = width // lanes  # a row's broadcast and its epilogue are spread over them
+        is_ragged = vectors % 2 and vectors % 3  # then the last tile is one vector wide
+        return example_of(round_up(count, width)) * (1 + (0.5 if is_ragged else 0.25) / vectors)
+
+    return min(range(lanes, _WIDEST_PANEL_BYTES // sums.itemsize + 1, lanes), key=cost)
 
 
 class Axis(NamedTuple):
@@ -111,6 +116,7 @@ class Attend(Head):
 
     features: Axis  # of a query
     keys: Size
+    key_stride: Size
     key_panels: Panels
     value_panels: Panels
     queries: int
@@ -121,16 +127,12 @@ class Attend(Head):
         return 3 * self.keys
 
     @property
-    def padded_keys(self) -> Size:
-        return round_up(self.keys, self.key_panels.width)
-
-    @property
     def footprints(self) -> list[View]:
         query, key, value, scale, visible, room, *masks = self.reads
-        key = key.with_new_axis(0, self.features.length, self.key_panels.step)
+        key = key.with_new_axis(key.rank, self.keys, self.key_stride)
         return [
             *(self.target, query.with_new_axis(0, *self.features), scale, visible),
-            key.with_new_axis(0, self.padded_keys, 1),
+            self.key_panels.footprint(key, self.features.length),
             self.value_panels.footprint(value, self.keys),
             room.buffer.whole,
             *(mask.with_new_axis(0, self.keys, self.mask_step) for mask in masks),

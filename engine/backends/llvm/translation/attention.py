@@ -1,16 +1,18 @@
 """Attention as one statement."""
 
+from dataclasses import replace
+
 from ....ir.dtypes import BOOL, INT64
 from ....ir.sizes import Shape, example_of, round_up
 from ....machine import MACHINE
 from ....prims.composites import Attention
-from ....prims.elementwise import NARROW, convert, select
+from ....prims.elementwise import convert, select
 from ....prims.term import Term, literal
 from ....prims.views import compact, swap_last
-from ..program.heads import Attend, Axis, Panels, panel_width
+from ..program.heads import Attend, Axis
 from ..program.views import Storage, View
 from .formulas import conversion
-from .products import widened
+from .products import ROWS_WORTH_PACKING, panels_of, widened
 from .translator import Translator, translates
 
 _QUERIES = 24, 48  # the least and the most in one block
@@ -24,25 +26,19 @@ def _firsts(view: View, axes: int, shape: Shape) -> View:
     return view.broadcast_to(shape)
 
 
-def _padded_rows(t: Translator, matrix: Term, width: int, skew: int) -> View:
-    """A copy of its own for each head, in which rows can be read in whole panels."""
-    source = widened(t, t.view_of(matrix), NARROW.get(matrix.dtype, matrix.dtype))
-    *leading, columns = matrix.shape
-    rows = t.builder.allocate(source.dtype, (*leading, round_up(columns, width) + skew))
-    return t.builder.copy(source, rows.sliced(matrix.ndim - 1, 0, columns))
-
-
 @translates(Attention)
 def _attention(t: Translator, term: Term, op: Attention) -> View:
     query, key, value, scale, *masks = term.operands
     builder, dtype, shape = t.builder, scale.dtype, term.shape
     keys = key.shape[-2]
-    key_width, value_width = panel_width(keys, dtype), panel_width(shape[-1], dtype)
-    key_rows = _padded_rows(t, swap_last(key), key_width, _SKEW)
-    value_rows = _padded_rows(t, value, value_width, 0)
+    is_reused = example_of(shape[-2]) >= ROWS_WORTH_PACKING
+    (key_rows, key_panels), (value_rows, value_panels) = (
+        panels_of(t, convert(matrix, dtype), dtype, is_reused=is_reused)
+        for matrix in (swap_last(key), value)
+    )
     queries = widened(t, t.view_of(query), dtype)
-    row_length = round_up(keys, key_width) + _SKEW
-    fitting = MACHINE.cache_bytes // 4 // (example_of(row_length) * dtype.itemsize)
+    row_length = round_up(keys, key_panels.width) + _SKEW
+    fitting = MACHINE.cache_bytes * 3 // 4 // (example_of(row_length) * dtype.itemsize)
     block = _QUERIES[fitting >= _QUERIES[1]]
     # The last key that each query sees.
     last_seen = View.of_new_buffer(INT64, shape[-2:-1], Storage.POSITIONS).with_new_axis(1)
@@ -53,10 +49,11 @@ def _attention(t: Translator, term: Term, op: Attention) -> View:
     mask_views = [
         view if view.strides[-1] in (0, 1) else builder.in_order(view) for view in mask_views
     ]
+    first_values = _firsts(value_rows, 2, shape)
     operands = (
         _firsts(queries, 1, shape),
         _firsts(key_rows, 2, shape),
-        View(value_rows.buffer, shape, (*_firsts(value_rows, 2, shape).strides[:-1], 1)),
+        replace(first_values, strides=(*first_values.strides[:-1], value_rows.strides[-1])),
         t.view_of(scale).broadcast_to(shape),
         last_seen.broadcast_to(shape),
         builder.room(dtype, block * row_length, shape),
@@ -67,8 +64,9 @@ def _attention(t: Translator, term: Term, op: Attention) -> View:
         *(result, operands, frozenset()),
         features=Axis(query.shape[-1], queries.strides[-1]),
         keys=keys,
-        key_panels=Panels(key_width, key_rows.strides[-2]),
-        value_panels=Panels(value_width, value_rows.strides[-2]),
+        key_stride=key_rows.strides[-1],
+        key_panels=key_panels,
+        value_panels=value_panels,
         queries=block,
         mask_step=mask_views[0].strides[-1] if masks else 0,
     )

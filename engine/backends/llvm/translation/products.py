@@ -1,6 +1,5 @@
 """Matrix products, and convolutions as products of windows that are never copied."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -27,6 +26,7 @@ from ....prims.term import Signature, Term, add
 from ....prims.views import reshape, swap_last, transpose
 from ....prims.weights import evaluated, is_weight, number_in
 from ..machine.arithmetic import Arithmetic, arithmetic_for
+from ..machine.values import Value
 from ..program.heads import (
     WINOGRAD_INPUTS,
     WINOGRAD_POINTS,
@@ -43,7 +43,8 @@ from .formulas import conversion
 from .placement import FEWEST_CHANNELS_LAST, channels_last
 from .translator import Translator, reducer_for, translates
 
-_PAGE, _FIRST_CACHE = 4096, 1 << 15  # bytes
+_NEAR_ROWS, _FIRST_CACHE = 1024, 1 << 15  # bytes
+ROWS_WORTH_PACKING = 24
 _MOST_TAPS = 4096  # their offsets are on the stack
 _WINOGRAD_TILES = 24, 48  # the least and the most in one block
 
@@ -54,7 +55,9 @@ def widened(t: Translator, view: View, dtype: DType) -> View:
     return t.builder.map(conversion(view.dtype, dtype), [view], dtype, view.shape)
 
 
-def panels_of(t: Translator, matrix: Term, sums: DType, group: int = 1) -> tuple[View, Panels]:
+def panels_of(
+    t: Translator, matrix: Term, sums: DType, group: int = 1, is_reused: bool = True
+) -> tuple[View, Panels]:
     """[..., depth, columns] in a form that can be read a panel at a time."""
     *batch, depth, columns = matrix.shape
     width, rank = panel_width(columns, sums), len(batch)
@@ -67,15 +70,17 @@ def panels_of(t: Translator, matrix: Term, sums: DType, group: int = 1) -> tuple
         strides = (*packed.strides[:rank], width, depth)
         return View(packed.buffer, matrix.shape, strides), Panels(width, width * group, group)
     require(group == 1, "a product of integers needs constant weights")
-    view = t.view_of(matrix)
-    is_near = example_of(view.strides[-2]) * view.dtype.itemsize < _PAGE
-    if view.strides[-1] != 1 or columns % width != 0 or not is_near:
-        # No result uses the excess columns. Rows a page apart would share their places in a cache.
-        length = round_up(columns, width)
-        length += width if example_of(length) * view.dtype.itemsize % _PAGE == 0 else 0
+    view, length = t.view_of(matrix), round_up(columns, width)
+    if view.strides[-1] != 1 or length != columns:  # no result uses the excess columns
         rows = t.builder.allocate(view.dtype, (*batch, depth, length))
-        view = t.builder.copy(view, rows.sliced(view.rank - 1, 0, columns))
-    return view, Panels(width, view.strides[-2])
+        view = t.builder.copy(view, rows.sliced(rank + 1, 0, columns))
+    if example_of(view.strides[-2]) * view.dtype.itemsize <= _NEAR_ROWS or not is_reused:
+        return view, Panels(width, view.strides[-2])
+    # The CPU does not foresee steps this long, and they may all meet the same place in a cache.
+    split = view.sliced(rank + 1, 0, length // width, width).with_new_axis(rank + 2, width, 1)
+    order = [*range(rank), rank + 1, rank, rank + 2]
+    packed = t.builder.copy(split, t.builder.allocate(view.dtype, split.shape, order))
+    return View(packed.buffer, matrix.shape, (*packed.strides[:-2], depth)), Panels(width, width)
 
 
 def _multiply(
@@ -90,7 +95,8 @@ def _multiply(
     """`left` has the result's shape, and `matrix` broadcasts against it."""
     if arithmetic.group > 1:
         depth, matrix = _in_groups(arithmetic.group, left, depth, matrix)
-    right, panels = panels_of(t, matrix, result.dtype, arithmetic.group)
+    rows = example_of(result.numel) // example_of(product((*matrix.shape[:-2], matrix.shape[-1])))
+    right, panels = panels_of(t, matrix, result.dtype, arithmetic.group, rows >= ROWS_WORTH_PACKING)
     first_row = right.sliced(right.rank - 2, 0, 1).broadcast_to(result.shape)
     first_row = View(
         right.buffer, result.shape, (*first_row.strides[:-1], right.strides[-1]), right.offset
@@ -121,14 +127,23 @@ def _in_groups(
     return [*taps, Axis(divide_up(run.length, group), group)], matrix
 
 
+def _fusing_product(x: Value, y: Value) -> Value:
+    return x.binary("fmul contract" if x.type.is_float else "mul", y)
+
+
+def _fusing_sum(x: Value, y: Value) -> Value:
+    return x.binary("fadd contract" if x.type.is_float else "add", y)
+
+
 def _sum_of_products(
     t: Translator, term: Term, left: View, right: View, axes: Sequence[int]
 ) -> View:
     """For a result with one column, which would leave all lanes of a tile but one idle."""
     left, right = (widened(t, x, term.dtype) for x in (left, right))
     shape = broadcast_shapes(left.shape, right.shape)
-    products = t.builder.map(operator.mul, [left, right], term.dtype, shape)
+    products = t.builder.map(_fusing_product, [left, right], term.dtype, shape)
     reducer = reducer_for(add, term, product(shape[axis] for axis in axes))
+    reducer = reducer._replace(combine=_fusing_sum)
     return t.builder.reduce(reducer, products, axes)
 
 
