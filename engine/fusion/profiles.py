@@ -146,5 +146,5 @@ def _matters(type_: Type) -> bool:
 
 
 def has_tensor_work(block: Block) -> bool:
-    operators = (node for node in block.walk() if node.kind.startswith("aten::"))
+    operators = (node for node in block.walk() if not node.kind.startswith("prim::"))
     return any(isinstance(value.type, TensorType) for node in operators for value in node.outputs)

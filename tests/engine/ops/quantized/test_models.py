@@ -68,6 +68,9 @@ def test_static(build, shape):
         ours = load(archive_of(module))
         for _ in range(3):
             np.testing.assert_allclose(ours(x.numpy()), expected, atol=step * 1.001)
+        if build is not Blocks:  # whose transposed layer has no lowering
+            report = ours.forward.get_executor().report()
+            assert [group.runs for group in report.fusion_groups] == [2] and not report.unfused
 
 
 class Recurrent(nn.Module):

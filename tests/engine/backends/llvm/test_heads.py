@@ -1,0 +1,134 @@
+"""Products, convolutions and attention, at sizes that reach each edge of their blocking."""
+
+import numpy as np
+import pytest
+
+from jitserve.engine import set_num_threads
+from jitserve.engine.backends import backend_for
+from jitserve.engine.backends.llvm.schedule.kernels import kernels_in
+from jitserve.engine.ir.dtypes import BFLOAT16, FLOAT16
+from jitserve.engine.threads import get_num_threads
+from tests.engine.groups import Calls, floats, ints, weights, with_value
+
+
+def heads_of(fused):
+    kernels = (kernel for task in fused.backend.lowered[0].tasks for kernel in kernels_in(task))
+    return [type(kernel.head).__name__ for kernel in kernels if kernel.head]
+
+
+def convolve(aten, x, filters, stride=1, padding=1, groups=1, dilation=1):
+    window = ([n] * (filters.ndim - 2) for n in (stride, padding, dilation))
+    bias = floats(len(filters)).astype(filters.dtype)
+    return aten.convolution(x, filters, bias, *window, False, [0], groups)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 2500, 70), (101, 1100, 161), (7, 3, 2)])
+def test_products_of_any_size(rows, depth, columns, dtype):
+    matrix = weights(columns, depth).astype(dtype)
+    program = Calls(lambda aten, x: aten.linear(x, matrix), floats(rows, depth, dtype=dtype))
+    assert heads_of(program.check()) == ["Product"]
+    program.check([(rows + 98, depth)])
+
+
+def test_a_wide_matrix_that_is_no_constant_is_packed_on_each_call():
+    program = Calls(lambda aten, x, y: aten.matmul(x, y), floats(2, 30, 9), floats(2, 9, 300))
+    program.check([(3, 5, 2), (3, 2, 65)])
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "options"),
+    [
+        ((2, 3, 19, 17), (20, 3, 7, 7), {"stride": 2, "padding": 3}),
+        ((1, 130, 5, 6), (70, 130, 3, 3), {"stride": 2}),
+        ((1, 24, 9, 11), (36, 8, 3, 3), {"groups": 3, "dilation": 2}),
+        ((2, 20, 9, 11), (20, 1, 3, 3), {"groups": 20}),
+        ((1, 40, 9, 13), (40, 1, 5, 5), {"groups": 40, "stride": 2}),
+        ((1, 9, 4, 5, 6), (17, 9, 3, 2, 3), {}),
+        ((2, 16, 50), (1, 16, 7), {}),
+    ],
+)
+def test_convolutions(image, filters, options):
+    program = Calls(lambda aten, x: convolve(aten, x, weights(*filters), **options), floats(*image))
+    program.check()
+    program.check([(3, image[1], *(size + 2 for size in image[2:]))])
+
+
+def two_convolutions(aten, x):
+    inner = aten.relu(convolve(aten, x, weights(70, 19, 3, 3)))
+    return aten.add(convolve(aten, inner, weights(19, 70, 3, 3)), x)
+
+
+def test_winograd_on_odd_images():
+    program = Calls(two_convolutions, floats(2, 19, 21, 18))
+    assert heads_of(program.check()) == ["Winograd"] * 2
+    program.check([(1, 19, 1, 2)], [(3, 19, 33, 4)])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_winograd_leaves_what_is_not_finite_to_numpy(value):
+    x = floats(1, 19, 12, 12)
+    fused = Calls(two_convolutions, x).check()
+    for place in (0, 77, -1):
+        assert fused.assert_agrees(with_value(x, value, place)) is False
+    assert "not finite" in fused.groups[0].last_decline
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_attention_over_several_blocks(is_causal):
+    def attend(aten, q, k, v):
+        return aten.scaled_dot_product_attention(q, k, v, None, 0.0, is_causal)
+
+    shapes = (2, 110, 20), (2, 1100, 20), (2, 1100, 70)
+    program = Calls(attend, *(floats(*shape, seed=n) for n, shape in enumerate(shapes)))
+    assert heads_of(program.check()) == ["Attend"]
+    program.check([(3, 1, 20), (3, 17, 20), (3, 17, 70)])
+
+
+def test_a_mask_is_not_read_beyond_its_row():
+    def attend(aten, x, mask):
+        return aten.scaled_dot_product_attention(x, x, x, mask)
+
+    Calls(attend, floats(2, 3, 37, 8), ints(2, 1, 1, 37) > 0).check([(2, 3, 5, 8), (2, 1, 1, 5)])
+
+
+@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
+@pytest.mark.parametrize("depth", [64, 33])
+def test_half_precision_sums_in_float32(dtype, depth):
+    """Whole numbers make the sums exact, so that only the last rounding is left."""
+    matrix, filters = ints(40, depth, low=-9, high=9), ints(24, depth, 3, low=-9, high=9)
+
+    def layers(aten, x):
+        as_image = aten.transpose(x, 1, 2)
+        window = [1], [1], [1], False, [0], 1
+        convolved = aten.convolution(as_image, filters.astype(dtype), None, *window)
+        return aten.linear(x, matrix.astype(dtype)), convolved
+
+    x = ints(2, 9, depth, low=-9, high=9).astype(dtype)
+    fused = Calls(layers, x).compile()
+    for ours, expected in zip(fused(x), fused.expected(x), strict=True):
+        np.testing.assert_array_equal(ours, expected)
+
+
+@pytest.mark.parametrize(("precision", "error"), [("int8", 0.03), ("bfloat16", 0.01)])
+def test_a_lower_precision_covers_convolutions_and_keeps_images_apart(precision, error):
+    x = floats(2, 19, 9, 8) * np.float32([1, 1000])[:, None, None, None]
+    fused = Calls(two_convolutions, x).compile(backend=backend_for("cpu", precision))
+    for ours, expected in zip(*fused(x), *fused.expected(x), strict=True):
+        assert 1e-4 < np.abs(ours - expected).max() / np.abs(expected).max() < error
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    def network(aten, x, index):
+        rows = aten.transpose(aten.flatten(two_convolutions(aten, x), 2, 3), 1, 2)
+        mixed = aten.scaled_dot_product_attention(rows, rows, rows)
+        return aten.index_add(aten.zeros_like(mixed), 1, index, aten.silu(mixed))
+
+    inputs, before, results = (floats(1, 19, 24, 24), ints(576)), get_num_threads(), []
+    try:
+        for threads in (1, 2, 3):
+            set_num_threads(threads)
+            results += Calls(network, *inputs).compile()(*inputs)
+    finally:
+        set_num_threads(before)
+    assert all(np.array_equal(result, results[0]) for result in results)

@@ -1,0 +1,71 @@
+"""Quantized layers give the very integers that their NumPy kernels give."""
+
+import numpy as np
+import pytest
+
+from jitserve.engine.ir import Graph
+from jitserve.engine.ir.types import TENSOR
+from jitserve.engine.ops.quantized.packed import CONV_2D, ConvLayer, pack, pack_linear
+from jitserve.engine.ops.quantized.tensor import make_quantized
+from tests.engine.groups import Fused, floats, ints
+
+QUINT8 = 13
+
+
+def steps(*shape):
+    """They reach both ends of int8, where sums of pairs overflow 16 bits."""
+    scales = np.linspace(0.001, 0.002, shape[0])
+    return make_quantized(ints(*shape, low=-128, high=128).astype(np.int8), scales, scales * 0, 0)
+
+
+def assert_same_integers(build, x, *others):
+    graph = Graph()
+    graph.register_output(build(graph.insert, graph.add_input("", TENSOR)).output())
+    fused = Fused(graph, [x], dynamic=bool(others))
+    assert not fused.refusals
+    for each in (x, *others):
+        (ours,), (expected,) = fused(each), fused.expected(each)
+        assert len(np.unique(expected)) > 10
+        np.testing.assert_array_equal(ours, expected)
+
+
+def quantized(call, x):
+    return call("aten::quantize_per_tensor", x, 0.01, 131, QUINT8).output()
+
+
+@pytest.mark.parametrize(
+    ("channels", "shape", "stride", "groups"),
+    [(3, (20, 3, 7, 7), 2, 1), (18, (70, 18, 3, 3), 1, 1), (18, (18, 1, 3, 3), 1, 18)],
+)
+def test_static_convolutions(channels, shape, stride, groups):
+    geometry = [stride] * 2, [1, 2], [1, 1], False, [0, 0], groups
+    layer = pack(CONV_2D, ConvLayer(steps(*shape), floats(shape[0]), *geometry))
+
+    def build(call, x):
+        y = call("quantized::conv2d_relu", quantized(call, x), layer, 0.03, 7).output()
+        y = call("quantized::add", y, y, 0.05, 3).output()
+        return call("aten::int_repr", call("aten::max_pool2d", y, [2, 2]).output())
+
+    assert_same_integers(build, floats(2, channels, 11, 12), floats(3, channels, 14, 9))
+
+
+@pytest.mark.parametrize("depth", [64, 13])
+def test_static_linear(depth):
+    layer = pack_linear(steps(37, depth), floats(37))
+
+    def build(call, x):
+        y = call("quantized::linear", quantized(call, x), layer, 0.02, 100).output()
+        return call("aten::dequantize", y)
+
+    assert_same_integers(build, floats(9, depth))
+
+
+@pytest.mark.parametrize("reduce_range", [False, True])
+def test_dynamic_linear(reduce_range):
+    layer = pack_linear(steps(37, 50), floats(37))
+
+    def build(call, x):
+        return call("quantized::linear_dynamic", x, layer, reduce_range)
+
+    x = floats(5, 9, 50)
+    assert_same_integers(build, x, np.abs(floats(6, 7, 50)), x * 1e-6)
