@@ -1,9 +1,11 @@
 """What the runtime asks of a compiler of fusion groups."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+from ..ir import Node, Value
+from ..ir.types import Type
 from ..prims.computation import Computation
 from ..prims.term import Term
 
@@ -45,3 +47,23 @@ class Backend(Protocol):
         """Why this one term cannot be in a group, or None if it can."""
 
     def lower(self, computation: Computation) -> Lowered: ...
+
+
+class Script(NamedTuple):
+    """Adjacent nodes, to be compiled as they are: with their loops, branches and writes."""
+
+    nodes: Sequence[Node]
+    inputs: Sequence[Value]  # any other value from outside is made again, from its own node
+    outputs: Sequence[Value]
+    seen: Mapping[Value, Type]  # what tensors and `Scalar`s were while profiling
+
+
+@runtime_checkable
+class ScriptBackend(Protocol):
+    """A backend that also compiles loops of script code."""
+
+    def check_script(self, script: Script) -> None:
+        """Raises `Refusal` if `compile_script` would, but sooner."""
+
+    def compile_script(self, script: Script) -> CompiledGroup:
+        """It may pause. If it declines, it has changed none of its inputs."""

@@ -1,11 +1,12 @@
 """Puts each worthwhile region of a profiled graph behind a guard, with a fallback beside it."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 
-from ..backends.protocol import Backend
+from ..backends.protocol import Backend, CompiledGroup, Script, ScriptBackend
 from ..ir import Block, Function, Graph, Node, Value
 from ..ir.extract import Extract, extract
 from ..ir.refusal import Refusal, require
@@ -20,6 +21,7 @@ from .inputs import Source
 from .profiles import Profiles, has_tensor_work
 from .regions import Region, Stage, Survey, find_regions
 from .residency import keep_results_on_device
+from .scripts import ScriptFinder, summary_of
 from .tracer import FusionWarning
 
 
@@ -39,7 +41,7 @@ class Unfused:
 
 def fuse(graph: Graph, profiles: Profiles, backend: Backend | None, stage: Stage) -> list[Unfused]:
     """Rewrite `graph`, and say why each tensor operator that stays on NumPy does."""
-    if backend is None or not profiles:
+    if backend is None or not (profiles or graph.find_all("prim::Loop")):
         return []
     fuser = _Fuser(graph, Survey(profiles, AliasAnalysis(graph), stage, backend))
     fuser.plan(graph.block)
@@ -58,41 +60,71 @@ class _Fuser:
         self._deadline = monotonic() + get_limits().fusion_seconds
         self._blocks_run = {block for _, block in survey.profiles}
         self._regions: list[tuple[Region, Group, Extract]] = []
+        self._scripts: list[tuple[Script, CompiledGroup, Extract]] = []
+        self._taken: set[Node] = set()  # by a group of either kind
         self._blocks_not_run: list[tuple[Block, Extract]] = []
         self._replacements: dict[Value, Value] = {}
+        backend = survey.backend
+        self._script_finder = (
+            ScriptFinder(survey, backend, self._taken)
+            if isinstance(backend, ScriptBackend)
+            else None
+        )
 
     def plan(self, block: Block) -> None:
+        reasons: dict[Node, str] = {}
         for found in find_regions(block, self._survey):
             if isinstance(found, Region):
-                self._plan_region(found)
-                continue
-            node, reason = found
-            self._note(node, reason)
-            for inner in filter(has_tensor_work, node.blocks):
-                if inner in self._blocks_run:
-                    self.plan(inner)
-                elif not any(map(self._survey.aliases.layout_matters, inner.outputs)):
-                    body = extract(list(inner.nodes), inner.outputs, self._survey.is_rebuilt)
-                    self._blocks_not_run.append((inner, body))
+                refusal = self._attempt(partial(self._plan_region, found))
+                reasons |= dict.fromkeys(found.nodes, refusal)
+            else:
+                reasons[found[0]] = found[1]
+        for node in block.nodes:
+            if node.kind == "prim::Loop" and node not in self._taken and self._script_finder:
+                refusal = self._attempt(partial(self._plan_script, self._script_finder, node))
+                if not has_tensor_work(node.blocks[0]):
+                    reasons[node] = refusal
+        for node, reason in reasons.items():
+            if node not in self._taken:
+                self._note(node, reason)
+                self._plan_inside(node)
 
-    def _plan_region(self, region: Region) -> None:
+    def _plan_inside(self, node: Node) -> None:
+        for inner in node.blocks:
+            if inner in self._blocks_run or not has_tensor_work(inner):
+                self.plan(inner)
+            elif not any(map(self._survey.aliases.layout_matters, inner.outputs)):
+                body = extract(list(inner.nodes), inner.outputs, self._survey.is_rebuilt)
+                self._blocks_not_run.append((inner, body))
+
+    def _attempt(self, compile_group: Callable[[], None]) -> str:
+        """The reason, if it fails."""
         try:
             require(monotonic() < self._deadline, "compiling has passed the limit fusion_seconds")
-            group = compile_region(region)
+            compile_group()
+        except Refusal as refusal:
+            return str(refusal)
         except Exception as error:
-            reason = str(error)
-            if not isinstance(error, Refusal):
-                reason = f"{self._survey.backend.name} could not compile its group: {error!r}"
-                warnings.warn(reason, FusionWarning, stacklevel=1)
-            for node in region.nodes:
-                self._note(node, reason)
-        else:
-            fallback = extract(list(region.nodes), region.outputs, self._survey.is_rebuilt)
-            self._regions.append((region, group, fallback))
+            reason = f"{self._survey.backend.name} could not compile its group: {error!r}"
+            warnings.warn(reason, FusionWarning, stacklevel=1)
+            return reason
+        return ""
+
+    def _plan_region(self, region: Region) -> None:
+        group = compile_region(region)
+        fallback = extract(list(region.nodes), region.outputs, self._survey.is_rebuilt)
+        self._regions.append((region, group, fallback))
+        self._taken.update(region.nodes)
+
+    def _plan_script(self, finder: ScriptFinder, loop: Node) -> None:
+        script, body = finder.around(loop)
+        self._scripts.append((script, finder.backend.compile_script(script), body))
+        self._taken.update(script.nodes)
 
     def _note(self, node: Node, reason: str) -> None:
         makes_tensor = any(isinstance(value.type, TensorType) for value in node.outputs)
-        if (makes_tensor and node.maybe_operator) or any(map(has_tensor_work, node.blocks)):
+        is_control_flow = node.kind == "prim::Loop" or any(map(has_tensor_work, node.blocks))
+        if (makes_tensor and node.maybe_operator) or is_control_flow:
             self.unfused[Unfused(node.kind, str(node.source_range), reason)] = None
 
     def rewrite(self) -> None:
@@ -101,6 +133,8 @@ class _Fuser:
         fallback_depth = self._depth if is_stateful else self._depth - 1
         for region, group, fallback in self._regions:
             self._guard(region, group, fallback, fallback_depth)
+        for script, compiled, body in self._scripts:
+            self._replace_script(script, compiled, body.graph)
         for block, body in self._blocks_not_run:
             nodes = list(block.nodes)
             block.return_node.remove_all_inputs()
@@ -131,6 +165,20 @@ class _Fuser:
             value.replace_all_uses_with(self._replacements[value])
         for node in reversed(region.nodes):
             node.destroy()
+
+    def _replace_script(self, script: Script, compiled: CompiledGroup, unfused: Graph) -> None:
+        """It needs no guard, since it checks its inputs as it copies them."""
+        node = FusionGroup(self._graph, compiled, None, GuardCounter([]), summary_of(unfused))
+        node.copy_metadata(script.nodes[0]).insert_before(script.nodes[0])
+        for value in script.inputs:
+            node.add_input(self._current(value))
+        node.is_("taken", range(len(script.inputs))).i_("pauses", 1)
+        node.s_("backend", self._survey.backend.name).g_("Subgraph", unfused)
+        for value in script.outputs:
+            self._replacements[value] = node.add_output().copy_metadata(value)
+            value.replace_all_uses_with(self._replacements[value])
+        for original in reversed(script.nodes):
+            original.destroy()
 
     def _insert_group(
         self, group: Group, inputs: dict[Source, Value], unfused: Graph, counter: GuardCounter

@@ -10,6 +10,7 @@ from .codegen.parallel import MAX_THREADS
 from .linking import compile_program, link
 from .schedule.cost import typical_seconds
 from .schedule.fusion import fuse
+from .script import check_script, compile_script
 from .translation import prepared, refusal_of, translate
 
 
@@ -17,6 +18,8 @@ class LlvmBackend:
     """Compiles groups for this CPU."""
 
     name = "llvm"
+    check_script = staticmethod(check_script)
+    compile_script = staticmethod(compile_script)
 
     def __init__(self, precision: str | None = None) -> None:
         self.precision = precision

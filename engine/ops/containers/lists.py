@@ -47,6 +47,8 @@ op(
 
 @op("aten::append.t(t[](a!) self, t(c -> *) el) -> t[](a!)")
 def append(items: list[Any], item: Any) -> list[Any]:
+    if not len(items) & 0xFFF:  # now and then is enough to stop a list that grows without end
+        _check_length(len(items))
     items.append(item)
     return items
 

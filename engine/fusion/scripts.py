@@ -1,0 +1,116 @@
+"""Finds the loops of script code that a backend can compile whole, with the nodes around them."""
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterator
+from functools import cached_property
+from math import prod
+
+from ..backends.protocol import Script, ScriptBackend
+from ..ir import Graph, Node, Value, constant_of, is_constant
+from ..ir.extract import Extract, extract, with_nested
+from ..ir.objects import type_of
+from ..ir.refusal import Refusal, require
+from ..ir.types import TensorType, Type
+from .group_node import Summary
+from .regions import Survey
+
+_FEW_TRIPS = 8  # Python is done with so many before a compiled loop has copied its arguments
+_MOST_ELEMENTS = 1024  # script code has no vectors, so larger tensors are better off in regions
+_MOST_NODES = 3000
+
+
+class ScriptFinder:
+    def __init__(self, survey: Survey, backend: ScriptBackend, taken: Container[Node]) -> None:
+        self._survey, self.backend, self._taken = survey, backend, taken
+
+    def around(self, loop: Node) -> tuple[Script, Extract]:
+        """Its neighbours join it where they can, since then fewer lists are copied in and out."""
+        require(not _is_brief(loop), "it is too short to be worth compiling")
+        self._check([loop])
+        before = self._neighbours(loop, lambda node: node.prev)
+        nodes = [*reversed([*before]), loop, *self._neighbours(loop, lambda node: node.next)]
+        try:
+            return self._check(nodes)
+        except Refusal:
+            return self._check([loop])
+
+    def _neighbours(self, node: Node, step: Callable[[Node], Node | None]) -> Iterator[Node]:
+        block = node.owning_block
+        ends = (block.param_node, block.return_node) if block else ()
+        while (found := step(node)) and found not in ends and found not in self._taken:
+            node = found
+            if node.kind == "prim::Constant":
+                continue
+            if (
+                any(isinstance(value.type, TensorType) for value in node.outputs)
+                and not node.blocks
+            ):
+                return
+            try:
+                self._check([node])
+            except Refusal:
+                return
+            yield node
+
+    def _check(self, nodes: list[Node]) -> tuple[Script, Extract]:
+        inside = list(with_nested(nodes))
+        require(len(inside) <= _MOST_NODES, "it is too long to compile as script code")
+        require(all(map(self._is_small, inside)), "its tensors are too large for script code")
+        body = extract(nodes, is_rebuilt=self._is_rebuilt)
+        script = Script(nodes, body.inputs, body.outputs, self._seen)
+        self.backend.check_script(script)
+        return script, body
+
+    def _is_rebuilt(self, value: Value) -> bool:
+        """Constants, and what spells the options of an operator on tensors."""
+        if value.node.kind == "prim::ListConstruct":
+            makes_tensors = (
+                isinstance(x.type, TensorType) for u in value.uses for x in u.user.outputs
+            )
+            is_read = all(use.offset > 0 and use.user.maybe_operator for use in value.uses)
+            return is_read and all(makes_tensors) and self._survey.is_rebuilt(value)
+        if is_constant(value):
+            return self._survey.is_rebuilt(value)
+        return value.node.kind in ("prim::dtype", "prim::device") and value.node not in self._taken
+
+    def _is_small(self, node: Node) -> bool:
+        """Views cost nothing, whatever their size."""
+        operator = node.maybe_operator
+        if operator is None or (operator.aliased_inputs and not operator.written_inputs):
+            return True
+        values = (
+            node.outputs if node.kind.startswith("aten::index") else (*node.inputs, *node.outputs)
+        )
+        if not any(isinstance(value.type, TensorType) for value in node.outputs):
+            return True
+        shapes = (getattr(self._seen.get(value), "typical_shape", None) for value in values)
+        return node.kind == "aten::index_put_" or all(
+            prod(s or ()) <= _MOST_ELEMENTS for s in shapes
+        )
+
+    @cached_property
+    def _seen(self) -> dict[Value, Type]:
+        found: dict[Value, Type] = {}
+        for value, profile in self._survey.by_value.items():
+            if profile.tensor or isinstance(profile.value, int | float):
+                found[value] = profile.tensor or type_of(profile.value)
+        return found
+
+
+def summary_of(body: Graph) -> Summary:
+    kinds = Counter(node.kind for node in body.walk() if not node.not_executed_op)
+    return Summary(dict(kinds), [str(value.type) for value in body.inputs])
+
+
+def _is_brief(loop: Node) -> bool:
+    """As one over the axes of a tensor."""
+    if any(node.kind == "prim::Loop" for node in loop.blocks[0].walk()):
+        return False
+    count = loop.input(0)
+    while count.node.kind in ("aten::add", "aten::sub") and is_constant(count.node.input(1)):
+        count = count.node.input(0)
+    if count.node.kind == "aten::len":
+        return count.node.input().node.kind == "aten::size"
+    return count.node.kind == "aten::dim" or (
+        is_constant(count) and constant_of(count) <= _FEW_TRIPS
+    )
