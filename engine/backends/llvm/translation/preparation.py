@@ -57,4 +57,5 @@ def _suits_winograd(term: Term, op: Convolution) -> bool:
         return False
     batch, _, height, width = map(example_of, term.shape)
     tiles = batch * product(divide_up(size, WINOGRAD_OUTPUTS) for size in (height, width))
-    return tiles >= _FEWEST_WINOGRAD_TILES and min(height, width) >= WINOGRAD_OUTPUTS
+    is_full = 2 * batch * height * width > tiles * WINOGRAD_OUTPUTS**2
+    return tiles >= _FEWEST_WINOGRAD_TILES and is_full

@@ -5,6 +5,7 @@ import pytest
 
 from jitserve.engine import set_num_threads
 from jitserve.engine.backends import backend_for
+from jitserve.engine.backends.llvm.machine.jit import host
 from jitserve.engine.backends.llvm.schedule.kernels import kernels_in
 from jitserve.engine.ir.dtypes import BFLOAT16, FLOAT16
 from jitserve.engine.threads import get_num_threads
@@ -96,6 +97,8 @@ def test_a_mask_is_not_read_beyond_its_row():
 @pytest.mark.parametrize("depth", [64, 33])
 def test_half_precision_sums_in_float32(dtype, depth):
     """Whole numbers make the sums exact, so that only the last rounding is left."""
+    if dtype == FLOAT16 and not host().converts_float16:
+        pytest.skip("this CPU has no instructions for float16")
     matrix, filters = ints(40, depth, low=-9, high=9), ints(24, depth, 3, low=-9, high=9)
 
     def layers(aten, x):
