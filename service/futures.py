@@ -8,7 +8,7 @@ import secrets
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -37,6 +37,7 @@ class OwnFuture:
     outcome: asyncio.Future[Any]
     job: Job | None = None
     stored: asyncio.Future[bool] | None = None  # only if it was submitted here
+    since: float = field(default_factory=time.monotonic)
     is_given_up: bool = False
 
     @property

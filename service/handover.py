@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from weakref import WeakKeyDictionary
 
 from ..engine.errors import JitError, NotFoundError, RunTimeoutError
 from .catalog import Catalog
@@ -54,6 +55,7 @@ class Handover:
         self._sessions = sessions
         self._settings = settings
         self._takers: dict[tuple[str, Vacancy], asyncio.Task[None]] = {}
+        self._ended: WeakKeyDictionary[Version, int] = WeakKeyDictionary()  # calls, when last seen
         self._claiming = asyncio.Lock()
         self._has_news = asyncio.Event()
         self._has_mail = asyncio.Event()
@@ -121,12 +123,11 @@ class Handover:
                     await self._hand_over([own.record.id for own in waiting], may_have_begun=False)
 
     def _waiting_too_long(self) -> list[OwnFuture]:
-        """Of those submitted here. What was claimed had room, and is never passed on again."""
-        since = time.time() - _PATIENCE_SECONDS
+        since = time.monotonic() - _PATIENCE_SECONDS
         return [
             own
             for own in self._futures.own.values()
-            if own.stored and own.stored.done() and own.record.created < since
+            if own.since < since and own.job and (own.stored is None or own.stored.done())
             if own.record.is_repeatable and not own.has_started
         ][:_AT_ONCE]
 
@@ -172,14 +173,25 @@ class Handover:
         running: set[asyncio.Task[None]] = set()
         async with asyncio.TaskGroup() as runs:
             while not self._scheduler.is_draining:
-                if len(running) < width:
-                    for own, payload in await self._claim(key, why, width - len(running)):
+                room = width - len(running)
+                if version and version.description and why == "waiting":
+                    room = min(room, self._room_for(version))
+                if room > 0:
+                    for own, payload in await self._claim(key, why, room):
                         running.add(runs.create_task(self._run(own, payload, why, version)))
                 if not running:
                     return
                 _, running = await asyncio.wait(
                     running, timeout=_LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED
                 )
+
+    def _room_for(self, version: Version) -> int:
+        """Free slots. A busy front takes its share too while calls end, or futures would starve."""
+        ended = sum(each.statistics.outcomes["ok"] for each in version.histories.values())
+        before, self._ended[version] = self._ended.get(version, ended), ended
+        lanes = [version.target(method).lane for method in version.histories]
+        free = min([self._scheduler.free_slots, *(lane.width - lane.running for lane in lanes)])
+        return max(ended - before, free)
 
     async def _claim(self, key: str, why: Vacancy, limit: int) -> list[tuple[OwnFuture, Payload]]:
         """If the store fails, the futures stay as they are, and the next look finds them again."""

@@ -59,8 +59,12 @@ class Scheduler:
         return job.result
 
     @property
+    def free_slots(self) -> int:
+        return self._runner.capacity - self.running
+
+    @property
     def has_slot_to_spare(self) -> bool:
-        return self.running + 1 < self._runner.capacity and not self._admission.is_draining
+        return self.free_slots > 1 and not self._admission.is_draining
 
     def start_spare(self, target: Target, arguments: Arguments) -> asyncio.Future[Any] | None:
         """Start a call that is cancelled as soon as any other needs its slot."""
@@ -82,7 +86,7 @@ class Scheduler:
         if job.result.done():
             return
         self.queues.line_up(job)
-        if self.running >= self._runner.capacity:
+        if self.free_slots <= 0:
             self.cancel_spare()
         if job.target.lane.max_batch_rows:
             batching.mark_joinable(job)

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from jitserve.service.store.migrations import FORMAT_VERSION
-from tests.api.server import Server
+from tests.api.server import Server, run_command
 from tests.compatibility.write_data_directory import DIRECTORIES, ECHOED
 
 WHITE_PIXEL = [[[[1.0]], [[1.0]], [[1.0]]]]
@@ -21,12 +21,18 @@ def original(request) -> Path:
     return DIRECTORIES / f"format-{request.param}"
 
 
-@pytest.fixture(scope="module")
-def server(original, tmp_path_factory):
+@pytest.fixture(scope="module", params=["in place", "shared"])
+def server(request, original, tmp_path_factory):
     """Its futures never expire, however old the directory has become."""
-    folder = tmp_path_factory.mktemp("compatibility")
-    shutil.copytree(original, folder / "data")
-    with Server(folder, "--future-ttl-seconds", 1e12) as running:
+    folder, store = tmp_path_factory.mktemp("compatibility"), []
+    copy = shutil.copytree(original, folder / ("data" if request.param == "in place" else "old"))
+    if request.param == "shared":
+        database = request.getfixturevalue("postgres").new_database()
+        store = ["--database-url", database, "--files-url", (folder / "shared").as_uri()]
+        for counts in ("5, futures copied: 7", "0, futures copied: 0"):
+            assert counts in run_command("share", "--data-dir", copy, *store).stdout
+        assert (copy / "jitserve.db").read_bytes() == (original / "jitserve.db").read_bytes()
+    with Server(folder, "--future-ttl-seconds", 1e12, *store) as running:
         yield running
 
 
@@ -45,7 +51,8 @@ def test_every_version_is_there_with_its_options_and_its_file(server, original):
         "triton": ("archive", [3]),
     }
     assert modules["text"]["options"].items() >= {"batch": ["scale"], "max_batch_size": 4}.items()
-    kept = {hashlib.sha256(file.read_bytes()).hexdigest() for file in server.data_dir.glob("*/*")}
+    files = [*server.data_dir.glob("files/*"), *server.directory.glob("shared/*")]
+    kept = {hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
     assert kept >= {file.name for file in original.glob("files/*")}
 
 
