@@ -17,6 +17,8 @@ from .store.codec import unpack
 from .store.files import FileStore
 from .store.modules import VersionRecord
 
+MAX_SIDE_FILES = 256
+
 
 class Version:
     def __init__(self, record: VersionRecord, runner: Runner, files: FileStore) -> None:

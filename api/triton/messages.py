@@ -16,8 +16,7 @@ from ...service.repository.triton.config import ModelConfig
 from ...service.repository.triton.sequences import Parameters
 from ...service.repository.triton.tensors import Tensors, about
 from ..http.exchange import Exchange, Reply
-from ..wire.documents import JSON, MAX_JSON_ELEMENTS, is_bulky, parse_document
-from ..wire.pieces import encode_in_pieces
+from ..wire.documents import JSON, MAX_JSON_ELEMENTS, encode_in_pieces, is_bulky, parse_document
 from ..wire.tensors import Array, DType, parse_dtype, read_tensor
 
 T = TypeVar("T")

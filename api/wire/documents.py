@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from pydantic_core import from_json
 
 from ...service.errors import InvalidRequestError, TooLargeError
+from ...service.sources import decode_text
 from .packing import MSGPACK, pack, tag_types
-from .pieces import PIECE_ELEMENTS, PiecewiseDecoder, encode_in_pieces
 from .tensors import Array, nested_lists, spell_float, tensor_object
 
 MAX_JSON_ELEMENTS = 1 << 25
+_PIECE_ELEMENTS = 1 << 13
 # Past these sizes, decoding takes milliseconds.
 _BULKY_JSON_BYTES = 1 << 18
 _BULKY_MSGPACK_BYTES = 1 << 22
 _MSGPACK_MAP_BYTES = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 
-_decode_json = msgspec.json.Decoder().decode
 _encode_json = msgspec.json.Encoder().encode
 
 
@@ -43,23 +44,16 @@ def is_bulky(body: bytes) -> bool:
 def parse_document(body: bytes) -> dict[str, Any]:
     """A JSON object or a MessagePack map. An empty body counts as an empty one."""
     try:
-        document = msgspec.msgpack.decode(body) if is_msgpack(body) else _parse_json(body)
+        if is_msgpack(body):
+            document = msgspec.msgpack.decode(body)
+        else:
+            document = from_json(decode_text(body or b"{}"))
     except (ValueError, TypeError, RecursionError, msgspec.DecodeError) as error:
         language = "MessagePack" if is_msgpack(body) else "JSON"
         raise InvalidRequestError(f"the body is not valid {language}: {error}") from error
     if type(document) is not dict:
         raise InvalidRequestError('the body must be an object, such as {"stack": [...]}')
     return document
-
-
-def _parse_json(body: bytes) -> Any:
-    if len(body) > _BULKY_JSON_BYTES:
-        return json.loads(body, cls=PiecewiseDecoder)
-    try:
-        return _decode_json(body or b"{}")
-    except msgspec.DecodeError:
-        # Slower, but it reads byte order marks, UTF-16 and bare NaN, and its errors give the line.
-        return json.loads(body)
 
 
 def encode_json(document: Any) -> bytes:
@@ -75,13 +69,25 @@ def encode_json(document: Any) -> bytes:
 
 
 def _ordinary_tensor(value: Any) -> dict[str, Any]:
-    if type(value) is not np.ndarray or not 0 < value.size <= PIECE_ELEMENTS:
+    if type(value) is not np.ndarray or not 0 < value.size <= _PIECE_ELEMENTS:
         raise TypeError
     return tensor_object(value, value.tolist())
 
 
 def _tensor_data(tensor: Array) -> msgspec.Raw:
     return msgspec.Raw(encode_in_pieces(tensor))
+
+
+def encode_in_pieces(tensor: Array) -> bytes:
+    """A tensor's data, as nested lists. Between the pieces, other threads get the GIL."""
+    if tensor.size <= _PIECE_ELEMENTS:
+        return _encode_json(nested_lists(tensor))
+    if rows := _PIECE_ELEMENTS // tensor[0].size:
+        blocks = (tensor[start : start + rows] for start in range(0, len(tensor), rows))
+        pieces = [encode_in_pieces(block)[1:-1] for block in blocks]
+    else:
+        pieces = [encode_in_pieces(row) for row in tensor]
+    return b"[%s]" % b",".join(pieces)
 
 
 def jsonable(value: Any, data_of: Callable[[Array], Any] = nested_lists) -> Any:

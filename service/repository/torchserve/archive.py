@@ -70,6 +70,9 @@ class ModelArchive:
     def names(self) -> list[str]:
         return list(self._members)
 
+    def size_of(self, name: str) -> int:
+        return self._member(name).size
+
     def read(self, name: str) -> bytes:
         """A small file."""
         if self._member(name).size > _MAX_TEXT_BYTES:

@@ -9,15 +9,16 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from ....engine.errors import ArchiveError, NotFoundError
+from ....engine.limits import check_limit
 from ... import ModuleOptions, Registration, Service
 from ...errors import ConflictError
 from ...sources import decode_text
-from ...versions import Version
-from .archive import ModelArchive
+from ...store.files import Content
+from ...versions import MAX_SIDE_FILES, Version
+from .archive import MANIFEST, ModelArchive
 from .handlers import BATCHABLE, BUILT_IN, LABELS_FILE, parse_labels
 
 _METADATA_KEY = "torchserve"
-_YAML_SETTING = re.compile(r"^(\w+) *: *['\"]?([^\s#'\"]*)", re.MULTILINE)  # top level only
 
 
 class VersionNotFoundError(NotFoundError):
@@ -141,9 +142,18 @@ def _check_is_torchscript(archive: ModelArchive) -> None:
 
 
 def _settings_of(archive: ModelArchive) -> dict[str, str]:
-    name = archive.manifest.config_file
-    text = decode_text(archive.read(name), errors="replace") if name else ""
-    return dict(_YAML_SETTING.findall(text))
+    """The top level of its YAML. Only a value that is a single word or number is kept."""
+    import yaml
+
+    if not (name := archive.manifest.config_file):
+        return {}
+    try:
+        document = yaml.load(decode_text(archive.read(name), errors="replace"), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ArchiveError(f"{name} is not valid YAML: {error}") from error
+    if not isinstance(document or {}, dict):
+        raise ArchiveError(f"{name} must hold settings, such as 'batchSize: 8'")
+    return {key: each if isinstance(each, str) else "" for key, each in (document or {}).items()}
 
 
 def _apply(
@@ -160,6 +170,8 @@ def _apply(
 
 def _warnings(archive: ModelArchive, origin: Origin, ignored: list[str]) -> list[str]:
     warnings = [f"the setting {name} has no effect" for name in ignored]
+    if len(_extra_files(archive)) > MAX_SIDE_FILES:
+        warnings.append(f"only the first {MAX_SIDE_FILES} extra files are kept")
     if origin.handler not in BUILT_IN:
         warnings.append(origin.advice)
     elif scripts := [name for name in archive.names if name.endswith(".py")]:
@@ -167,9 +179,16 @@ def _warnings(archive: ModelArchive, origin: Origin, ignored: list[str]) -> list
     return warnings
 
 
-def _side_files(archive: ModelArchive, handler: str) -> dict[str, bytes]:
-    if handler not in BUILT_IN or LABELS_FILE not in archive.names:
-        return {}
-    data = archive.read(LABELS_FILE)
-    parse_labels(data)  # A fault shows now, and not at the first request.
-    return {LABELS_FILE: data}
+def _extra_files(archive: ModelArchive) -> list[str]:
+    own = (MANIFEST, archive.manifest.serialized_file)
+    names = [name for name in archive.names if name not in own and not name.endswith(("/", ".py"))]
+    return sorted(names, key=lambda name: name != LABELS_FILE)
+
+
+def _side_files(archive: ModelArchive, handler: str) -> dict[str, Content]:
+    """For the built-in handlers, and for processors."""
+    if handler in BUILT_IN and LABELS_FILE in archive.names:
+        parse_labels(archive.read(LABELS_FILE))  # A fault shows now, and not at the first request.
+    names = _extra_files(archive)[:MAX_SIDE_FILES]
+    check_limit("unpacked_bytes", sum(map(archive.size_of, names)))
+    return {name: archive.stream(name) for name in names}

@@ -1,14 +1,13 @@
-"""The client's own sockets, against servers that answer as proxies do."""
+"""The client, against servers that answer as proxies do."""
 
 import asyncio
+import re
 from contextlib import asynccontextmanager
 
-import httpx
 import numpy as np
 import pytest
 
 from jitserve.api.client import AsyncClient, RequestError, ServerError, TransportError
-from jitserve.api.client.direct import is_direct
 from tests.programs import BASICS
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n"
@@ -23,7 +22,7 @@ async def answered_with(reply, prefix=""):
 
     async def answer(reader, writer):
         heads.append(await reader.readuntil(b"\r\n\r\n"))
-        await reader.readexactly(int(heads[-1].split()[-1]))
+        await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", heads[-1])[1]))
         writer.write(reply)
         writer.close()
 
@@ -33,17 +32,8 @@ async def answered_with(reply, prefix=""):
             yield client.method("é"), heads
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        SIZED,
-        b"HTTP/1.1 100 Continue\r\n\r\n" + SIZED,
-        OK + b"Transfer-Encoding: chunked\r\n\r\ne\r\n" + BODY + b"\r\n0\r\n\r\n",
-        OK + b"\r\n" + BODY,
-    ],
-)
-async def test_every_framing_is_read(reply):
-    async with answered_with(reply, "/under/") as (method, heads):
+async def test_a_prefix_and_a_key_are_sent_as_they_are_meant():
+    async with answered_with(SIZED, "/under/") as (method, heads):
         assert await method() == 7
     assert heads[0].startswith(b"POST /under/v1/modules/%C3%A9/methods/forward/run HTTP/1.1")
     assert b"Bearer key\r\n" in heads[0]
@@ -74,13 +64,6 @@ async def test_connections_survive_an_early_refusal_and_a_restart(start_server):
         assert await client.method("basics", "add")(1, 2) == 3
         server.crash_and_restart()
         assert await client.method("basics", "add")(3, 4) == 7
-
-
-def test_tls_passwords_and_proxies_are_left_to_httpx(monkeypatch):
-    monkeypatch.setenv("http_proxy", "http://proxy.invalid")
-    monkeypatch.setenv("no_proxy", "localhost")
-    urls = ["http://localhost", "https://localhost", "http://a:b@localhost", "http://far.invalid"]
-    assert [is_direct(httpx.URL(url)) for url in urls] == [True, False, False, False]
 
 
 @pytest.mark.parametrize("arguments", [["localhost:8000"], ["http://localhost", "a\r\nb: c"]])

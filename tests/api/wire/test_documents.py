@@ -5,28 +5,12 @@ import threading
 import httpx
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from jitserve.api import create_app
-from jitserve.api.wire import documents, pieces
+from jitserve.api.wire import documents
 from jitserve.service import Settings
 from jitserve.service.errors import InvalidRequestError
 from tests.programs import BASICS
-
-
-def outcome(text, **options):
-    try:
-        return repr(json.loads(text, **options))
-    except ValueError:
-        return "refused"
-
-
-@settings(derandomize=True, max_examples=500, deadline=None)
-@given(st.lists(st.sampled_from([*"[[]],,,, \n-.e01", "12", "2.5", "1e999", "NaN", '"1,2"'])))
-def test_the_piecewise_parser_agrees_with_the_standard_one(tokens):
-    for text in ("".join(tokens), f"[1,{''.join(tokens)},2]", f"[{''.join(tokens)},2]"):
-        assert outcome(text, cls=pieces.PiecewiseDecoder) == outcome(text)
 
 
 def test_a_large_document_is_read_exactly_and_its_mistakes_are_placed():
@@ -62,7 +46,7 @@ async def test_large_bodies_are_read_and_written_off_the_event_loop(tmp_path, mo
         original = getattr(module, name)
         monkeypatch.setattr(module, name, noting)
 
-    note_thread(pieces, "_parse_array")
+    note_thread(documents, "from_json")
     note_thread(documents, "encode_in_pieces")
     app, numbers = create_app(Settings(data_dir=tmp_path)), [0.5] * 100_000
     http = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
