@@ -25,7 +25,8 @@ from .runtime.executor import ExecutorExecutionMode, GraphExecutor
 from .runtime.future import Future
 from .runtime.launchers import AsyncioLauncher, InlineLauncher, Launcher, ThreadPoolLauncher
 from .runtime.loading import compile_source, load
-from .runtime.module import Method, Module
+from .runtime.method import Method
+from .runtime.module import Module
 from .runtime.plan import ExecutionPlan
 from .runtime.report import ExecutorReport
 from .runtime.settings import set_fusion_strategy, set_num_profiled_runs, set_optimize

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from ..errors import CompileError
 from .schema import Argument, FunctionSchema
@@ -28,7 +28,7 @@ class Function:
     ) -> None:
         self.qualified_name = qualified_name
         self.schema = schema
-        self.executor: Any = None  # the runtime keeps the function's GraphExecutor here
+        self.read_source: Callable[[], str] = str
         self._graph = graph
         self._is_compiling = False
 

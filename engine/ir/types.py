@@ -335,6 +335,8 @@ class ClassType(NamedType):
     constants: dict[str, Any] = field(default_factory=dict)  # `Final` values
     parameters: tuple[str, ...] = ()
     buffers: tuple[str, ...] = ()
+    pre_hooks: tuple[str, ...] = ()  # the methods that run before `forward`, and after it
+    hooks: tuple[str, ...] = ()
 
     def _refines(self, other: Type) -> bool:
         return isinstance(other, InterfaceType) and _implements(self.methods, other)

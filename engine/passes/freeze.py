@@ -64,9 +64,11 @@ class FrozenModule:
     self.training`, and repeats with what the remaining code changes until that stops growing.
     """
 
-    def __init__(self, root: ScriptObject, functions: Iterable[Function]) -> None:
+    def __init__(
+        self, root: ScriptObject, functions: Iterable[Function], unfrozen: Iterable[Attribute] = ()
+    ) -> None:
         self.root = root
-        self.mutable: set[Attribute] = set()
+        self.mutable = set(unfrozen)
         self._clock = LoadClock()
         self._objects = [part for part in parts_of(root) if isinstance(part, ScriptObject)]
         self._values: dict[Attribute, list[Any]] = {}

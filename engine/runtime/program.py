@@ -1,14 +1,17 @@
 """What a module shares with its sessions: functions, executors and what is known of them."""
 
 import threading
+from collections.abc import Iterable
 from functools import cached_property
 
 from ..errors import CompileError, StateError
 from ..ir import Function, Graph
 from ..ir.objects import ScriptObject
 from ..limits import LoadClock, exhaustion_as_limit
+from ..passes.attribute_folding import Attribute
 from ..passes.freeze import FrozenModule
 from .executor import GraphExecutor, Toolchain
+from .findings import Findings, findings_in
 
 _UNBOUNDED = {"prim::Loop", "prim::fork", "aten::wait", "prim::CallMethod", "aten::item"}
 _UNBOUNDED |= {"aten::Int", "aten::IntImplicit", "aten::ScalarImplicit", "prim::tolist"}
@@ -17,15 +20,22 @@ _UNBOUNDED |= {"aten::Bool", "aten::Float", "aten::FloatImplicit", "aten::is_non
 _UNBOUNDED |= {"aten::equal", "aten::allclose"}
 
 
+def functions_of(owner: ScriptObject) -> dict[str, Function]:
+    hidden = ("__getstate__", "__setstate__", "__init__")
+    return {name: method for name, method in owner.type.methods.items() if name not in hidden}
+
+
 class Program:
-    def __init__(self, root: ScriptObject, toolchain: Toolchain) -> None:
+    """`unfrozen` attributes count as state, whether or not a method changes them."""
+
+    def __init__(
+        self, root: ScriptObject, toolchain: Toolchain, unfrozen: Iterable[Attribute] = ()
+    ) -> None:
         self.root = root
         self.toolchain = toolchain
-        self.functions = {
-            name: function
-            for name, function in root.type.methods.items()
-            if name not in ("__getstate__", "__setstate__", "__init__")
-        }
+        self.unfrozen = set(unfrozen)
+        self.functions = functions_of(root)
+        self._executors: dict[Function, GraphExecutor] = {}
         self._clock = LoadClock()
         self._lock = threading.RLock()
 
@@ -43,18 +53,27 @@ class Program:
     @cached_property
     def frozen(self) -> FrozenModule:
         runnable = [f for name, f in self.functions.items() if name not in self.compile_errors]
-        return FrozenModule(self.root, runnable)
+        return FrozenModule(self.root, runnable, self.unfrozen)
+
+    @cached_property
+    def findings(self) -> Findings:
+        errors = self.compile_errors
+        graphs = {n: self.frozen_graph(f) for n, f in self.functions.items() if n not in errors}
+        return findings_in(self.root.type, graphs, errors)
+
+    def flush(self) -> None:
+        for executor in list(self._executors.values()):
+            executor.debug_flush_compilation_cache()
 
     def executor_of(self, function: Function) -> GraphExecutor:
         with self._lock, exhaustion_as_limit():
-            if function.executor is None:
+            if function not in self._executors:
                 if len(function.graph.outputs) != 1:
                     raise StateError(f"the graph of {function.name} must have exactly one output")
-                function.executor = GraphExecutor(
+                self._executors[function] = GraphExecutor(
                     function.graph, function.name, toolchain=self.toolchain, frozen=self.frozen
                 )
-            executor: GraphExecutor = function.executor
-            return executor
+            return self._executors[function]
 
     def frozen_graph(self, function: Function) -> Graph:
         """The method inlined and simplified, for questions about what it can do."""

@@ -27,7 +27,7 @@ class HostedModule:
         # Only copies of this one ever run, so that every session starts from the saved state.
         self._saved = open_module(spec.path, spec.kind, device, spec.options.precision)
         if spec.is_eval:
-            self._saved = self._saved.eval()
+            Module.eval(self._saved)  # The model may have a method of that name.
         described = describe(self._saved)
         self.description = replace(described, warnings=(*described.warnings, *self._warm(spec)))
         self.tiny_calls, self.heap = TinyCalls(), ModuleHeap(self._saved)

@@ -5,6 +5,7 @@ import mmap
 import os
 import stat
 import struct
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -49,12 +50,32 @@ class Entry:
         return data
 
 
+class Contents(dict[str, Entry | Tensor]):
+    """The entries that a load read. It costs little, since weights are views of the storages.
+
+    It is pickled as the bytes of an archive.
+    """
+
+    def to_zip(self) -> bytes:
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+            archive.writestr("archive/byteorder", sys.byteorder)  # Storages were swapped to it.
+            for name, held in self.items():
+                if name != "byteorder":
+                    data = held.unpack() if isinstance(held, Entry) else held.data
+                    archive.writestr(f"archive/{name}", data)
+        return file.getvalue()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bytes, (self.to_zip(),)
+
+
 class Container:
     """Entries go by their names inside the archive's one root folder."""
 
     def __init__(self, file: io.BufferedIOBase, mapping: mmap.mmap | None) -> None:
         self._file = file
         self._mapping = mapping
+        self.contents = Contents()
         self._length = file.seek(0, os.SEEK_END)
         listed = [info for info in _read_directory(file) if not info.filename.endswith("/")]
         check_limit("zip_entries", len(listed))
@@ -78,7 +99,9 @@ class Container:
     def entry(self, name: str) -> Entry:
         info = self._seek(name)
         is_deflated = info.compress_type == zipfile.ZIP_DEFLATED
-        return Entry(name, self._file.read(info.compress_size), info.file_size, is_deflated)
+        entry = Entry(name, self._file.read(info.compress_size), info.file_size, is_deflated)
+        self.contents[name] = entry
+        return entry
 
     def read(self, name: str, limit: str = "allocation_bytes") -> bytes:
         entry = self.entry(name)
@@ -90,6 +113,10 @@ class Container:
 
     def storage(self, name: str) -> Tensor:
         """An entry as writable, aligned bytes. Writes never reach the file."""
+        self.contents[name] = storage = self._read_storage(name)
+        return storage
+
+    def _read_storage(self, name: str) -> Tensor:
         info = self._seek(name)
         start, size = self._file.tell(), info.file_size
         if info.compress_type == zipfile.ZIP_DEFLATED:

@@ -1,15 +1,16 @@
 """Puts an archive's code, constants and data together as a module object."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ...errors import ArchiveError
+from ...errors import ArchiveError, JitError
 from ...ir.objects import ScriptObject
 from ...limits import exhaustion_as_limit
 from ..compiler import Caller
 from ..exported import read_exported
 from .code import ArchiveProgram
-from .container import ArchiveSource, Container, open_container
+from .container import ArchiveSource, Container, Contents, open_container
 from .foreign import explain_zip
 from .tensors import Storages
 from .unpickler import unpickle
@@ -17,12 +18,16 @@ from .values import ArchiveValues
 
 NEWEST_VERSION = 10
 
+Example = tuple[list[Any], dict[str, Any]]  # arguments by position and by name
+
 
 @dataclass(frozen=True)
 class Archive:
     root: ScriptObject
     extra_files: dict[str, bytes]
     version: int | None  # of a TorchScript archive
+    examples: dict[str, Example]  # by method
+    contents: Contents
 
 
 def read_archive(source: ArchiveSource, mmap: bool | None = None, *, call: Caller) -> Archive:
@@ -33,7 +38,10 @@ def read_archive(source: ArchiveSource, mmap: bool | None = None, *, call: Calle
     """
     with exhaustion_as_limit(), open_container(source, mmap) as container:
         if "archive_format" in container:
-            return Archive(read_exported(container), _read_extra_files(container), None)
+            exported, examples = read_exported(container), _exported_examples(container, call)
+            return Archive(
+                exported, _read_extra_files(container), None, examples, container.contents
+            )
         if "data.pkl" not in container or "constants.pkl" not in container:
             raise ArchiveError(explain_zip(container.full_names))
         version = _read_version(container)
@@ -45,7 +53,26 @@ def read_archive(source: ArchiveSource, mmap: bool | None = None, *, call: Calle
         root = _read_pickle(container, program, "data")
         if not isinstance(root, ScriptObject):
             raise ArchiveError("the archive is damaged: data.pkl holds no module")
-        return Archive(root, _read_extra_files(container), version)
+        examples = _traced_examples(container, program)
+        return Archive(root, _read_extra_files(container), version, examples, container.contents)
+
+
+def _traced_examples(container: Container, program: ArchiveProgram) -> dict[str, Example]:
+    with suppress(JitError):  # An example is a convenience, which many archives lack.
+        match _read_pickle(container, program, "traced_inputs"):
+            case dict(recorded):
+                return {name: (args, {}) for name, args in recorded.items() if type(args) is list}
+    return {}
+
+
+def _exported_examples(container: Container, call: Caller) -> dict[str, Example]:
+    """They are in a `torch.save` file, which is read by the rules of any archive's pickles."""
+    for name in container.names_under("data/sample_inputs/")[:1]:
+        with suppress(JitError), open_container(container.read(name), False) as saved:
+            match _read_pickle(saved, ArchiveProgram(saved, NEWEST_VERSION, call), "data"):
+                case (tuple(args), dict(kwargs)):
+                    return {"forward": (list(args), kwargs)}
+    return {}
 
 
 def _read_extra_files(container: Container) -> dict[str, bytes]:

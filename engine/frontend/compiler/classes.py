@@ -12,6 +12,13 @@ from .functions import define_function, evaluate
 from .symbols import Known, Program, Symbol
 from .syntax import SourceFile, dotted_name
 
+_NAME_LISTS = {
+    "__parameters__": "parameters",
+    "__buffers__": "buffers",
+    "__forward_pre_hooks__": "pre_hooks",
+    "__forward_hooks__": "hooks",
+}
+
 
 def define(
     program: Program, file: SourceFile, definition: ast.ClassDef | ast.FunctionDef, name: str
@@ -105,10 +112,8 @@ class _ClassReader:
         class_ = self._program.defined[self._name] = ClassType(self._name, is_module)
         for name, annotation, value in self._fields():
             declared = None if annotation is None else self._annotations.type_of(annotation)
-            if name == "__parameters__":
-                class_.parameters = _strings(value)
-            elif name == "__buffers__":
-                class_.buffers = _strings(value)
+            if name in _NAME_LISTS:
+                setattr(class_, _NAME_LISTS[name], _strings(value))
             elif value is not None and not name.startswith("__"):
                 class_.constants[name] = self._evaluate(value, declared).held
             elif declared is not None:

@@ -2,6 +2,7 @@
 
 import ast
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ...ir import Function, Graph, Value, constant_of, is_constant
@@ -48,6 +49,7 @@ def define_function(
         return emitter.builder.graph
 
     defined = Function(qualified_name, schema, compile_graph)
+    defined.read_source = partial(file.text_of, definition.lineno, definition.end_lineno)
     return defined
 
 

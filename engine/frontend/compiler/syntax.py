@@ -1,6 +1,7 @@
 """Source files: parsing them, and pointing at places in them."""
 
 import ast
+import textwrap
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -49,6 +50,9 @@ class SourceFile:
     def line(self, number: int) -> str:
         lines = self.source.lines
         return lines[number - 1] if 1 <= number <= len(lines) else ""
+
+    def text_of(self, first_line: int, last_line: int | None) -> str:
+        return textwrap.dedent("\n".join(self.source.lines[first_line - 1 : last_line])) + "\n"
 
     def fail(self, node: ast.AST, problem: str) -> NoReturn:
         raise CompileError(describe(self.range_of(node), problem))

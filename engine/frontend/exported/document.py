@@ -233,6 +233,7 @@ class Payload(Struct):
     path_name: str
     use_pickle: bool
     tensor_meta: TensorMeta | None
+    is_param: bool = False
 
 
 class Payloads(Struct):

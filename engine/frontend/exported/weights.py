@@ -32,7 +32,11 @@ def read_weights(container: Container, program_name: str) -> ScriptObject:
             tensor = _read_tensor(name, payload, storages)
             zeros += tensor.nbytes if tensor.flags.owndata else 0
             check_limit("unpacked_bytes", zeros)
-            _attach(root, name, tensor)
+            owner, last = _attach(root, name, tensor), name.rpartition(".")[2]
+            if payload.is_param:
+                owner.parameters += (last,)
+            elif kind == "weights":
+                owner.buffers += (last,)
     return root
 
 
@@ -62,7 +66,7 @@ def _new_module(name: str) -> ScriptObject:
     return ScriptObject(ClassType(f"__torch__.{name}", is_module=True))
 
 
-def _attach(owner: ScriptObject, path: str, tensor: Tensor) -> None:
+def _attach(owner: ScriptObject, path: str, tensor: Tensor) -> ClassType:
     *parents, last = path.split(".")
     check_limit("source_nesting", len(parents))
     for name in parents:
@@ -73,3 +77,4 @@ def _attach(owner: ScriptObject, path: str, tensor: Tensor) -> None:
         if not isinstance(owner, ScriptObject):
             raise damaged(f"{path!r} lies inside a tensor")
     owner.attributes[last], owner.type.attributes[last] = tensor, TENSOR
+    return owner.type

@@ -104,7 +104,7 @@ def test_arguments_come_from_positions_keywords_and_defaults(module):
         ((X, "2"), {}, "scale must be float, not str"),
         ((X,), {"shift": 1.5}, "shift must be int, not float"),
         ((X,), {"shift": 2**63}, "64 bits"),
-        ((X.astype(np.uint16),), {}, "dtype uint16"),
+        ((X.astype(np.uint64),), {}, "dtype uint64"),
         ((X.astype(">f4"),), {}, "dtype >f4"),
     ],
 )
