@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -76,11 +76,11 @@ class Service:
             self._restoring = asyncio.create_task(self._catalog.load_serving())
             self._draining: asyncio.Task[None] | None = None
             opened.callback(self._restoring.cancel)
-            duties = [self._keep_tidy(), self._handover.keep_going(), self._shadows.keep_going()]
+            duties = [self._keep_tidy, self._handover.keep_going, self._shadows.keep_going]
             if store.is_shared:
-                duties += [self._catalog.follow_others(), self._keep_shared_store_tidy()]
+                duties += [self._catalog.follow_others, self._keep_shared_store_tidy]
             for duty in duties:
-                opened.callback(asyncio.create_task(duty).cancel)
+                opened.callback(asyncio.create_task(_until_done(duty)).cancel)
             self._opened = opened.pop_all()
         return self
 
@@ -276,7 +276,7 @@ class Service:
         self._sessions.close(self._sessions.find(session_id))
         await self._sessions.free_closed()
         with suppress(StorageError):
-            await self._store.sequences.release_closed(self._sessions.__contains__)
+            await self._store.sequences.release_closed(lambda each: each != session_id)
         return None
 
     async def claim_sequence(
@@ -339,27 +339,26 @@ class Service:
     async def _keep_tidy(self) -> None:
         while True:
             await asyncio.sleep(_TIDY_SECONDS)
-            try:
+            with suppress(DatabaseAwayError):  # The store has logged that.
                 self._sessions.close_expired()
                 await self._sessions.free_closed()
                 await self._catalog.unload_unused()
                 await self._futures.remove_expired()
-            except DatabaseAwayError:
-                pass  # The store has logged that.
-            except Exception as error:
-                log("tidying failed", logging.ERROR, error)
 
     async def _keep_shared_store_tidy(self) -> None:
         def close_if_taken_over(announcement: str) -> None:
             with suppress(NotFoundError):
                 self._sessions.close(self._sessions.find(sequences.taken_over(announcement) or ""))
 
+        def is_open_or_opening(session_id: str) -> bool:
+            return session_id in self._sessions or session_id in self.admission.turns
+
         sequences, lease = self._store.sequences, self.settings.front_lease_seconds
         with self._store.fronts.subscribed("sequence", close_if_taken_over):
             while True:
                 await asyncio.sleep(lease / 2)
                 with suppress(StorageError):
-                    await sequences.release_closed(self._sessions.__contains__)
+                    await sequences.release_closed(is_open_or_opening)
                     await sequences.forget_lost(self.settings.session_idle_seconds)
                     await self._catalog.remove_retired(before=time.time() - 3 * lease)
 
@@ -371,6 +370,15 @@ class Service:
                     await asyncio.sleep(_DRAIN_POLL_SECONDS)
         await self._futures.abandon()
         self._scheduler.interrupt_all()
+
+
+async def _until_done(duty: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            return await duty()
+        except Exception as error:
+            log("background work failed, and starts again", logging.ERROR, error)
+            await asyncio.sleep(_TIDY_SECONDS)
 
 
 def _check_belongs(version: Version, name: str, number: int | None) -> None:

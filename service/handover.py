@@ -232,7 +232,8 @@ class Handover:
         session = self._sessions.find(own.record.session or "")
         if own.record.method == CLOSE:
             self._sessions.close(session)
-            own.outcome.set_result(None)
+            if not own.outcome.done():
+                own.outcome.set_result(None)
         else:
             await self._line_up(own, payload, session.target(own.record.method), force=False)
 

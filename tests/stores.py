@@ -8,7 +8,8 @@ import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from glob import glob
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import httpx
 import psycopg
 import pytest
 
-from tests.api.server import PATIENCE_SECONDS, wait_until
+from tests.api.server import PATIENCE_SECONDS, Server, wait_until
 
 
 def free_port():
@@ -65,6 +66,11 @@ class Postgres:
         """With no checkpoint, so that the next start has to recover."""
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait(PATIENCE_SECONDS)
+
+    @property
+    def children(self):
+        listed = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text()
+        return [int(child) for child in listed.split()]
 
     def url_of(self, database):
         return f"postgresql://test@127.0.0.1:{self.port}/{database}"
@@ -127,3 +133,19 @@ class S3:
         assert self._process.poll() is None, "MinIO did not start"
         with suppress(httpx.TransportError):
             return httpx.get(f"{self.env['AWS_ENDPOINT_URL']}/minio/health/cluster").is_success
+
+
+@contextmanager
+def fronts_on(folder, database_url, *arguments, files_url=None, env=None, lease=3):
+    """Two, which start at the same moment."""
+    store = [
+        "--database-url",
+        database_url,
+        "--files-url",
+        files_url or (folder / "files").as_uri(),
+    ]
+    flags = [*store, "--front-lease-seconds", lease, *arguments]
+    with ExitStack() as running, ThreadPoolExecutor() as pool:
+        fronts = [Server(folder / name, *flags, env=env) for name in "ab"]
+        yield list(pool.map(running.enter_context, fronts))
+    assert not [each for front in fronts for each in front.log_entries if "exception" in each]

@@ -1,6 +1,7 @@
 """Several servers on one PostgreSQL are one service."""
 
 import asyncio
+import os
 import random
 import shutil
 import signal
@@ -11,10 +12,10 @@ import httpx
 import numpy as np
 import pytest
 
-from tests.api.server import Server, error_of, run_command, wait_until
+from tests.api.server import error_of, run_command, wait_until
 from tests.oracle import archive_of
 from tests.programs import BASICS, ENDLESS, adding, counter_archive, mlp
-from tests.stores import Postgres
+from tests.stores import Postgres, fronts_on
 
 # Each run gives another answer, so a second result would show.
 LOTTERY = """
@@ -24,22 +25,6 @@ def draw(ticket: int, steps: int):
         value = (value * 31 + step) % 1000003
     return ticket, torch.rand(4) + value
 """
-
-
-@contextmanager
-def fronts_on(folder, database_url, *arguments, files_url=None, env=None, lease=3):
-    """Two, which start at the same moment."""
-    store = [
-        "--database-url",
-        database_url,
-        "--files-url",
-        files_url or (folder / "files").as_uri(),
-    ]
-    flags = [*store, "--front-lease-seconds", lease, *arguments]
-    with ExitStack() as running, ThreadPoolExecutor() as pool:
-        fronts = [Server(folder / name, *flags, env=env) for name in "ab"]
-        yield list(pool.map(running.enter_context, fronts))
-    assert not [each for front in fronts for each in front.log_entries if "exception" in each]
 
 
 @pytest.fixture(scope="module")
@@ -152,6 +137,30 @@ def test_a_paused_front_cannot_overwrite_a_result(fronts):
     assert result["state"] == "done" and b.metric("jitserve_requests_total", module="lottery") == 1
     wait_until(lambda: a.metric("jitserve_futures_unfinished") == 0)
     assert a.future(future) == b.future(future) == result
+
+
+def test_a_front_that_stops_leaves_its_work_at_once(postgres, tmp_path):
+    with fronts_on(tmp_path, postgres.new_database(), "--drain-seconds", 0, lease=1000) as (a, b):
+        a.register("basics", BASICS)
+        a.submit("basics", "spin", ENDLESS)
+        assert a.stop() == 0
+        wait_until(lambda: b.metric("jitserve_running") == 1)
+
+
+async def test_a_database_that_hangs_counts_as_away(postgres, start_server, tmp_path):
+    store = ["--database-url", url := postgres.new_database(), "--files-url", tmp_path.as_uri()]
+    front = start_server(*store, "--database-timeout-seconds", 2)
+    front.register("basics", BASICS)
+    with paused(postgres.process), ExitStack() as resumed:
+        for child in postgres.children:
+            with suppress(ProcessLookupError):
+                os.kill(child, signal.SIGSTOP)
+                resumed.callback(os.kill, child, signal.SIGCONT)
+        error_of(front.post("basics", "add", 1, 2, route="run-async"), 503)
+        assert front.run("basics", "add", 1, 2) == 3 and front.http.get("/readyz").is_success
+    async with front.client(retries=20) as client:
+        assert await (await client.method("basics", "add").run_async([1, 2])) == 3
+    assert url not in front.log
 
 
 def test_files_live_in_a_bucket_until_no_future_needs_them(postgres, s3, tmp_path):

@@ -50,7 +50,8 @@ function render() {
   } else if (isFutures) {
     show(FUTURES, futuresPage);
   } else if (module) {
-    const key = JSON.stringify([module.name, module.versions, module.version, module.created]);
+    const { name, versions, version, created, traffic, shadow } = module;
+    const key = JSON.stringify([name, versions, version, created, traffic, shadow]);
     show(key, (signal) => modulePage(module.name, signal, refresh));
     shown.page.navigate(route);
   } else if (modules.length) {

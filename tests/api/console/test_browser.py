@@ -13,7 +13,7 @@ from jitserve.api import create_app
 from jitserve.service import Settings
 from tests.api.server import wait_until
 from tests.oracle import archive_of
-from tests.programs import BASICS, ENDLESS
+from tests.programs import BASICS, ENDLESS, adding
 
 MARKUP = "<img src=x onerror=alert(1)>"
 CONTAINERS = """
@@ -65,6 +65,24 @@ def test_an_uploaded_archive_shows_its_warnings_and_takes_a_generated_tensor(pag
     click(page, "Delete")
     expect(page.get_by_role("link", name="my_net")).to_have_count(0)
     assert server.http.get("/v1/modules/my_net").status_code == 404
+
+
+def test_a_rollout_is_set_and_its_shadow_watched(page, server):
+    for amount in (1, 2, 3):
+        server.register("canary", adding(amount), default=False)
+    page.goto(server.url)
+    page.get_by_role("link", name="canary").click()
+    field(page, "Version 2, %").fill("10")
+    click(page, "Apply")
+    expect(page.get_by_role("alert")).to_contain_text("add up to 1.1")
+    field(page, "Version 1, %").fill("90")
+    page.get_by_label("Shadow").select_option("3")
+    click(page, "Apply")
+    different = page.locator(".stat", has_text="Different").locator("strong")
+    expect(different).to_have_text("0")
+    server.run("canary", "forward", 0)
+    expect(different).to_have_text("1")
+    assert server.http.get("/v1/modules/canary").json()["traffic"] == {"1": 0.9, "2": 0.1}
 
 
 def test_the_form_follows_the_schema_and_keeps_large_integers(page, server):

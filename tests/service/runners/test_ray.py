@@ -9,6 +9,7 @@ from tests.api.server import COMMAND, PATIENCE_SECONDS, Server, error_of, wait_u
 from tests.programs import BASICS, spin
 from tests.service.runners.programs import FAULTY
 from tests.service.runners.steps import is_running, open_session, result_of, worker_pids
+from tests.stores import Postgres, fronts_on
 
 
 @pytest.fixture
@@ -66,3 +67,14 @@ def test_the_server_does_not_start_a_cluster_of_its_own(cluster, tmp_path):
     finished = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
     assert finished.returncode == 1
     assert "must be auto or HOST:PORT" in finished.stderr
+
+
+def test_two_fronts_share_a_cluster_and_a_database(cluster, tmp_path):
+    flags = ["--runner=ray", f"--ray-address={cluster.address}", "--workers=1"]
+    with (
+        Postgres() as postgres,  # The shared one is outside this network.
+        fronts_on(tmp_path, postgres.new_database(), *flags, env=cluster.environment) as (a, b),
+    ):
+        a.register("basics", BASICS)
+        assert a.future(b.submit("basics", "spin", 100))["stack"] == [spin(100)]
+        assert b.run("basics", "add", 1, 2, session=open_session(a, "basics")) == 3
