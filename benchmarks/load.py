@@ -52,11 +52,13 @@ class Server:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024
 
-    def wrk(self, path: str, document: dict, connections: int, seconds: int) -> tuple[int, float]:
+    def wrk(
+        self, path: str, document: dict, connections: int, seconds: int, lua: str = ""
+    ) -> tuple[int, float]:
         """Post the document over and over. Gives the count of replies, and the time taken."""
         with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
             script.write('wrk.method = "POST"\nwrk.headers["Content-Type"] = "application/json"\n')
-            script.write(f"wrk.body = [=[{json.dumps(document)}]=]\n")
+            script.write(f"wrk.body = [=[{json.dumps(document)}]=]\n{lua}")
             script.flush()
             options = [
                 "-t1",

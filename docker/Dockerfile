@@ -2,19 +2,21 @@
 
 FROM python:3.11-slim-bookworm AS build
 
+# Such as --build-arg EXTRAS="[postgres,s3,tracing]".
+ARG EXTRAS=
 COPY pyproject.toml README.md /src/
 COPY engine /src/engine
 COPY service /src/service
 COPY api /src/api
 # Pip and NumPy's tests are left out. Bytecode is kept, since the server cannot write any.
 RUN python -m venv --without-pip /opt/jitserve \
-    && python -m pip --python /opt/jitserve/bin/python install --no-cache-dir /src \
+    && python -m pip --python /opt/jitserve/bin/python install --no-cache-dir "/src$EXTRAS" \
     && find /opt/jitserve -type d -path "*/numpy/*" -name tests -prune -exec rm -r {} +
 
 
 FROM python:3.11-slim-bookworm
 
-RUN install -d -o 10001 -g 10001 /data
+RUN install -d -o 10001 -g 10001 /data /shared
 COPY --from=build /opt/jitserve /opt/jitserve
 
 ENV PATH=/opt/jitserve/bin:$PATH \

@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 DOCKERFILE = ROOT / "docker" / "Dockerfile"
 
-_IMAGE_PATH = re.compile(r"(?<![\w/])/(?=(src|opt|data)\b)")
+_IMAGE_PATH = re.compile(r"(?<![\w/])/(?=(src|opt|data|shared)\b)")
 _IMAGE_USER = 10001
 
 
@@ -97,6 +97,9 @@ class Image:
         """Only pip's own settings get through, so that it can find its index."""
         settings = {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
         self.run(["sh", "-c", text], settings)
+
+    def _arg(self, text):
+        self._env(text)
 
     def _env(self, text):
         for pair in shlex.split(text):

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from jitserve.service import Settings
+from jitserve.service.repository.config_file import ConfigFile
 from tests.api.server import Server
 from tests.docker.rehearsal import ROOT, instructions
 from tests.programs import mlp
@@ -32,12 +33,21 @@ def test_the_build_context_holds_all_that_is_copied():
     assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
 
 
-def test_a_server_has_time_to_drain():
+@pytest.mark.parametrize("kind", ["", "-replicas"])
+def test_a_server_has_time_to_drain(kind):
     drain_seconds = Settings.model_fields["drain_seconds"].default
-    pod = first_document("kubernetes.yaml")["spec"]["template"]["spec"]
-    service = first_document("compose.yaml")["services"]["jitserve"]
+    pod = first_document(f"kubernetes{kind}.yaml")["spec"]["template"]["spec"]
+    service = first_document(f"compose{kind}.yaml")["services"]["jitserve"]
     assert pod["terminationGracePeriodSeconds"] > drain_seconds
     assert int(service["stop_grace_period"].removesuffix("s")) > drain_seconds
+
+
+def test_the_replicas_config_is_valid(tmp_path):
+    documents = yaml.safe_load_all((DOCKER / "kubernetes-replicas.yaml").read_text())
+    (files,) = [each["data"] for each in documents if each["kind"] == "ConfigMap"]
+    (tmp_path / "jitserve.toml").write_text(files["jitserve.toml"])
+    config = ConfigFile.read(tmp_path / "jitserve.toml")
+    assert Settings(database_url="postgresql://", **config.settings).files_url and config.modules
 
 
 def test_the_probes_and_kserve_find_what_they_ask_for(tmp_path):
@@ -57,11 +67,16 @@ def test_the_probes_and_kserve_find_what_they_ask_for(tmp_path):
 
 @pytest.mark.parametrize(
     "command",
-    ["promtool check config prometheus.yml", "docker-compose -f compose.yaml config --quiet"],
+    [
+        "promtool check config prometheus.yml",
+        "docker-compose -f compose.yaml config --quiet",
+        "docker-compose -f compose-replicas.yaml config --quiet",
+    ],
 )
 def test_a_file_passes_its_own_tool(command, monkeypatch):
     tool, *arguments = command.split()
     if not shutil.which(tool):
         pytest.skip(f"{tool} is not installed")
     monkeypatch.setenv("JITSERVE_MANAGEMENT_KEY", "key")
+    monkeypatch.setenv("POSTGRES_PASSWORD", "password")
     subprocess.run([tool, *arguments], cwd=DOCKER, check=True)
