@@ -10,7 +10,7 @@ serve: $(VENV)/.runtime
 	$(BIN)/jitserve serve --example
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -ra -n 2 --dist loadfile
 
 # mypy needs the package's real name, which the link gives it.
 lint: $(VENV)/.dev
