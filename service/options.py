@@ -12,7 +12,7 @@ class ModuleOptions(BaseModel):
         default=[], description="Methods whose waiting calls may be joined along the first axis."
     )
     max_batch_size: int = Field(default=32, gt=0, description="Rows in one joined call.")
-    precision: Literal["int8", "float16"] | None = Field(
+    precision: Literal["int8", "bfloat16", "float16"] | None = Field(
         default=None, description="Trades accuracy for speed: int8 on a CPU, float16 on a GPU."
     )
     replicas: int | None = Field(

@@ -14,6 +14,7 @@ from .terminal import waiting
 
 class Precision(StrEnum):
     INT8 = "int8"
+    BFLOAT16 = "bfloat16"
     FLOAT16 = "float16"
 
 

@@ -77,9 +77,9 @@ def panels_of(
     if example_of(view.strides[-2]) * view.dtype.itemsize <= _NEAR_ROWS or not is_reused:
         return view, Panels(width, view.strides[-2])
     # The CPU does not foresee steps this long, and they may all meet the same place in a cache.
-    split = view.sliced(rank + 1, 0, length // width, width).with_new_axis(rank + 2, width, 1)
+    parts = view.sliced(rank + 1, 0, length // width, width).with_new_axis(rank + 2, width, 1)
     order = [*range(rank), rank + 1, rank, rank + 2]
-    packed = t.builder.copy(split, t.builder.allocate(view.dtype, split.shape, order))
+    packed = t.builder.copy(parts, t.builder.allocate(view.dtype, parts.shape, order))
     return View(packed.buffer, matrix.shape, (*packed.strides[:-2], depth)), Panels(width, width)
 
 
