@@ -63,7 +63,9 @@ class Settings(BaseSettings):
     runner: Literal["local", "process", "ray"] = Field(
         default="local", description="Where models run."
     )
-    launcher: str = Field(default="auto", description="auto, thread, asyncio or module:factory.")
+    launcher: str = Field(
+        default="auto", description="auto, thread, asyncio, file.py[:factory] or module:factory."
+    )
     device: str = Field(default="cpu", description="cpu, cuda or cuda:N.")
     threads: int | None = _positive(None, "Threads for one operator. Default: the CPUs.")
     concurrency: int | None = _positive(None, "Runs at once. Default: 2 per CPU, and at least 8.")

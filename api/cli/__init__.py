@@ -1,11 +1,14 @@
 """The `jitserve` command."""
 
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
 from ...engine.errors import JitError
 from .bench import bench
+from .compare import compare
 from .inputs import TAKES_NEGATIVE_NUMBERS
 from .inspection import inspect
 from .run import run
@@ -22,13 +25,25 @@ app.command()(serve)
 app.command()(inspect)
 app.command(context_settings=TAKES_NEGATIVE_NUMBERS)(run)
 app.command(context_settings=TAKES_NEGATIVE_NUMBERS)(bench)
+app.command(context_settings=TAKES_NEGATIVE_NUMBERS)(compare)
 app.command()(backup)
 app.command()(share)
 
 
+def _show_version(is_wanted: bool) -> None:
+    if is_wanted:
+        typer.echo(f"jitserve {metadata.version('jitserve')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _describe() -> None:
-    """Run and serve TorchScript without torch."""
+def _describe(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Run and serve TorchScript and exported programs without torch."""
 
 
 def main() -> None:

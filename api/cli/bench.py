@@ -3,21 +3,24 @@
 import copy
 from array import array
 from collections.abc import Callable
+from pathlib import Path
 from time import perf_counter
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
 
 from ...engine import Method, get_num_threads
+from ...service.errors import InvalidRequestError
 from ...service.runners.protocol import Arguments
 from ...service.values import leaves
+from .bench_remote import Load, bench_server
 from .inputs import Inputs, read_arguments
+from .latencies import Report, show_latency, statistics_of
 from .opening import (
     DeviceOption,
     JsonOption,
     MethodOption,
-    ModelPath,
     PrecisionOption,
     ThreadsOption,
     choose_method,
@@ -34,16 +37,15 @@ from .terminal import (
     waiting,
 )
 
-Report = dict[str, Any]
-
-_PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 _REDRAW_SECONDS = 0.2
 _PROFILE_SECONDS, _MOST_PROFILED_RUNS = 1.0, 1000
 _REGIONS_SHOWN = 15
 
 
 def bench(
-    model: ModelPath,
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="As for run, or with --url a module's name.")
+    ],
     inputs: Inputs = None,
     method: MethodOption = None,
     seconds: Annotated[float, typer.Option(min=0, max=86_400, help="How long to measure.")] = 3.0,
@@ -52,6 +54,13 @@ def bench(
     ] = None,
     warm_up: Annotated[int, typer.Option(min=1, help="Calls before measuring.")] = 5,
     profile: Annotated[bool, typer.Option(help="Also time each operator and fusion group.")] = True,
+    url: Annotated[str | None, typer.Option(help="Load this running server instead.")] = None,
+    concurrency: Annotated[
+        int, typer.Option("--concurrency", "-c", min=1, max=4096, help="Callers, with --url.")
+    ] = 1,
+    api_key: Annotated[
+        str | None, typer.Option(envvar="JITSERVE_API_KEY", help="The server's key, with --url.")
+    ] = None,
     device: DeviceOption = "cpu",
     precision: PrecisionOption = None,
     threads: ThreadsOption = None,
@@ -62,8 +71,16 @@ def bench(
     \b
     jitserve bench resnet.pt random:1x3x224x224
     jitserve bench encoder.pt inputs.npz --threads 1 --runs 200 --json
+    jitserve bench resnet --url http://127.0.0.1:8000 --concurrency 16
     """
+    if url is not None:
+        name = model.stem if model.is_file() else model.name
+        load = Load(concurrency, seconds, runs, warm_up)
+        bench_server(url, api_key, name, method or "forward", inputs or [], load, as_json)
+        return
     with reporting_errors(as_json):
+        if concurrency > 1:
+            raise InvalidRequestError("--concurrency needs --url")
         started = perf_counter()
         chosen = choose_method(open_model(model, device, precision, threads), method)
         report: Report = {"method": chosen.name, "device": device, "threads": get_num_threads()}
@@ -73,7 +90,7 @@ def bench(
             timer = _Timer(chosen, arguments)
             with waiting("Warming up and compiling"):
                 report["warm_up_seconds"] = [timer.time_call() for _ in range(warm_up)]
-            report |= _statistics(_measure(timer.time_call, seconds, runs))
+            report |= statistics_of(_measure(timer.time_call, seconds, runs))
             report["compile_seconds"] = chosen.get_executor().report().compile_seconds
             if profile:
                 with waiting("Profiling"):
@@ -122,16 +139,6 @@ def _measure(time_call: Callable[[], float], seconds: float, runs: int | None) -
                 drawn = now
 
 
-def _statistics(latencies: "array[float]") -> Report:
-    mean = float(np.mean(latencies))
-    percentiles = np.percentile(latencies, list(_PERCENTILES.values())).tolist()
-    return {
-        "runs": len(latencies),
-        "calls_per_second": 1 / mean,
-        "latency_seconds": {"mean": mean, **dict(zip(_PERCENTILES, percentiles, strict=True))},
-    }
-
-
 def _profile(method: Method, arguments: Arguments, report: Report) -> list[Report]:
     affordable = max(int(_PROFILE_SECONDS * report["calls_per_second"]), 1)
     runs = min(affordable, report["runs"], _MOST_PROFILED_RUNS)
@@ -154,10 +161,7 @@ def _show(report: Report) -> None:
     first_call = report["warm_up_seconds"][0]
     start = report["load_seconds"], first_call, report["compile_seconds"]
     say("load {}, first call {}, compiling {}".format(*map(format_seconds, start)))
-    latency = report["latency_seconds"]
-    rate = f"{report['calls_per_second']:,.1f} calls a second"
-    say(f"\nLatency of {report['runs']:,} calls ({rate})", bold=True)
-    print_table(list(latency), [[*map(format_seconds, latency.values())]], numeric=latency)
+    show_latency(report)
     if report.get("profile"):
         _show_profile(report["profile"])
 

@@ -1,4 +1,4 @@
-"""Turns the INPUT words of `run` and `bench` into a method's arguments."""
+"""Turns the INPUT words of a command into a method's arguments."""
 
 from __future__ import annotations  # or naming a type would import numpy.random at start-up
 
@@ -17,11 +17,12 @@ import typer
 from ...engine import Method
 from ...engine.errors import ArgumentError
 from ...engine.ir import types
+from ...engine.ir.schema import FunctionSchema
 from ...engine.limits import check_limit
+from ...engine.runtime.expected import expected_inputs
 from ...service.errors import InvalidRequestError
-from ...service.runners.description import describe_method
 from ...service.runners.protocol import Arguments
-from ..wire.arguments import decode_value
+from ..wire.arguments import Expected, decode_value
 from ..wire.tensors import NON_FINITE, Array, parse_dtype
 from .input_files import STANDARD_INPUT, NamedArrays, read_input
 
@@ -31,7 +32,7 @@ Inputs = Annotated[
         metavar="INPUT",
         help="The arguments, in order or as NAME=INPUT. Each is a JSON value, a .json, .npy or "
         ".npz file, - for standard input, or a tensor to make up: random:1x3x224x224, "
-        "zeros:2x8:int64 or ones:4.",
+        "zeros:2x8:int64 or ones:4. Without any, the example of the trace or the export.",
     ),
 ]
 # Otherwise a negative number would be taken for an option.
@@ -44,29 +45,41 @@ _UNNAMED_ARRAY = re.compile(r"arr_\d+")  # as `numpy.savez` calls its positional
 
 
 def read_arguments(method: Method, words: Sequence[str]) -> Arguments:
-    """The arguments, which are known to fit the signature."""
-    call = _Call(method)
+    """The arguments, which are known to fit the signature. Without words, the file's example."""
+    if not words and (example := method.example):
+        return example
+    expected = expected_inputs(method)
     try:
-        for word in words:
-            call.add_word(word)
-        method.normalize(call.args, call.kwargs)
-    except RecursionError:
-        raise ArgumentError("the arguments are nested too deeply") from None
+        arguments = parse_words(words, method.schema, expected)
+        method.normalize(*arguments)
     except ArgumentError as error:
         if str(method.schema) not in str(error):
             error.add_note(f"the signature is {method.schema}")
+        for path, tensor in expected.items():
+            if tensor.sizes and tensor.keys[0] == error.path:
+                error.add_note(f"{path} seems to be {tensor}")
         raise
+    return arguments
+
+
+def parse_words(words: Sequence[str], schema: FunctionSchema, expected: Expected) -> Arguments:
+    call = _Call(schema, expected)
+    try:
+        for word in words:
+            call.add_word(word)
+    except RecursionError:
+        raise ArgumentError("the arguments are nested too deeply") from None
     return call.args, call.kwargs
 
 
 class _Call:
     """The arguments so far. `name=None` stands for the next position."""
 
-    def __init__(self, method: Method) -> None:
+    def __init__(self, schema: FunctionSchema, expected: Expected) -> None:
         self.args: list[Any] = []
         self.kwargs: dict[str, Any] = {}
-        self._schema = method.schema
-        self._wants_floats = describe_method(method).wants_floats
+        self._schema = schema
+        self._expected = expected
         self._random = np.random.default_rng(0)
 
     def add_word(self, word: str) -> None:
@@ -88,7 +101,7 @@ class _Call:
         if _takes_text(type_):
             return None if word == "null" and isinstance(type_, types.OptionalType) else word
         if made_up := _MADE_UP.fullmatch(word):
-            return _make_up(made_up[1], made_up[2], made_up[3], self._random)
+            return make_up(made_up[1], made_up[2], made_up[3], self._random)
         try:
             return _parse_literal(word)
         except ValueError as error:
@@ -125,9 +138,7 @@ class _Call:
             if isinstance(value, np.ndarray | NamedArrays):
                 value = _fit_arrays(value, _without_optional(parameter.type))
             else:
-                value = decode_value(
-                    value, parameter.type, parameter.name, self._wants_floats[index]
-                )
+                value = decode_value(value, parameter.type, parameter.name, self._expected)
         if name is None:
             self.args.append(value)
         else:
@@ -183,7 +194,7 @@ def _may_hold_tensor(type_: types.Type) -> bool:
     return is_tensor or any(map(_may_hold_tensor, type_.contained))
 
 
-def _make_up(fill: str, sizes: str, dtype_name: str | None, random: np.random.Generator) -> Array:
+def make_up(fill: str, sizes: str, dtype_name: str | None, random: np.random.Generator) -> Array:
     """Random floats are normal. Random integers are 0 or 1, which suits both ids and masks."""
     if not re.fullmatch(r"(\d{1,12}([x,]\d{1,12}){0,31})?", sizes):
         raise InvalidRequestError(f"{sizes!r} is not a shape, such as 1x3x224x224")

@@ -7,11 +7,14 @@ import numpy as np
 import typer
 
 from ...engine import Method, Module
+from ...engine.errors import JitError
 from ...engine.passes.pipeline import canonicalize
+from ...engine.runtime.expected import expected_inputs
 from ...service.runners.description import describe
-from ...service.sources import kind_of
+from ...service.sources import kind_of, open_module
 from ..wire.tensors import dtype_name
-from .opening import JsonOption, ModelPath, open_model
+from .locating import model_file, sources_in
+from .opening import JsonOption, ModelPath
 from .terminal import FAILED, print_json, print_table, reporting_errors, say, waiting
 
 Report = dict[str, Any]
@@ -35,30 +38,45 @@ def inspect(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Show a model's methods, weights and state, and whatever would stop it from running.
+    """Show a model's methods, inputs, weights and state, and whatever would stop it from running.
 
     \b
     jitserve inspect model.pt
     jitserve inspect model.pt --graph -m forward
+    jitserve inspect model_repository/
     """
     with reporting_errors(as_json):
-        module = open_model(model)
-        with waiting("Compiling"):
-            report = _report(model, module, method, graph)
+        sources = sources_in(model)
+        examine = _report if len(sources) == 1 else _report_or_failure
+        reports = [examine(source, method, graph) for source in sources]
     if as_json:
-        print_json(report)
+        print_json(reports[0] if len(reports) == 1 else {"models": reports})
     else:
-        _show(report, all_weights=weights)
-    if check and report["warnings"]:
+        for report in reports:
+            _show(report, all_weights=weights)
+            if report is not reports[-1]:
+                say()
+    if any("error" in report or (check and report["warnings"]) for report in reports):
         raise typer.Exit(FAILED)
 
 
-def _report(path: Path, module: Module, only: str | None, with_graph: bool) -> Report:
+def _report_or_failure(source: Path, only: str | None, with_graph: bool) -> Report:
+    try:
+        return _report(source, only, with_graph)
+    except JitError as error:
+        return {"file": str(source), "error": str(error)}
+
+
+def _report(source: Path, only: str | None, with_graph: bool) -> Report:
+    with model_file(source) as file, waiting(f"Loading {source.name}"):
+        module = open_module(file, kind := kind_of(file))
+        return {"file": str(source), "kind": kind, **_module_report(module, only, with_graph)}
+
+
+def _module_report(module: Module, only: str | None, with_graph: bool) -> Report:
     description = describe(module)
     methods = [module.get_method(name) for name in ([only] if only else description.methods)]
     return {
-        "file": str(path),
-        "kind": kind_of(path),
         "archive_version": module.archive_version,
         "methods": [_method_report(method, with_graph) for method in methods],
         "weights": [_weight_report(*item) for item in module.named_tensors().items()],
@@ -77,6 +95,10 @@ def _method_report(method: Method, with_graph: bool) -> Report:
             {"name": each.name, "type": each.type.annotation, "required": not each.has_default}
             for each in method.schema.arguments
         ],
+        "inputs": [
+            each.as_json() | {"text": str(each)} for each in expected_inputs(method).values()
+        ],
+        "has_example": method.example is not None,
         "returns": ", ".join(result.type.annotation for result in method.schema.returns),
         "stateful": method.is_stateful,
     }
@@ -92,10 +114,15 @@ def _weight_report(name: str, tensor: np.ndarray[Any, Any]) -> Report:
 
 
 def _show(report: Report, all_weights: bool) -> None:
+    if "error" in report:
+        say(f"{report['file']} cannot be loaded: {report['error']}")
+        return
     version = f", version {report['archive_version']}" if report["archive_version"] else ""
     say(f"{report['file']} ({report['kind']}{version})")
     methods = report["methods"]
     _show_list("Methods", [m["signature"] + "  [stateful]" * m["stateful"] for m in methods])
+    for method in methods:
+        _show_list(f"Inputs of {method['name']}", [*map(_input_line, method["inputs"])])
     _show_weights(report["weights"], all_weights)
     _show_list("State", report["state"])
     files = report["extra_files"].items()
@@ -105,6 +132,13 @@ def _show(report: Report, all_weights: bool) -> None:
     for method in methods:
         if "graph" in method:
             _show_list(f"Graph of {method['name']}", method["graph"].splitlines())
+
+
+def _input_line(tensor: Report) -> str:
+    example = tensor["example_shape"]
+    exported = f"as exported, with an example of {example}" if example else "as exported"
+    sources = {"export": exported, "trace": "as traced", "layers": "going by its first layers"}
+    return f"{tensor['path']}: {tensor['text']}, {sources[tensor['source']]}"
 
 
 def _show_list(title: str, lines: list[str]) -> None:

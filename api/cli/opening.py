@@ -1,4 +1,4 @@
-"""The options that `inspect`, `run` and `bench` share, and how they open a model."""
+"""The options that the commands on a model file share, and how they open a model."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -9,6 +9,7 @@ import typer
 from ...engine import Method, Module, set_num_threads
 from ...engine.errors import NotFoundError
 from ...service.sources import kind_of, open_module
+from .locating import model_file
 from .terminal import waiting
 
 
@@ -23,8 +24,7 @@ ModelPath = Annotated[
     typer.Argument(
         metavar="MODEL",
         exists=True,
-        dir_okay=False,
-        help="A TorchScript archive, or a file of source or IR.",
+        help="A .pt, .pt2 or .mar file, a file of source or IR, or a Triton model's folder.",
     ),
 ]
 MethodOption = Annotated[
@@ -56,8 +56,8 @@ def open_model(
 ) -> Module:
     if threads:
         set_num_threads(threads)
-    with waiting(f"Loading {path.name}"):
-        return open_module(path, kind_of(path), device, precision.value if precision else None)
+    with waiting(f"Loading {path.name}"), model_file(path) as file:
+        return open_module(file, kind_of(file), device, precision.value if precision else None)
 
 
 def choose_method(module: Module, name: str | None) -> Method:

@@ -37,7 +37,7 @@ def save_result(result: Any, path: Path) -> None:
 
 
 def show_result(result: Any) -> None:
-    for name, part in _parts(result):
+    for name, part in parts_of(result):
         label = "" if name == "output" else f"{name}: "
         if not isinstance(part, np.ndarray):
             say(f"{label}{part!r}")
@@ -47,14 +47,14 @@ def show_result(result: Any) -> None:
         say(textwrap.indent(values, "  " if label else ""))
 
 
-def _parts(value: Any, name: str = "output") -> Iterator[tuple[str, Any]]:
+def parts_of(value: Any, name: str = "output") -> Iterator[tuple[str, Any]]:
     """The tensors and other values in a result, under names such as `output.0.logits`."""
     is_numbers = isinstance(value, list) and all(isinstance(item, int | float) for item in value)
     if not isinstance(value, dict | list | tuple) or not value or is_numbers:
         yield name, value
         return
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        yield from _parts(item, f"{name}.{key}")
+        yield from parts_of(item, f"{name}.{key}")
 
 
 def _savable(value: Any) -> Array:
@@ -64,7 +64,7 @@ def _savable(value: Any) -> Array:
 
 
 def _arrays(result: Any) -> dict[str, Array]:
-    parts = _parts(result)
+    parts = parts_of(result)
     return {name: _savable(part) for name, part in parts if not isinstance(part, dict | None)}
 
 

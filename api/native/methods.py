@@ -12,7 +12,7 @@ from ...service.runners.results import plain_result
 from ..http.exchange import CurrentExchange
 from ..http.families import RouteFamily
 from ..wire.documents import jsonable
-from .models import ArgumentInfo, ErrorReply, MethodInfo
+from .models import ArgumentInfo, ErrorReply, MethodInfo, TensorInfo
 
 family = RouteFamily("methods", error_model=ErrorReply)
 
@@ -70,6 +70,7 @@ def describe_method(target: Target) -> MethodInfo:
         name=target.method,
         signature=str(schema),
         arguments=[_describe_argument(argument) for argument in schema.arguments],
+        inputs=[TensorInfo(**each.as_json()) for each in target.description.inputs.values()],
         returns=", ".join(result.type.annotation for result in schema.returns),
         stateful=target.description.is_stateful,
         batched=target.lane.max_batch_rows > 0,

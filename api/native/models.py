@@ -98,10 +98,21 @@ class ArgumentInfo(BaseModel):
     keyword_only: bool
 
 
+class TensorInfo(BaseModel):
+    path: str = Field(description="An argument or an item of one, as in `batch['ids']`.")
+    keys: list[Any] = Field(description="The same as a list: the argument, and then subscripts.")
+    source: str = Field(description="`export`, which is enforced, `trace`, or the first `layers`.")
+    dtype: str
+    shape: list[int] | None = Field(description="-1 is a size that may vary.")
+    ranges: dict[int, tuple[int | None, int | None]] = Field(description="Their bounds, by axis.")
+    example_shape: list[int] | None
+
+
 class MethodInfo(BaseModel):
     name: str
     signature: str
     arguments: list[ArgumentInfo]
+    inputs: list[TensorInfo] = Field(description="The tensors in the arguments, where known.")
     returns: str
     stateful: bool
     batched: bool

@@ -22,6 +22,7 @@ from ..http.families import RouteFamily, request_body
 from ..wire.documents import parse_document
 from .methods import describe_method
 from .models import ErrorReply, ModuleInfo, ModuleList, ModuleSummary, ModuleText, RegisterQuery
+from .openapi import document_of
 
 family = RouteFamily("modules", error_model=ErrorReply)
 
@@ -81,6 +82,15 @@ async def get_module(
     exchange: CurrentExchange, name: str, version: int | None = None
 ) -> ModuleInfo:
     return await _describe(exchange.service, exchange.service.version(name, version))
+
+
+@family.inference.get(f"{MODULE}/openapi.json")
+async def get_module_openapi(
+    exchange: CurrentExchange, name: str, version: int | None = None
+) -> dict[str, Any]:
+    """An OpenAPI document of the module's methods, with their dtypes, sizes and ranges."""
+    chosen = exchange.service.version(name, version)
+    return document_of(name, chosen.record.number, (await chosen.load()).methods)
 
 
 @family.management.patch(MODULE, openapi_extra=request_body(Rollout))

@@ -83,7 +83,7 @@ class ImageHandler(Processor):
         except images.NotAnImageError:
             content = _json_or_text(request)
             if isinstance(content, list):
-                return read_tensor(content, wants_floats=True)
+                return read_tensor(content, np.dtype(np.float32))
         try:
             decoded = base64.b64decode(str(content).rpartition("base64,")[2])
         except ValueError:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ...engine.ir.schema import FunctionSchema
 from ...service import Service
 from ...service.errors import InvalidRequestError, OverloadedError
 from ...service.jobs import Target
@@ -16,6 +15,7 @@ from ...service.repository.triton.config import CONFIG_KEY, ModelConfig, QueuePo
 from ...service.repository.triton.contracts import BareContract, ConfiguredContract, Contract
 from ...service.repository.triton.sequences import ImplicitInputs, Parameters
 from ...service.repository.triton.tensors import Tensors, about, classify
+from ...service.runners.protocol import MethodDescription
 from ...service.sequences import SequenceStep, in_sequence
 from ...service.sources import decode_text
 from ...service.versions import Version
@@ -34,11 +34,11 @@ _MICROSECOND = 1e-6
 
 
 class Model:
-    def __init__(self, service: Service, version: Version, schema: FunctionSchema) -> None:
+    def __init__(self, service: Service, version: Version, method: MethodDescription) -> None:
         """Reads the version's side files. It keeps no reference to the version."""
         record = version.record
         self.name, self.number = record.module, record.number
-        self.contract = _contract_of(self.name, record.metadata.get(CONFIG_KEY), schema)
+        self.contract = _contract_of(self.name, record.metadata.get(CONFIG_KEY), method)
         self.config = config = self.contract.config
         self.counters = Counters()
         self._implicit = ImplicitInputs(config, partial(_read_side_file, version))
@@ -136,7 +136,7 @@ async def model_of(service: Service, version: Version) -> Model:
     if version.description is None:
         await version.load()
     if version not in _models:
-        _models[version] = Model(service, version, version.target(METHOD).description.schema)
+        _models[version] = Model(service, version, version.target(METHOD).description)
     return _models[version]
 
 
@@ -144,10 +144,10 @@ def counters_of(version: Version) -> Counters:
     return _models[version].counters if version in _models else Counters()
 
 
-def _contract_of(name: str, config: Any, schema: FunctionSchema) -> Contract:
+def _contract_of(name: str, config: Any, method: MethodDescription) -> Contract:
     if config is None:
-        return BareContract(name, schema)
-    return ConfiguredContract(ModelConfig.model_validate(config), schema)
+        return BareContract(name, method)
+    return ConfiguredContract(ModelConfig.model_validate(config), method.schema)
 
 
 def _read_side_file(version: Version, name: str) -> bytes:

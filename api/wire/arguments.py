@@ -5,77 +5,83 @@ the wrong type passes through, and the engine refuses it as it would for any cal
 """
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from ...engine.errors import ArgumentError
 from ...engine.ir import types
 from ...engine.ir.objects import is_instance
+from ...engine.runtime.expected import ExpectedTensor
 from ...service.runners.protocol import Arguments, MethodDescription
 from .tensors import NON_FINITE, read_tensor
 
 _SCALARS = (type(None), bool, int, float, str)
 
+Expected = Mapping[str, ExpectedTensor]
+_UNKNOWN: Expected = {}
+
 
 def decode_arguments(
     method: MethodDescription, stack: list[Any], kwargs: dict[str, Any]
 ) -> Arguments:
-    parameters, hints = method.schema.arguments, method.wants_floats
+    parameters, expected = method.schema.arguments, method.inputs
     try:
         decoded = [
-            decode_value(value, parameter.type, parameter.name, hint)
-            for value, parameter, hint in zip(stack, parameters, hints, strict=False)
+            decode_value(value, parameter.type, parameter.name, expected)
+            for value, parameter in zip(stack, parameters, strict=False)
         ]
         named = {}
         for name, value in kwargs.items():
             if (i := method.schema.index_of(name)) is not None:
-                value = decode_value(value, parameters[i].type, name, hints[i])
+                value = decode_value(value, parameters[i].type, name, expected)
             named[name] = value
     except RecursionError:
         raise ArgumentError("the arguments are nested too deeply") from None
     return decoded + stack[len(decoded) :], named
 
 
-def decode_value(value: Any, type_: types.Type, path: str, wants_floats: bool = False) -> Any:
+def decode_value(value: Any, type_: types.Type, path: str, expected: Expected = _UNKNOWN) -> Any:
     if isinstance(type_, types.TensorType):
-        return _tensor(value, path, wants_floats)
+        return _tensor(value, path, expected)
     match type_, value:
         case types.OptionalType(element), _:
-            return None if value is None else decode_value(value, element, path, wants_floats)
+            return None if value is None else decode_value(value, element, path, expected)
         case types.UnionType(), _:
-            return _union(value, type_, path, wants_floats)
+            return _union(value, type_, path, expected)
         case types.ListType(element), list():
-            return _items(value, [element] * len(value), path, wants_floats)
+            return _items(value, [element] * len(value), path, expected)
         case types.TupleType(_, names), dict() if names and value.keys() == set(names):
-            return decode_value([value[name] for name in names], type_, path, wants_floats)
+            return decode_value([value[name] for name in names], type_, path, expected)
         case types.TupleType(elements), list() if len(value) == len(elements):
-            return tuple(_items(value, list(elements), path, wants_floats))
+            return tuple(_items(value, list(elements), path, expected))
         case types.DictType(), dict():
-            return _dict(value, type_, path, wants_floats)
+            return _dict(value, type_, path, expected)
     return _scalar(value, type_, path)
 
 
-def _tensor(value: Any, path: str, wants_floats: bool) -> Any:
+def _tensor(value: Any, path: str, expected: Expected) -> Any:
+    place = path
+    while place and place not in expected:
+        place = place.rpartition("[")[0]
     try:
-        return read_tensor(value, wants_floats)
+        return read_tensor(value, expected[place].dtype if place else None)
     except ValueError as error:
         raise ArgumentError(f"argument {path} is not a valid Tensor: {error}", path) from None
 
 
-def _items(values: list[Any], types_: list[types.Type], path: str, wants_floats: bool) -> list[Any]:
+def _items(values: list[Any], types_: list[types.Type], path: str, expected: Expected) -> list[Any]:
     pairs = enumerate(zip(values, types_, strict=True))
-    return [decode_value(value, type_, f"{path}[{i}]", wants_floats) for i, (value, type_) in pairs]
+    return [decode_value(value, type_, f"{path}[{i}]", expected) for i, (value, type_) in pairs]
 
 
 def _dict(
-    items: dict[Any, Any], type_: types.DictType, path: str, wants_floats: bool
+    items: dict[Any, Any], type_: types.DictType, path: str, expected: Expected
 ) -> dict[Any, Any]:
     if isinstance(type_.key, types.TensorType) and items:
         raise ArgumentError(f"argument {path} has tensors as keys, which cannot be sent", path)
     return {
-        _key(key, type_.key, path): decode_value(
-            item, type_.value, f"{path}[{key!r}]", wants_floats
-        )
+        _key(key, type_.key, path): decode_value(item, type_.value, f"{path}[{key!r}]", expected)
         for key, item in items.items()
     }
 
@@ -89,13 +95,13 @@ def _key(key: Any, type_: types.Type, path: str) -> Any:
     return _scalar(key, type_, path)
 
 
-def _union(value: Any, type_: types.UnionType, path: str, wants_floats: bool) -> Any:
+def _union(value: Any, type_: types.UnionType, path: str, expected: Expected) -> Any:
     """Any number or list could be read as a tensor, so a tensor is the last resort."""
     if type(value) in _SCALARS and is_instance(value, type_):
         return _untyped(value, path)
     for member in sorted(type_.members, key=lambda member: isinstance(member, types.TensorType)):
         with suppress(ArgumentError):
-            decoded = decode_value(value, member, path, wants_floats)
+            decoded = decode_value(value, member, path, expected)
             if is_instance(decoded, member):
                 return decoded
     return _untyped(value, path)
@@ -119,11 +125,11 @@ def _untyped(value: Any, path: str) -> Any:
     """Without a type to go by, only an object with a dtype and data is a tensor."""
     match value:
         case {"dtype": str(), "data": _}:
-            return _tensor(value, path, wants_floats=False)
+            return _tensor(value, path, _UNKNOWN)
         case list():
-            return _items(value, [types.ANY] * len(value), path, wants_floats=False)
+            return _items(value, [types.ANY] * len(value), path, _UNKNOWN)
         case dict():
-            return _dict(value, types.DictType(types.ANY, types.ANY), path, wants_floats=False)
+            return _dict(value, types.DictType(types.ANY, types.ANY), path, _UNKNOWN)
         case str() if not value.isascii() and value.encode(errors="replace").decode() != value:
             raise ArgumentError(f"argument {path} holds half of a surrogate pair", path)
     if type(value) not in _SCALARS:

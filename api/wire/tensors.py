@@ -3,6 +3,7 @@
 import math
 import reprlib
 from array import array
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -64,11 +65,11 @@ def spell_float(number: float) -> float | str:
     return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
-def read_tensor(value: Any, wants_floats: bool = False) -> Array:
+def read_tensor(value: Any, expected: DType | None = None) -> Array:
     """A tensor object, or bare nested lists. The array is writable: a model may work in place."""
     if type(value) is not dict:
         nesting, numbers = _flatten(value)
-        return _infer(numbers, wants_floats).reshape(nesting)
+        return _infer(numbers, expected).reshape(nesting)
     if "data" not in value or not value.keys() <= _FIELDS:
         fields = reprlib.repr(list(value))
         raise ValueError(f"a tensor has data, and may have dtype and shape; this has {fields}")
@@ -77,7 +78,7 @@ def read_tensor(value: Any, wants_floats: bool = False) -> Array:
         flat = _from_bytes(data, parse_dtype(name))
         return flat if shape is None else _shaped(flat, shape)
     nesting, numbers = _flatten(data)
-    flat = _infer(numbers, wants_floats) if name is None else _convert(numbers, parse_dtype(name))
+    flat = _infer(numbers, expected) if name is None else _convert(numbers, parse_dtype(name))
     if flat.dtype.kind == "c":
         nesting.pop()
     if shape is None:
@@ -123,8 +124,12 @@ def _flatten(data: Any) -> tuple[list[int], list[Any]]:
     return shape, level
 
 
-def _infer(numbers: list[Any], wants_floats: bool) -> Array:
-    if not numbers or type(numbers[0]) is float or (wants_floats and type(numbers[0]) is int):
+def _infer(numbers: list[Any], expected: DType | None) -> Array:
+    """The dtype that the model expects, if the numbers fit it. Booleans stay what they are."""
+    if expected is not None and expected.kind != "c" and bool not in map(type, numbers[:1]):
+        with suppress(ValueError):
+            return _convert(numbers, _DTYPES[dtype_name(expected)])
+    if not numbers or type(numbers[0]) is float:
         return _convert(numbers, _FLOAT32)
     kinds = set(map(type, numbers))
     dtype = _BOOL if kinds == {bool} else _INT64 if kinds <= {int, bool} else _FLOAT32

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import JitError
-from ..ir import Graph, Node, Value, constant_of, is_constant, types
+from ..ir import Node, Value, constant_of, is_constant, types
 from ..ir.context import KernelContext
 from ..ir.dtypes import BY_DTYPE, FLOAT32, INT64, DType, is_floating
 from ..ir.objects import CPU
 from ..ir.schema import Argument
 from ..ops.numeric.generator import Generator
-from .inline import inline_calls
 
 _RANKS = (2, 1, 3, 4, 5)
 _SIDE = 2  # of every stand-in tensor, along every axis
@@ -30,14 +29,12 @@ _STAND_INS: dict[types.Type, Any] = {
 _Outcome = list[Any] | JitError
 
 
-def wants_floats(graph: Graph, input_index: int) -> bool:
-    """Whether integers in that input would reach, unconverted, an operator that refuses them.
+def wants_floats(*values: Value) -> bool:
+    """Whether integers in these would reach, unconverted, an operator that refuses them.
 
-    A simplified graph tells the most, since its weights are constants and so have dtypes.
+    It takes a simplified graph, whose calls are inlined and whose weights are constants.
     """
-    if graph.find_all("prim::CallMethod") or graph.find_all("prim::CallFunction"):
-        inline_calls(graph := graph.copy())
-    pending = [value for value in [graph.inputs[input_index]] if _holds_tensors(value.type)]
+    pending = [value for value in values if holds_tensors(value.type)]
     reached = set(pending)
     while pending:
         for user, offset in pending.pop().uses:
@@ -45,20 +42,20 @@ def wants_floats(graph: Graph, input_index: int) -> bool:
             following = _Trial(user, reached).run() if computes else _moved(user, offset)
             if following is None:
                 return True
-            fresh = {value for value in following if _holds_tensors(value.type)} - reached
+            fresh = {value for value in following if holds_tensors(value.type)} - reached
             reached |= fresh
             pending += fresh
     return False
 
 
-def _holds_tensors(type_: types.Type) -> bool:
-    return isinstance(type_, types.TensorType) or any(map(_holds_tensors, type_.contained))
+def holds_tensors(type_: types.Type) -> bool:
+    return isinstance(type_, types.TensorType) or any(map(holds_tensors, type_.contained))
 
 
 def _takes_tensor(user: Node, offset: int) -> bool:
     """As opposed to any value, as the operators on lists and dicts do."""
     formals = user.maybe_schema.arguments[offset : offset + 1] if user.maybe_schema else ()
-    return any(_holds_tensors(formal.type) for formal in formals)
+    return any(holds_tensors(formal.type) for formal in formals)
 
 
 def _moved(user: Node, offset: int) -> Iterator[Value]:
@@ -158,6 +155,6 @@ def _made_up(type_: types.Type, dtype: DType, rank: int) -> Any:
             return [_SIDE] * rank
         case types.ListType(element):
             return [_made_up(element, dtype, rank) for _ in range(_SIDE)]
-        case types.OptionalType(element) if _holds_tensors(element):
+        case types.OptionalType(element) if holds_tensors(element):
             return _made_up(element, dtype, rank)
     return _STAND_INS.get(type_)

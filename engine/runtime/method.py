@@ -56,7 +56,7 @@ class Method:
 
     @property
     def example(self) -> tuple[list[Any], dict[str, Any]] | None:
-        """A copy of the arguments that it was traced or exported with, if the file has them."""
+        """The arguments of its export, or made-up ones like those of its trace."""
         recorded = None if self.owner._path else self.owner._instance.origin.examples.get(self.name)
         try:
             if recorded:

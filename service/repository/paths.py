@@ -24,7 +24,7 @@ from .triton.config import OtherBackendError
 from .triton.folders import ModelFiles, is_model_folder, plan_of_model
 
 _ARCHIVE_SUFFIXES = (".mar", ".tar.gz", ".tgz")
-_SUFFIXES = (".pt", ".pth", ".jit", ".ts", ".torchscript", ".py", ".ir", *_ARCHIVE_SUFFIXES)
+_SUFFIXES = (".pt", ".pt2", ".pth", ".jit", ".ts", ".torchscript", ".py", ".ir", *_ARCHIVE_SUFFIXES)
 
 
 async def serve_path(
@@ -39,7 +39,7 @@ async def serve_paths(service: Service, paths: Iterable[Path], options: ModuleOp
     namesakes = Counter[str]()
     for path in paths:
         try:
-            sources, errors = _sources_at(path), list[Exception]()
+            sources, errors = sources_at(path), list[Exception]()
             for source in sources:
                 label = source.name + "/" * namesakes[source.name]
                 namesakes[source.name] += 1
@@ -95,7 +95,7 @@ async def load_or_repair(service: Service, name: str, source: Path) -> None:
 async def stored_sources(service: Service) -> list[Path]:
     """What the `model_store` setting holds at this moment."""
     paths = [path for path in map(Path, service.settings.model_store) if path.exists()]
-    return [source for path in paths for source in await asyncio.to_thread(_sources_at, path)]
+    return [source for path in paths for source in await asyncio.to_thread(sources_at, path)]
 
 
 async def stored_models(service: Service) -> dict[str, list[Path]]:
@@ -161,7 +161,7 @@ def _check_served_any(service: Service, sources: list[Path], errors: list[Except
         raise InvalidRequestError(f"nothing in the folder can be served: {faults[0]}")
 
 
-def _sources_at(path: Path) -> list[Path]:
+def sources_at(path: Path) -> list[Path]:
     if not path.is_dir() or _is_source(path):
         return [path]
     sources, unreadable = [], []

@@ -7,7 +7,7 @@ from ...engine.errors import JitError
 from ...engine.ir.schema import Argument
 from ...engine.ir.types import ClassType, InterfaceType, Type
 from ...engine.limits import LoadClock
-from ...engine.passes.argument_hints import wants_floats
+from ...engine.runtime.expected import expected_inputs
 from ..values import valid_text
 from .protocol import MethodDescription, ModuleDescription
 
@@ -34,12 +34,11 @@ def describe(module: Module) -> ModuleDescription:
 
 
 def describe_method(method: Method) -> MethodDescription:
-    schema, graph = method.schema, method.get_executor().simplified_graph()
-    inputs = range(len(graph.inputs) - len(schema.arguments), len(graph.inputs))
+    schema = method.schema
     return MethodDescription(
         replace(schema, arguments=_portable(schema.arguments), returns=_portable(schema.returns)),
         method.is_stateful,
-        tuple(wants_floats(graph, index) for index in inputs),
+        expected_inputs(method),
     )
 
 

@@ -15,7 +15,7 @@ from .description import describe
 from .diagram import diagram_of
 from .heap import ModuleHeap
 from .launchers import TinyCalls
-from .protocol import Arguments, ModuleSpec, View
+from .protocol import Arguments, ModuleDescription, ModuleSpec, View
 
 _WARM_UP_RUNS = 4
 _WARM_UP_SECONDS = 10.0
@@ -29,7 +29,9 @@ class HostedModule:
         if spec.is_eval:
             Module.eval(self._saved)  # The model may have a method of that name.
         described = describe(self._saved)
-        self.description = replace(described, warnings=(*described.warnings, *self._warm(spec)))
+        self.description = replace(
+            described, warnings=(*described.warnings, *self._warm(spec, described))
+        )
         self.tiny_calls, self.heap = TinyCalls(), ModuleHeap(self._saved)
         compiler = self.heap.watching(lambda task: builder(memory.exempt()(task)))
         self._saved.compile_in_background(self.tiny_calls.watching(compiler))
@@ -63,14 +65,18 @@ class HostedModule:
         self.tiny_calls.forget()
         self.method(name).get_executor().debug_flush_compilation_cache()
 
-    def _warm(self, spec: ModuleSpec) -> Iterator[str]:
+    def _warm(self, spec: ModuleSpec, described: ModuleDescription) -> Iterator[str]:
         """Yields a warning for each method that fails."""
-        for name, arguments in spec.warm_up.items():
+        examples = {name: self._saved.get_method(name).example for name in described.methods}
+        for name, arguments in (examples | spec.warm_up).items():
+            if arguments is None:
+                continue
             try:
                 with suppress(RunTimeoutError), memory.exempt():  # It compiles, too.
                     _warm_up(self._saved.new_session().get_method(name), arguments)
             except JitError as error:
-                yield f"the warm-up call of {name} failed: {Failure.of(error).message}"
+                if name in spec.warm_up:  # A trace's example has made-up elements.
+                    yield f"the warm-up call of {name} failed: {Failure.of(error).message}"
 
 
 def _warm_up(method: Method, arguments: Arguments) -> None:

@@ -1,12 +1,13 @@
 """The `launcher` setting, and how `auto` learns which calls may run on the event loop."""
 
-import pkgutil
 import time
+from operator import attrgetter
 from typing import Any
 
 from ...engine import AsyncioLauncher, Launcher, Method, ThreadPoolLauncher
 from ...engine.runtime.launchers import Task
 from ..errors import InvalidRequestError
+from ..operator_code import import_place
 from ..values import outline
 from .protocol import Call
 
@@ -22,13 +23,15 @@ def create_launcher(name: str, threads: int) -> Launcher:
         return ThreadPoolLauncher(threads)
     if name == "asyncio":
         return AsyncioLauncher()
-    if ":" not in name:
+    place, _, attribute = (f"{name}:launcher" if name.endswith(".py") else name).rpartition(":")
+    if not place:
         raise InvalidRequestError(
-            f"the launcher must be auto, thread, asyncio or module:factory, not {name!r}"
+            "the launcher must be auto, thread, asyncio, FILE.py[:FACTORY] or MODULE:FACTORY, "
+            f"not {name!r}"
         )
     try:
-        factory = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
+        factory = attrgetter(attribute)(import_place(place))
+    except Exception as error:  # The operator's code may raise anything.
         raise InvalidRequestError(f"cannot import the launcher {name}: {error}") from error
     launcher: Launcher = factory()
     return launcher

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from ...engine.ir.schema import FunctionSchema
+from ...engine.runtime.expected import ExpectedTensor
 from ..options import ModuleOptions
 from ..sources import SourceKind
 
@@ -31,7 +32,7 @@ class ModuleSpec:
 class MethodDescription:
     schema: FunctionSchema  # without `self`
     is_stateful: bool
-    wants_floats: tuple[bool, ...]  # for each argument: do whole numbers stand for floats?
+    inputs: dict[str, ExpectedTensor]  # by path, as far as they are known
 
 
 @dataclass(frozen=True)

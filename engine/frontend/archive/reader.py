@@ -14,7 +14,7 @@ from .container import ArchiveSource, Container, Contents, open_container
 from .foreign import explain_zip
 from .tensors import Storages
 from .unpickler import unpickle
-from .values import ArchiveValues
+from .values import ArchiveValues, ExampleValues
 
 NEWEST_VERSION = 10
 
@@ -59,9 +59,12 @@ def read_archive(source: ArchiveSource, mmap: bool | None = None, *, call: Calle
 
 def _traced_examples(container: Container, program: ArchiveProgram) -> dict[str, Example]:
     with suppress(JitError):  # An example is a convenience, which many archives lack.
-        match _read_pickle(container, program, "traced_inputs"):
+        name, values = "traced_inputs.pkl", ExampleValues(program, Storages(container, ""))
+        match unpickle(container.read(name, "pickle_bytes"), values, name):
             case dict(recorded):
-                return {name: (args, {}) for name, args in recorded.items() if type(args) is list}
+                return {
+                    method: (args, {}) for method, args in recorded.items() if type(args) is list
+                }
     return {}
 
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from ...errors import ArchiveError, ExecutionError, IRError, UnsupportedOperatorError
+from ...ir.dtypes import is_integral
 from ...ir.objects import Device, EnumValue, ScriptObject, is_instance, type_of
 from ...ir.type_parser import find_native_class
 from ...ir.types import ANY, ClassType, EnumType, TupleType, Type
 from ...ops.quantized.packed import restore_native_object
 from .code import ArchiveProgram
-from .tensors import STORAGE_DTYPES, Storages, rebuild_quantized, rebuild_tensor
+from .tensors import STORAGE_DTYPES, Storage, Storages, rebuild_quantized, rebuild_tensor
 from .unpickler import Vocabulary
 
 
@@ -52,6 +53,8 @@ _UNSUPPORTED = {
     "torch._utils._rebuild_tensor_v3": "a tensor whose dtype is not supported; cast it",
     "torch.QUInt4x2Storage": "a 4-bit quantized tensor; quantize to 8 bits",
 }
+_MOST_EXAMPLE_BYTES = 64 << 20
+_SCATTERING = 2654435761  # 2**32 over the golden ratio, so that its multiples spread evenly
 
 
 class ArchiveValues(Vocabulary):
@@ -121,6 +124,27 @@ class ArchiveValues(Vocabulary):
             instance.attributes = {name: state[name] for name in class_.attributes if name in state}
         else:
             raise ValueError(f"the state of {class_.name} is no dict")
+
+
+class ExampleValues(ArchiveValues):
+    """A trace records the dtypes and sizes of its inputs, but no elements, so they are made up.
+
+    Floats lie in [0, 1) and integers are 1, which suits pictures, ids, masks and lengths alike.
+    """
+
+    _total_bytes = 0
+
+    def load_persistent(self, identifier: Any) -> Any:
+        match identifier:
+            case ("storage", np.dtype() as dtype, _, _, int(count)) if count >= 0:
+                self._total_bytes += count * dtype.itemsize
+                if self._total_bytes > _MOST_EXAMPLE_BYTES:
+                    raise ArchiveError("the traced inputs are too large to keep")
+                if is_integral(dtype):
+                    return Storage(np.ones(count, dtype))
+                steps = np.arange(self._total_bytes, self._total_bytes + count, dtype=np.uint32)
+                return Storage(((steps * _SCATTERING >> 8) / 2**24).astype(dtype))
+        raise ValueError("a traced input has no storage")
 
 
 def _enum_member(enum: EnumType, value: Any) -> EnumValue:

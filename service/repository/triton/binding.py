@@ -1,6 +1,6 @@
 """How named tensors become the arguments of `forward`, and its result named tensors again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,11 @@ import numpy as np
 from ....engine.errors import ArgumentError
 from ....engine.ir import types
 from ....engine.ir.schema import Argument, FunctionSchema
+from ....engine.ir.specs import ContainerSpec, Spec, TensorSpec
+from ....engine.runtime.expected import ExpectedTensor
 from ...values import Array
 from .config import InputConfig, ModelConfig, OutputConfig
-from .tensors import STRINGS, Tensors
+from .tensors import DATATYPES, STRINGS, Tensors
 
 METHOD = "forward"
 
@@ -157,23 +159,51 @@ def _is_flat(items: list[Any]) -> bool:
     return kinds <= {str} or kinds <= {bool, int, float}
 
 
-def guess_config(name: str, schema: FunctionSchema) -> ModelConfig:
-    """What a signature tells. It gives no tensor's dtype or rank, so those are placeholders."""
-    arguments = () if _takes_dict(schema) else schema.arguments
-    inputs = [
-        InputConfig(name=each.name, optional=each.has_default, **_guess_type(each.type))
-        for each in arguments
-    ]
+def guess_config(
+    name: str, schema: FunctionSchema, expected: Mapping[str, ExpectedTensor]
+) -> ModelConfig:
+    """What a module tells of itself. Where it gives no dtype or rank, those are placeholders."""
+    if _takes_dict(schema):
+        keyed = (each for each in expected.values() if len(each.keys) == 2)
+        inputs = [InputConfig(name=str(each.keys[1]), **_expected_type(each)) for each in keyed]
+    else:
+        inputs = [
+            InputConfig(
+                name=each.name,
+                optional=each.has_default,
+                **_guess_type(each.type) | _expected_type(expected.get(each.name)),
+            )
+            for each in schema.arguments
+        ]
     returned = schema.returns[0].type
     elements = returned.elements if isinstance(returned, types.TupleType) else (returned,)
     fields = getattr(returned, "field_names", None)
     names = fields or [f"OUTPUT__{position}" for position in range(len(elements))]
+    specs: Sequence[Spec | None] = [spec := schema.returns[0].spec] * len(elements)
+    if isinstance(spec, ContainerSpec) and spec.kind != "list":
+        specs, elements = spec.items, tuple(item.type for item in spec.items)
+        names = list(map(str, spec.keys)) if spec.keys else names
     outputs = [
-        OutputConfig(name=name, **_guess_type(type_))
-        for name, type_ in zip(names, elements, strict=True)
+        OutputConfig(name=name, **_guess_type(type_) | _declared_type(declared))
+        for name, type_, declared in zip(names, elements, specs, strict=False)
     ]
     is_known = all(_is_one_output(type_) for type_ in elements)
     return ModelConfig(name=name, input=inputs, output=outputs if is_known else [])
+
+
+def _expected_type(tensor: ExpectedTensor | None) -> dict[str, Any]:
+    if tensor is None or tensor.dtype not in DATATYPES:
+        return {}
+    dims = tensor.shape or [-1]
+    if tensor.source == "trace" and len(dims) > 1:
+        dims[0] = -1  # Nearly every trace takes any batch.
+    return {"data_type": f"TYPE_{DATATYPES[tensor.dtype]}", "dims": dims}
+
+
+def _declared_type(spec: Spec | None) -> dict[str, Any]:
+    if not isinstance(spec, TensorSpec):
+        return {}
+    return _expected_type(ExpectedTensor((), "export", spec.dtype, spec.sizes))
 
 
 def _is_one_output(type_: types.Type) -> bool:

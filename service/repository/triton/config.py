@@ -36,6 +36,8 @@ Dims = Repeated[Annotated[int, Field(ge=-1, lt=2**63)]]
 DataType = Literal[
     "TYPE_BOOL",
     "TYPE_UINT8",
+    "TYPE_UINT16",
+    "TYPE_UINT32",
     "TYPE_INT8",
     "TYPE_INT16",
     "TYPE_INT32",

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from ....engine.errors import ArgumentError, ExecutionError
 from ....engine.ir.schema import FunctionSchema
+from ...runners.protocol import MethodDescription
 from ...values import Array
 from .binding import (
     InputBinding,
@@ -33,9 +34,9 @@ class Contract(Protocol):
 class BareContract:
     """A module with no configuration takes whatever its `forward` does."""
 
-    def __init__(self, name: str, schema: FunctionSchema) -> None:
-        self.config = guess_config(name, schema)
-        self._schema = schema
+    def __init__(self, name: str, method: MethodDescription) -> None:
+        self.config = guess_config(name, method.schema, method.inputs)
+        self._schema = method.schema
 
     def kwargs(self, inputs: Tensors, implicit: Tensors) -> dict[str, Any]:
         unknown = [name for name in inputs if self._schema.index_of(name) is None]

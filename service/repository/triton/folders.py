@@ -60,6 +60,8 @@ class ModelFiles:
     def model(self, number: int, name: str) -> Path | bytes:
         """Without a backend in the configuration, Triton goes by the file's name."""
         wanted = f"{number}/{name}"
+        if name == "model.pt" and wanted not in self.contents and f"{wanted}2" in self.contents:
+            wanted += "2"
         others = [each for each in self.contents if each.startswith(f"{number}/model.")]
         if others and name == "model.pt" and wanted not in self.contents:
             raise OtherBackendError(f"it has {others[0]}, and only {wanted} would be served")
@@ -74,7 +76,9 @@ class ModelFiles:
 
 
 def is_model_folder(path: Path) -> bool:
-    return (path / CONFIG_FILE).is_file() or any(path.glob("[1-9]*/model.pt"))
+    return (path / CONFIG_FILE).is_file() or any(
+        file.suffix in (".pt", ".pt2") for file in path.glob("[1-9]*/model.*")
+    )
 
 
 async def register_model(

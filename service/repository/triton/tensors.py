@@ -26,7 +26,7 @@ DTYPES: dict[str, DType] = {
     "BYTES": STRINGS,
 }
 
-_DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
+DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
 _LENGTH = struct.Struct("<I")
 
 
@@ -44,9 +44,9 @@ def dtype_of(datatype: str) -> DType:
 
 
 def datatype_of(dtype: DType) -> str:
-    if dtype not in _DATATYPES:
+    if dtype not in DATATYPES:
         raise ValueError(f"the protocol has no datatype for {dtype}")
-    return _DATATYPES[dtype]
+    return DATATYPES[dtype]
 
 
 def from_raw(data: bytes | memoryview, dtype: DType, shape: list[int]) -> Array:

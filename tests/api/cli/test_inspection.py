@@ -1,6 +1,11 @@
+from importlib import metadata
 from pathlib import Path
 
 import torch
+
+from tests.api.torchserve.archives import make_archive
+from tests.engine.frontend.exports import exported
+from tests.programs import mlp
 
 
 def test_methods_weights_and_state_are_shown(jitserve):
@@ -51,3 +56,29 @@ def test_an_unsupported_operator_fails_only_the_check(jitserve):
 def test_source_that_does_not_compile_names_its_line(jitserve):
     Path("broken.py").write_text("def f(x: int):\n    return x + missing\n")
     assert "return x + missing" in jitserve("inspect", "broken.py", code=1).stderr
+
+
+def test_inputs_are_shown_with_their_source(jitserve):
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1)).eval()
+    torch.jit.script(model).save("scripted.pt")
+    torch.jit.trace(model, torch.ones(1, 3, 5, 5)).save("traced.pt")
+    assert "input: float32[?, 3, ?, ?], going by" in jitserve("inspect", "scripted.pt").stdout
+    assert "input: float32[1, 3, 5, 5], as traced" in jitserve("inspect", "traced.pt").stdout
+    assert "seems to be float32[?, 3, ?, ?]" in jitserve("run", "scripted.pt", code=2).stderr
+
+
+def test_it_takes_whatever_serve_takes(jitserve):
+    Path("store/triton/3").mkdir(parents=True)
+    Path("store/triton/3/model.pt2").write_bytes(exported(torch.nn.ReLU(), torch.ones(2)))
+    make_archive(Path("store").resolve(), "packed", mlp())
+    Path("store/broken.pt").write_bytes(b"nonsense")
+    broken, packed, triton = jitserve.json("inspect", "store", code=1)["models"]
+    assert "error" in broken
+    assert packed["weights"] == jitserve.json("inspect", "mlp.pt")["weights"]
+    assert triton["methods"][0]["inputs"][0]["shape"] == [2]
+    assert jitserve.json("run", "store/triton")["stack"][0]["data"] == [1, 1]
+    assert "several models" in jitserve("run", "store", code=2).stderr
+
+
+def test_the_version(jitserve):
+    assert jitserve("--version").stdout == f"jitserve {metadata.version('jitserve')}\n"

@@ -38,9 +38,9 @@ def test_a_configuration_may_be_saved_on_windows(encoding):
         ("#" * (MAX_CONFIG_BYTES + 1), "larger than"),
         ("max_batch_size: " + "9" * 5000, "max_batch_size: "),
         ("max_batch_size: 1 max_batch_size: 2", "max_batch_size: .* valid integer"),
-        ("input { name: 'x' data_type: TYPE_UINT32 }", "input.0.data_type: "),
+        ("input { name: 'x' data_type: TYPE_UINT64 }", "input.0.data_type: "),
         ("input { name: 'x' data_type: TYPE_FP32 dims: -2 }", "input.0.dims.0: "),
-        ("backend: 'python' input { data_type: TYPE_UINT32 }", "its backend is 'python'"),
+        ("backend: 'python' input { data_type: TYPE_UINT64 }", "its backend is 'python'"),
     ],
     ids=lambda value: value[:20],
 )

@@ -32,8 +32,10 @@ HELPER = "def layer(x, w):\n    return torch.linear(x, w)\n"
     ],
 )
 def test_wants_floats(body, expected):
-    graph = compile_source(f"{HELPER}def f(x, w):\n    {body}\n").get_method("f").graph
-    assert wants_floats(graph, 1) == expected
+    graph = (
+        compile_source(f"{HELPER}def f(x, w):\n    {body}\n").f.get_executor().simplified_graph()
+    )
+    assert wants_floats(graph.inputs[1]) == expected
 
 
 class Starts(torch.nn.Module):
@@ -51,4 +53,4 @@ class Starts(torch.nn.Module):
 def test_the_dtypes_of_weights_decide():
     method = load(archive_of(torch.jit.script(Starts().eval()))).forward
     graph = method.get_executor().simplified_graph()
-    assert [wants_floats(graph, at) for at in range(1, 6)] == [True, True, False, False, True]
+    assert [wants_floats(value) for value in graph.inputs[1:]] == [True, True, False, False, True]
