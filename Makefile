@@ -20,7 +20,7 @@ lint: $(VENV)/.dev
 	MYPYPATH=build/typing $(BIN)/mypy -p jitserve.engine -p jitserve.service -p jitserve.api
 
 bench: $(VENV)/.dev
-	$(BIN)/pip install -q --no-deps silero-vad
+	$(BIN)/pip install -q --no-deps openvino silero-vad
 	$(BIN)/python -m benchmarks
 
 $(BIN)/pip:

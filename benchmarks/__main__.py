@@ -6,6 +6,7 @@ import sys
 BENCHMARKS = [
     ["engine", "--threads", "1"],
     ["engine", "--threads", "2"],
+    ["kernels"],
     ["footprint"],
     ["serving"],
     ["runners"],

@@ -10,8 +10,8 @@ from pathlib import Path
 DOCS = Path(__file__).parents[1] / "docs"
 ROW = re.compile(r"^\| ([\w-]+) \| (\d+) \|.*\| ([\d.]+)x \|$", re.MULTILINE)
 COLOURS = ("#1f6fb2", "#e08a1e")
-LEFT, TOP, WIDTH, BAR = 120, 64, 720, 14
-PIXELS_PER_DOUBLING = 125
+LEFT, TOP, WIDTH, BAR = 150, 64, 760, 14
+PIXELS_PER_DOUBLING = 80
 
 
 def position(lead: float) -> float:
@@ -31,8 +31,8 @@ def draw(leads: dict[str, dict[str, float]]) -> str:
     """`leads` maps a model to its lead at each thread count."""
     counts = list(next(iter(leads.values())))
     bottom = TOP + len(leads) * BAR * (len(counts) + 1)
-    parts = [label(LEFT, 22, "Times faster than torch's best setting (log scale)")]
-    for lead in (1, 2, 4, 8, 16):
+    parts = [label(LEFT, 22, "Times faster than the fastest peer (log scale)")]
+    for lead in (1, 2, 4, 8, 16, 32, 64):
         x = position(lead)
         parts.append(f'<path d="M{x:.0f} {TOP - 8}V{bottom}" stroke="#ddd"/>')
         parts.append(label(x, bottom + 16, f"{lead}x", "middle"))

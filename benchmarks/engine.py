@@ -1,4 +1,4 @@
-"""Times one call of each model on jitserve, on torch's best setting and on an ONNX export.
+"""Times each model on jitserve, torch's best setting, an ONNX export and OpenVINO.
 
     python -m benchmarks.engine [--threads N] [MODEL...]
 
@@ -6,6 +6,7 @@ The contenders take turns, so that a change in the machine's speed reaches all a
 """
 
 import argparse
+import contextlib
 import statistics
 import tempfile
 import time
@@ -20,10 +21,10 @@ import torch
 from jitserve.engine import load, set_num_threads
 
 from .models import MODELS, Model
-from .peers import onnx_export, torch_variants
+from .peers import CONVERSIONS, torch_variants
 
-WARM_UP_TURNS, TIMED_TURNS = 3, 9
-TURN_SECONDS = 0.2
+WARM_UP_TURNS, TIMED_TURNS = 2, 7
+TURN_SECONDS = 0.1
 SETTLE_SECONDS = 0.1  # thread pools spin for a while after their last task
 
 
@@ -31,31 +32,24 @@ SETTLE_SECONDS = 0.1  # thread pools spin for a while after their last task
 class Result:
     model: str
     threads: int
-    jitserve: float  # median seconds a call, like the next two
-    torch: float
-    onnx: float | None  # None if the model does not export
-    torch_setting: str
+    seconds: dict[str, float]  # the median for a call, of each contender that gave torch's answers
 
-    @property
-    def lead(self) -> float:
-        return self.torch / self.jitserve
+    def lead_over(self, *peers: str) -> float:
+        return min(self.seconds[p] for p in peers if p in self.seconds) / self.seconds["jitserve"]
 
     def row(self) -> str:
-        onnx = "no export" if self.onnx is None else f"{self.onnx * 1e3:.3g}"
-        return (
-            f"| {self.model} | {self.threads} | {self.jitserve * 1e3:.3g} "
-            f"| {self.torch * 1e3:.3g} ({self.torch_setting}) | {onnx} | {self.lead:.2f}x |"
-        )
+        times = [f"{self.seconds[c] * 1e3:.3g}" if c in self.seconds else "" for c in CONTENDERS]
+        leads = [f"{self.lead_over(*peers):.2f}x" for peers in (["torch"], CONTENDERS[1:])]
+        return f"| {' | '.join([self.model, str(self.threads), *times, *leads])} |"
 
 
-HEADER = (
-    "| Model | Threads | jitserve, ms | torch, ms (best setting) | ONNX export, ms | Lead |\n"
-    "|---|---|---|---|---|---|"
-)
+CONTENDERS = ["jitserve", "torch", *CONVERSIONS]
+COLUMNS = ["Model", "Threads", *(f"{c}, ms" for c in CONTENDERS), "Over torch", "Over the fastest"]
+HEADER = f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|"
 
 
 def take_turn(function: Callable, requests: Sequence[tuple]) -> float:
-    time.sleep(SETTLE_SECONDS)
+    time.sleep(SETTLE_SECONDS * (torch.get_num_threads() > 1))
     calls, started = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - started) < TURN_SECONDS:
         for request in requests:
@@ -68,38 +62,40 @@ def as_arrays(request: tuple) -> tuple:
     return tuple(item.numpy() if isinstance(item, torch.Tensor) else item for item in request)
 
 
-def require_same_answers(function: Callable, archive: Path, requests: list[tuple]) -> None:
+def require_same_answers(
+    function: Callable, archive: Path, requests: list[tuple], tolerance: float
+) -> None:
     reference = torch.jit.load(archive)
     for request in requests * 3:
         expected = reference(*request).numpy()
-        error = 1e-4 * min(np.abs(expected).max(), 10)
-        np.testing.assert_allclose(function(*as_arrays(request)), expected, rtol=1e-4, atol=error)
+        error = tolerance * min(float(np.abs(expected).max()), 10)
+        np.testing.assert_allclose(function(*as_arrays(request)), expected, tolerance, error)
 
 
 def measure(name: str, model: Model, folder: Path) -> Result:
     torch.manual_seed(0)
-    script, requests = model.script(), model.requests()
-    script.save(archive := folder / f"{name}.pt")
+    requests = model.requests()
+    model.script().save(archive := folder / f"{name}.pt")
     arrays = [as_arrays(request) for request in requests]
     ours = load(archive).get_method("forward")
-    require_same_answers(ours, archive, requests)
+    require_same_answers(ours, archive, requests, model.tolerance)
 
     variants = torch_variants(archive)
     contenders = {label: (module, requests) for label, module in variants.items()}
     contenders["jitserve"] = ours, arrays
-    if not model.is_stateful:  # ONNX has no place for module state
-        exported = onnx_export(script, requests, folder / f"{name}.onnx")
-        require_same_answers(exported, archive, requests)
-        contenders["onnx"] = exported, arrays
+    for label, convert in CONVERSIONS.items() if not model.is_stateful else ():
+        with contextlib.suppress(Exception):  # a peer that fails, or answers otherwise, is left out
+            converted = convert(archive, requests)
+            require_same_answers(converted, archive, requests, model.tolerance)
+            contenders[label] = converted, arrays
 
     turns = [
         {label: take_turn(*contender) for label, contender in contenders.items()}
         for _ in range(WARM_UP_TURNS + TIMED_TURNS)
     ][WARM_UP_TURNS:]
     seconds = {label: statistics.median(turn[label] for turn in turns) for label in contenders}
-    best = min(variants, key=seconds.__getitem__)
-    threads = torch.get_num_threads()
-    return Result(name, threads, seconds["jitserve"], seconds[best], seconds.get("onnx"), best)
+    seconds["torch"] = min(map(seconds.pop, variants))
+    return Result(name, torch.get_num_threads(), seconds)
 
 
 def run(threads: int, names: Sequence[str] = ()) -> list[Result]:

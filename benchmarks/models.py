@@ -8,6 +8,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from . import networks
+
 Request = tuple[Tensor | int, ...]
 
 
@@ -16,6 +18,7 @@ class Model:
     script: Callable[[], torch.jit.ScriptModule]
     requests: Callable[[], list[Request]]  # called in rotation
     is_stateful: bool = False
+    tolerance: float = 1e-4  # of the largest result; a rounding step moves one of fewer bits
 
 
 class LayerNormRecurrence(nn.Module):
@@ -90,8 +93,10 @@ def classifier(name: str) -> torch.jit.ScriptModule:
     return torch.jit.trace(network, images()[0], check_trace=False)
 
 
-def minilm() -> torch.jit.ScriptModule:
+def minilm(int8: bool = False) -> torch.jit.ScriptModule:
     network = MeanEmbedding("AutoModel", "sentence-transformers/all-MiniLM-L6-v2").eval()
+    if int8:
+        network = torch.ao.quantization.quantize_dynamic(network, {nn.Linear})
     return torch.jit.trace(network, sentences(1, 32), check_trace=False)
 
 
@@ -100,21 +105,65 @@ def silero() -> torch.jit.ScriptModule:
     return torch.jit.load(distribution("silero-vad").locate_file("silero_vad/data/silero_vad.jit"))
 
 
+def traced(
+    build: Callable[[], nn.Module], requests: Callable[[], list[Request]], tolerance: float = 1e-4
+) -> Model:
+    def script() -> torch.jit.ScriptModule:
+        return torch.jit.trace(build().eval(), requests()[0], check_trace=False)
+
+    return Model(script, requests, tolerance=tolerance)
+
+
+def scripted(build: Callable[[], nn.Module], requests: Callable[[], list[Request]]) -> Model:
+    return Model(lambda: torch.jit.script(build().eval()), requests)
+
+
+def noise(*shapes: tuple[int, ...]) -> Callable[[], list[Request]]:
+    return lambda: [(torch.randn(shape),) for shape in shapes]
+
+
+def graphs() -> list[Request]:
+    sizes = [(300 + 11 * n, 6000 + 170 * n) for n in range(12)]
+    return [(torch.randn(n, 96), *torch.randint(n, (2, e)), torch.randn(e, 8)) for n, e in sizes]
+
+
+def mobilenet() -> nn.Module:
+    return networks.with_statistics(
+        networks.FirstOutput("MobileNetV2"), torch.randn(8, 3, 224, 224)
+    )
+
+
+def half_llama() -> nn.Module:
+    sizes = {"hidden_size": 640, "intermediate_size": 1728, "vocab_size": 4000}
+    depth = {"num_hidden_layers": 3, "num_attention_heads": 10}
+    return networks.FirstOutput("Llama", **sizes, **depth, use_cache=False).half()
+
+
 MODELS = {
     "mlp": Model(lambda: perceptron(64, 256, 256, 10), lambda: [(torch.randn(1, 64),)]),
-    "lstm": Model(
-        lambda: torch.jit.script(LayerNormRecurrence(64, 128).eval()),
-        lambda: [(torch.randn(50, 1, 64),)],
+    "lstm": scripted(lambda: LayerNormRecurrence(64, 128), noise((50, 1, 64))),
+    "pointwise": scripted(
+        IntersectionOverUnion, lambda: [torch.rand(8, 1000, 1000).unbind() for _ in range(2)]
     ),
-    "pointwise": Model(
-        lambda: torch.jit.script(IntersectionOverUnion().eval()),
-        lambda: [torch.rand(8, 1000, 1000).unbind() for _ in range(2)],
+    "subsequence": scripted(
+        networks.CommonSubsequence, lambda: [torch.randint(20, (2, 150)).unbind()]
     ),
+    "graph": scripted(networks.EdgeNetwork, graphs),
+    "clicks": scripted(networks.ClickModel, lambda: [(torch.randint(30_000, (96, 12, 8)),)]),
+    "labeller": scripted(networks.SequenceLabeller, lambda: [(torch.randint(8000, (40, 1)),)]),
     "silero": Model(silero, lambda: [(torch.randn(1, 512) / 10, 16000) for _ in range(2)], True),
     "minilm": Model(minilm, lambda: [sentences(1, 32)]),
     "minilm-ragged": Model(
         minilm, lambda: [sentences(n % 3 + 1, 8 + n * 5 % 41) for n in range(16)]
     ),
+    "minilm-batch": Model(minilm, lambda: [sentences(8, 128)]),
+    "minilm-int8": Model(lambda: minilm(int8=True), lambda: [sentences(1, 32)], tolerance=0.3),
+    "llama-float16": traced(half_llama, lambda: [(torch.randint(4000, (1, 6)),)], 0.01),
+    "synthesiser": traced(networks.synthesiser, noise(*((1, 80, n) for n in range(50, 98, 6)))),
+    "unet": traced(lambda: networks.Hourglass(2, 3, 32, 4), noise((1, 3, 168, 216))),
+    "unet-3d": traced(lambda: networks.Hourglass(3, 1, 16, 3), noise((1, 1, 28, 44, 36))),
+    "mobilenet": traced(mobilenet, images, 1e-3),
+    "cnn-int8": traced(lambda: networks.statically_quantized(images()[0][0]), images, 0.05),
     "resnet50": Model(lambda: classifier("microsoft/resnet-50"), images),
     "vit": Model(lambda: classifier("google/vit-base-patch16-224"), images),
 }

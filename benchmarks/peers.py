@@ -1,6 +1,8 @@
-"""The other ways to run an archive: torch under each of its settings, and an ONNX export."""
+"""The other ways to run an archive: torch under each setting, an ONNX export, and OpenVINO."""
 
 import contextlib
+import io
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,24 +23,51 @@ def torch_variants(archive: Path) -> dict[str, Callable]:
     return variants
 
 
-def onnx_export(script: torch.jit.ScriptModule, requests: list[Request], path: Path) -> Callable:
+def open_shapes(requests: list[Request]) -> list[list[int]]:
+    """Of the arguments, with -1 for each size that varies."""
+    first, *others = ([list(tensor.shape) for tensor in request] for request in requests)
+    return [
+        [
+            n if all(other[place][axis] == n for other in others) else -1
+            for axis, n in enumerate(shape)
+        ]
+        for place, shape in enumerate(first)
+    ]
+
+
+def onnx_export(archive: Path, requests: list[Request]) -> Callable:
     """The exported model in ONNX Runtime with default options. Axes that vary are dynamic."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     names = [f"input{i}" for i in range(len(requests[0]))]
     varying = {
-        name: {
-            axis: f"axis{axis}"
-            for axis in range(column[0].ndim)
-            if len({t.shape[axis] for t in column}) > 1
-        }
-        for name, column in zip(names, zip(*requests, strict=True), strict=True)
+        name: [axis for axis, size in enumerate(shape) if size < 0]
+        for name, shape in zip(names, open_shapes(requests), strict=True)
     }
+    script, export = torch.jit.load(archive), io.BytesIO()
     torch.onnx.export(
-        script, requests[0], path, input_names=names, dynamic_axes=varying, dynamo=False
+        script, requests[0], export, input_names=names, dynamic_axes=varying, dynamo=False
     )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(export.getvalue(), options, ["CPUExecutionProvider"])
     return lambda *arrays: session.run(None, dict(zip(names, arrays, strict=True)))[0]
+
+
+def openvino_conversion(archive: Path, requests: list[Request]) -> Callable:
+    """In float32, where it would choose bfloat16. `make bench` installs it without telemetry."""
+    import openvino
+
+    shapes = list(map(openvino.PartialShape, open_shapes(requests)))
+    converted = openvino.convert_model(
+        torch.jit.load(archive), input=shapes, example_input=requests[0]
+    )
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    settings |= {"ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
+    runner = openvino.compile_model(converted, "CPU", settings).create_infer_request()
+    return lambda *arrays: runner.infer(arrays, share_inputs=True)[0]
+
+
+CONVERSIONS = {"ONNX export": onnx_export, "OpenVINO": openvino_conversion}

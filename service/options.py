@@ -13,7 +13,8 @@ class ModuleOptions(BaseModel):
     )
     max_batch_size: int = Field(default=32, gt=0, description="Rows in one joined call.")
     precision: Literal["int8", "bfloat16", "float16"] | None = Field(
-        default=None, description="Trades accuracy for speed: int8 on a CPU, float16 on a GPU."
+        default=None,
+        description="Trades accuracy for speed: int8 or bfloat16 on a CPU, float16 on a GPU.",
     )
     replicas: int | None = Field(
         default=None, gt=0, le=1024, description="With Ray: actors. Default: the server's workers."
