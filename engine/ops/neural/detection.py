@@ -1,7 +1,6 @@
 """The operators of torchvision's detection models."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,11 +11,12 @@ from ..checks import check_allocation, check_same_dtype, widened
 from ..registry import op
 from .arrays import allocate, check_rank_among, per_channel
 from .embedding import check_ids
-from .grid import sample
+from .grid import Sampler
 from .resampling import linear_taps
 from .windows import slides_of, window_counts
 
 _REGIONS = "Tensor input, Tensor rois, float spatial_scale, int pooled_height, int pooled_width"
+_BOXES_AT_ONCE = 64
 
 
 @op(
@@ -29,23 +29,44 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
             f"nms expects N boxes of 4 coordinates and N scores, "
             f"but got sizes {list(boxes.shape)} and {list(scores.shape)}"
         )
-    left, top, right, bottom = widened(boxes).T
-    areas = (right - left) * (bottom - top)
     # Descending, with NaN first and ties in their original order.
     rest = len(scores) - 1 - np.argsort(widened(scores)[::-1], kind="stable")[::-1]
-    kept = []
-    while rest.size:
-        best, rest = rest[0], rest[1:]
-        kept.append(best)
-        widths = np.minimum(right[best], right[rest]) - np.maximum(left[best], left[rest])
-        heights = np.minimum(bottom[best], bottom[rest]) - np.maximum(top[best], top[rest])
-        shared = np.maximum(widths, 0) * np.maximum(heights, 0)
-        overlaps = shared / (areas[best] + areas[rest] - shared)
-        rest = rest[~(overlaps > np.float64(iou_threshold))]
-    return np.array(kept, INT64)
+    sides = widened(boxes).T.take(rest, axis=1)
+    kept = [np.empty(0, INT64)]
+    while rest.size:  # The best few settle among themselves, and the winners thin out the rest.
+        best, others = sides[:, :_BOXES_AT_ONCE], sides[:, _BOXES_AT_ONCE:]
+        wins = np.ones(best.shape[1], bool)
+        better, worse = _overlapping(best, best, iou_threshold)
+        is_ordered = better < worse
+        for first, second in zip(
+            better[is_ordered].tolist(), worse[is_ordered].tolist(), strict=True
+        ):
+            if wins[first]:
+                wins[second] = False
+        kept.append(rest[:_BOXES_AT_ONCE][wins])
+        stays = np.ones(others.shape[1], bool)
+        stays[_overlapping(best[:, wins], others, iou_threshold)[1]] = False
+        rest, sides = rest[_BOXES_AT_ONCE:][stays], others.compress(stays, axis=1)
+    return np.concatenate(kept)
 
 
-def _regions(x: Tensor, rois: Tensor, scale: float) -> Iterator[tuple[int, Tensor]]:
+def _overlapping(these: Tensor, those: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+    """The pairs whose intersection over union is too high, in order. Each box is a column."""
+    touch = these[0, :, None] < those[2]
+    touch &= these[2, :, None] > those[0]
+    touch &= these[1, :, None] < those[3]
+    touch &= these[3, :, None] > those[1]
+    if threshold < 0:  # Then even boxes that lie apart overlap too much.
+        touch[...] = True
+    firsts, seconds = np.divmod(np.flatnonzero(touch), those.shape[1] or 1)
+    a, b = these.take(firsts, axis=1), those.take(seconds, axis=1)
+    shared = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0).prod(0)
+    union = (a[2:] - a[:2]).prod(0) + (b[2:] - b[:2]).prod(0) - shared
+    is_too_high = shared / union > np.float64(threshold)
+    return firsts[is_too_high], seconds[is_too_high]
+
+
+def _regions(x: Tensor, rois: Tensor, scale: float) -> tuple[Tensor, Tensor]:
     """Each region's image, and its (left, top, right, bottom) in the coordinates of `x`."""
     check_rank_among("pooling regions", x, 4)
     check_same_dtype(x, rois)
@@ -53,25 +74,30 @@ def _regions(x: Tensor, rois: Tensor, scale: float) -> Iterator[tuple[int, Tenso
         raise ExecutionError(f"rois must have the size [K, 5], but got {list(rois.shape)}")
     images = rois[:, 0].astype(INT64)
     check_ids(images, len(x))
-    return zip(images, widened(rois[:, 1:]) * scale, strict=True)
+    return images, widened(rois[:, 1:]) * scale
 
 
 def _bin_weights(
-    start: np.floating, length: np.floating, bins: int, samples: int, size: int
-) -> tuple[slice, Tensor]:
-    """The positions that a region reads along one axis, and each bin's weights for them."""
-    if samples <= 0:
-        samples = max(math.ceil(length / bins), 0)
-    check_allocation((bins, samples), INT64)
-    within = (np.arange(samples, dtype=start.dtype) + 0.5) / samples
-    points = start + (np.arange(bins, dtype=start.dtype)[:, None] + within) * (length / bins)
+    starts: Tensor, lengths: Tensor, bins: int, samples: int, size: int
+) -> list[tuple[slice, Tensor]]:
+    """For each region, the positions that it reads along one axis, and each bin's weights."""
+    steps = (lengths / bins)[:, None, None]
+    counts = np.full_like(steps, samples) if samples > 0 else np.ceil(steps)
+    most = int(counts.max(initial=1))
+    check_allocation((len(starts), bins, max(2 * most, size)), INT64)
+    within = (np.arange(most, dtype=starts.dtype) + 0.5) / np.maximum(counts, 1)
+    cells = np.arange(bins, dtype=starts.dtype)[:, None] + np.minimum(within, 1)
+    points = starts[:, None, None] + cells * steps
     sources, weights = linear_taps(points.clip(0, size - 1))
-    sources = np.minimum(sources.astype(INT64), size - 1)
-    weights *= (points >= -1) & (points <= size)
-    matrix = np.zeros((bins, size), start.dtype)
-    np.add.at(matrix, (np.arange(bins)[:, None], sources), weights / samples)
-    used = slice(sources.min(initial=size), sources.max(initial=0) + 1)
-    return used, matrix[:, used]
+    sources = sources.astype(INT64).clip(0, size - 1)
+    weights *= ((points >= -1) & (points <= size) & (np.arange(most) < counts)) / np.maximum(
+        counts, 1
+    )
+    rows = np.arange(len(starts) * bins).reshape(-1, bins, 1)
+    sums = np.bincount((rows * size + sources).ravel(), weights.ravel(), rows.size * size)
+    matrices = sums.astype(starts.dtype).reshape(-1, bins, size)
+    used = map(slice, sources.min((0, 2, 3)).tolist(), (sources.max((0, 2, 3)) + 1).tolist())
+    return [(span, matrix[:, span]) for span, matrix in zip(used, matrices, strict=True)]
 
 
 @op(f"torchvision::roi_align({_REGIONS}, int sampling_ratio, bool aligned) -> Tensor")
@@ -79,15 +105,23 @@ def roi_align(
     x: Tensor, rois: Tensor, scale: float, height: int, width: int, samples: int, aligned: bool
 ) -> Tensor:
     """Averaging bilinear samples is separable, so each region is two matrix products."""
-    regions, images = _regions(x, rois, scale), widened(x)
-    result = allocate((len(rois), x.shape[1], height, width), x.dtype)
-    for pooled, (image, box) in zip(result, regions, strict=True):
-        start, lengths = box[:2] - 0.5 * aligned, box[2:] - box[:2]
-        if not aligned:
-            lengths = np.maximum(lengths, 1)
-        columns, across = _bin_weights(start[0], lengths[0], width, samples, x.shape[3])
-        rows, down = _bin_weights(start[1], lengths[1], height, samples, x.shape[2])
-        pooled[...] = down @ images[image, :, rows, columns] @ across.T
+    (images, boxes), channels = _regions(x, rois, scale), x.shape[1]
+    result = allocate((len(rois), channels, height, width), x.dtype)
+    if not result.size:
+        return result
+    starts, lengths = boxes[:, :2] - 0.5 * aligned, boxes[:, 2:] - boxes[:, :2]
+    if not aligned:
+        lengths = np.maximum(lengths, 1)
+    across = _bin_weights(starts[:, 0], lengths[:, 0], width, samples, x.shape[3])
+    down = _bin_weights(starts[:, 1], lengths[:, 1], height, samples, x.shape[2])
+    pixels = np.moveaxis(widened(x), 1, -1)
+    if lengths.prod(1).sum() > x.size / channels:  # Else each region's own copy costs less.
+        pixels = np.ascontiguousarray(pixels)
+    regions = zip(np.moveaxis(result, 1, -1), images.tolist(), down, across, strict=True)
+    for pooled, image, (rows, row_weights), (columns, column_weights) in regions:
+        patch = pixels[image, rows, columns]
+        strips = row_weights @ patch.reshape(len(patch), -1)
+        pooled[...] = column_weights @ strips.reshape(height, -1, channels)
     return result
 
 
@@ -105,7 +139,7 @@ def roi_pool(x: Tensor, rois: Tensor, scale: float, height: int, width: int) -> 
     maxima = allocate((len(rois), len(channels), height, width), x.dtype)
     positions = allocate(maxima.shape, INT32, -1)
     plane = np.arange(math.prod(x.shape[2:])).reshape(x.shape[2:])
-    for region, (image, box) in enumerate(regions):
+    for region, (image, box) in enumerate(zip(*regions, strict=True)):
         left, top, right, bottom = np.trunc(box + np.copysign(0.5, box))
         rows = _bin_bounds(top, bottom, height, x.shape[2])
         columns = _bin_bounds(left, right, width, x.shape[3])
@@ -140,7 +174,9 @@ def deform_conv2d(
     for axis, slide in enumerate(slides):
         regular = grid[axis] * slide.dilation + grid[2 + axis] * slide.stride - slide.padding
         axes.append(linear_taps((regular + shifts[:, :, :, axis]).reshape(images, points)))
-    columns = sample(widened(x).reshape(images, x.shape[1] // offset_groups, *x.shape[2:]), axes)
+    check_allocation((len(x), x.shape[1], points), x.dtype)
+    sampler = Sampler(widened(x).reshape(images, x.shape[1] // offset_groups, *x.shape[2:]))
+    columns = sampler.read(np.arange(images), axes)
     if use_mask:
         columns *= widened(mask).reshape(images, 1, points)
     filters = widened(weight).reshape(groups, len(weight) // groups, -1)

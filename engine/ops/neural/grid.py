@@ -10,30 +10,46 @@ from ...errors import ExecutionError
 from ...ir.dtypes import INT64, Tensor
 from ..checks import check_same_dtype, widened
 from ..registry import op
-from .arrays import allocate, check_floating, check_rank_among
+from .arrays import allocate, check_floating, check_rank_among, trailing
 from .resampling import Taps, cubic_taps, linear_taps
 
 BILINEAR, NEAREST, BICUBIC = range(3)
 ZEROS, BORDER, REFLECTION = range(3)
+_MANY_CHANNELS = 8
+_ELEMENTS_AT_ONCE = 1 << 16  # so that the temporaries stay in the cache
 
 
-def sample(x: Tensor, axes: list[Taps]) -> Tensor:
-    """Read (N, C, *sizes) at the taps of (N, P) points, giving (N, C, P). Outside lie zeros."""
-    batch, channels, *sizes = x.shape
-    points = axes[0].sources.shape[-1]
-    pixels = batch * math.prod(sizes)
-    table = np.zeros((pixels + 1, channels), x.dtype)  # the last row is the outside
-    table[:-1] = np.moveaxis(x, 1, -1).reshape(pixels, channels)
-    total = allocate((batch, points, channels), x.dtype)
-    for corner in itertools.product(*(zip(*taps, strict=True) for taps in axes)):
-        rows: Any = np.arange(batch)[:, None]
-        is_inside, weight = np.ones((batch, points), bool), np.ones((batch, points), x.dtype)
-        for (sources, weights), size in zip(corner, sizes, strict=True):
-            rows = rows * size + sources.astype(INT64)
-            is_inside &= (sources >= 0) & (sources < size)
-            weight *= weights
-        total += table.take(np.where(is_inside, rows, pixels), axis=0) * weight[..., None]
-    return total.mT
+class Sampler:
+    """Reads (N, C, *sizes) at arbitrary points. Outside it lie zeros."""
+
+    def __init__(self, x: Tensor) -> None:
+        _, channels, *self._sizes = x.shape
+        # NumPy is quick only along a long innermost axis: the channels, or else the points.
+        self._axis = int(channels < _MANY_CHANNELS)
+        framed = [len(x), *(size + 2 for size in self._sizes)]
+        table = allocate((channels, *framed) if self._axis else (*framed, channels), x.dtype)
+        inside = table.swapaxes(0, 1) if self._axis else np.moveaxis(table, -1, 1)
+        trailing(inside, *[slice(1, -1)] * len(self._sizes))[...] = x
+        pixels = math.prod(framed)
+        self._table = table.reshape((channels, pixels) if self._axis else (pixels, channels))
+
+    def read(self, images: Tensor, axes: list[Taps]) -> Tensor:
+        """For N images and the taps of (N, P) points, it gives (N, C, P)."""
+        corners: list[tuple[Any, Any]] = [(images[:, None], None)]
+        for (sources, weights), size in zip(axes, self._sizes, strict=True):
+            framed = np.fmin(np.fmax(sources + 1, 0), size + 1).astype(INT64)
+            corners = [
+                (start + offset, weight if share is None else share * weight)
+                for start, share in ((row * (size + 2), share) for row, share in corners)
+                for offset, weight in zip(framed, weights, strict=True)
+            ]
+        total: Any = None
+        for rows, share in corners:
+            term = self._table.take(rows, self._axis, mode="wrap")  # That mode checks least.
+            term *= share if self._axis else share[..., None]
+            total = term if total is None else np.add(total, term, out=total)
+        result: Tensor = total.swapaxes(0, 1) if self._axis else total.mT
+        return result
 
 
 def _folded(coordinates: Tensor, size: int, padding_mode: int, align_corners: bool) -> Tensor:
@@ -62,6 +78,10 @@ def _taps(positions: Tensor, size: int, mode: int, padding_mode: int, align_corn
     return linear_taps(coordinates)
 
 
+def _runs(count: int, length: int) -> list[slice]:
+    return [slice(start, start + (length or 1)) for start in range(0, count, length or 1)]
+
+
 @op(
     *(
         f"aten::{name}(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, "
@@ -82,12 +102,16 @@ def grid_sampler(
         raise ExecutionError(
             f"a grid of size {list(grid.shape)} can't sample an input of size {list(x.shape)}"
         )
-    points = grid.reshape(len(x), math.prod(sizes), rank)
-    axes = [
-        _taps(points[..., -1 - axis], size, mode, padding_mode, align_corners)
-        for axis, size in enumerate(x.shape[2:])
-    ]
-    result = np.ascontiguousarray(sample(widened(x), axes), x.dtype)
+    count, sampler = math.prod(sizes), Sampler(widened(x))
+    points, images = grid.reshape(len(x), count, rank), np.arange(len(x))
+    result = allocate((*x.shape[:2], count), x.dtype)
+    step = max(_ELEMENTS_AT_ONCE // max(x.shape[1], _MANY_CHANNELS), 1)
+    for some, part in itertools.product(_runs(len(x), step // (count or 1)), _runs(count, step)):
+        axes = [
+            _taps(points[some, part, -1 - axis], size, mode, padding_mode, align_corners)
+            for axis, size in enumerate(x.shape[2:])
+        ]
+        result[some, :, part] = sampler.read(images[some], axes)
     return result.reshape(*x.shape[:2], *sizes)
 
 

@@ -3,13 +3,17 @@
 Coordinates are computed in the tensor's own precision, as torch does, so that both round alike.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.dtypes import FLOAT32, INT32, INT64, UINT8, DType, Tensor
+from ...ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType, Tensor
+
+_WORTH_PRODUCTS = 1 << 14  # elements
+_OUTPUTS_AT_ONCE = 16
 
 
 class Taps(NamedTuple):
@@ -127,11 +131,35 @@ antialiased_lanczos = _antialiased(3, _lanczos)
 
 def apply_taps(x: Tensor, taps: Taps, axis: int) -> Tensor:
     """Resize the axis `axis`, which counts from the end."""
+    if len(taps.sources) > 1 and x.size >= _WORTH_PRODUCTS and x.dtype.kind == "f":
+        result = _by_products(x, taps, axis)
+        if np.isfinite(result.sum()):  # A product spreads a NaN to outputs that never read it.
+            return result
     weights = taps.weights.reshape(*taps.weights.shape, *[1] * (-axis - 1))
     total: Tensor = x.take(taps.sources[0], axis) * weights[0]
     for sources, weight in zip(taps.sources[1:], weights[1:], strict=True):
         total += x.take(sources, axis) * weight
     return total
+
+
+def _by_products(x: Tensor, taps: Taps, axis: int) -> Tensor:
+    """The taps are a banded matrix, so a few outputs at a time are one small dense product."""
+    new, following = taps.sources.shape[1], x.shape[x.ndim + axis + 1 :]
+    lines = x.reshape(-1, x.shape[axis], math.prod(following))
+    result = np.empty((len(lines), new, lines.shape[2]), x.dtype)
+    for start in range(0, new, _OUTPUTS_AT_ONCE):
+        outputs = slice(start, start + _OUTPUTS_AT_ONCE)
+        sources = taps.sources[:, outputs]
+        inputs = slice(sources.min(), sources.max() + 1)
+        band = np.zeros((inputs.stop - inputs.start, sources.shape[1]), x.dtype)
+        np.add.at(
+            band, (sources - inputs.start, np.arange(band.shape[1])), taps.weights[:, outputs]
+        )
+        if following:
+            np.matmul(band.T, lines[:, inputs], out=result[:, outputs])
+        else:
+            np.matmul(lines[:, inputs, 0], band, out=result[:, outputs, 0])
+    return result.reshape(*x.shape[:axis], new, *following)
 
 
 def apply_taps_to_bytes(x: Tensor, taps: Taps, axis: int) -> Tensor:
@@ -143,6 +171,8 @@ def apply_taps_to_bytes(x: Tensor, taps: Taps, axis: int) -> Tensor:
         weights[tap, repeats] = 0
     bits = next((n for n in range(22) if weights.max() * 2 ** (n + 1) + 0.5 >= 2**15), 22)
     fixed = (weights * 2**bits + np.copysign(0.5, weights)).astype(INT32)
-    total = apply_taps(x, Taps(sources, fixed), axis)
+    # Floats let BLAS do the sums, and hold them exactly.
+    exact = FLOAT32 if np.abs(fixed).sum(0).max() * 255 < 2**24 else FLOAT64
+    total = apply_taps(x.astype(exact), Taps(sources, fixed.astype(exact)), axis).astype(INT32)
     rounded: Tensor = (total + 2**bits // 2) >> bits
     return rounded.clip(0, 255).astype(UINT8)

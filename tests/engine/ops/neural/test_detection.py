@@ -24,8 +24,8 @@ def overlap(a, b):
     return width * height / (np.prod(a[2:] - a[:2]) + np.prod(b[2:] - b[:2]) - width * height)
 
 
-@pytest.mark.parametrize("count", [0, 1, 60])
-@pytest.mark.parametrize("threshold", [0.0, 0.3, 0.7])
+@pytest.mark.parametrize("count", [0, 1, 60, 300])
+@pytest.mark.parametrize("threshold", [-1.0, 0.0, 0.3, 0.7])
 def test_nms(count, threshold):
     corners, scores = to_numpy((randn(count, 2), randn(count).round(decimals=1)))
     boxes, kept = np.hstack([corners, corners + 1 + abs(corners[::-1])]), []

@@ -35,3 +35,8 @@ def test_affine_grid(size, align_corners):
 
 def test_batches_must_agree():
     check_refused("grid_sampler", randn(2, 1, 3, 3), randn(1, 2, 2, 2), 0, 0, True, match="grid")
+
+
+@pytest.mark.parametrize(("images", "channels", "side"), [(2, 3, 100), (40, 16, 12), (0, 9, 2)])
+def test_many_points_and_many_channels(images, channels, side):
+    check("grid_sampler", randn(images, channels, 6, 7), randn(images, side, side, 2), 0, 0, False)

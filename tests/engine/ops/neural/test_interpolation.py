@@ -67,3 +67,18 @@ def test_refusals():
     check_refused("upsample_nearest2d", randn(1, 4, 4), [2, 2], match="4D")
     check_refused("upsample_nearest2d", randn(1, 1, 4, 4), [0, 2], match="can't interpolate")
     check_refused("upsample_nearest2d", randn(1, 1, 4, 4), [2, 2], [1.0, 1.0], match="exactly one")
+
+
+@pytest.mark.parametrize("name", IMAGE_FILTERS)
+@pytest.mark.parametrize("size", [[37, 50], [150, 131]])
+def test_large_images(name, size):
+    image = randn(2, 3, 90, 120)
+    check(name, image, size, False)
+    if name.endswith("_aa"):
+        check(name, (image.sigmoid() * 255).byte(), size, False)
+
+
+def test_a_nan_in_a_large_image_stays_local():
+    image = randn(1, 3, 90, 120).clone()
+    image[0, 1, 40, 40] = torch.nan
+    check("upsample_bilinear2d", image, [180, 240], False)
