@@ -45,6 +45,7 @@ def onnx_export(archive: Path, requests: list[Request]) -> Callable:
         name: [axis for axis, size in enumerate(shape) if size < 0]
         for name, shape in zip(names, open_shapes(requests), strict=True)
     }
+    torch._C._jit_set_onnx_log_output_stream("stderr")  # where a failed export prints its graph
     script, export = torch.jit.load(archive), io.BytesIO()
     torch.onnx.export(
         script, requests[0], export, input_names=names, dynamic_axes=varying, dynamo=False

@@ -76,5 +76,10 @@ class Convolution(Primitive):
     def multiply_adds(self, term: Term) -> Size:
         return term.numel * product(term.operands[1].shape[1:])
 
+    def elements_touched(self, term: Term) -> Size:
+        """Its windows are copied out, to be the rows of a product."""
+        windows = self.multiply_adds(term) // (term.shape[1] // self.groups)
+        return super().elements_touched(term) + 2 * windows
+
 
 matmul = Matmul()

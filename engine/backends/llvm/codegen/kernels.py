@@ -6,13 +6,14 @@ from ....ir.sizes import Size, divide_up, example_of
 from ..machine.jit import host
 from ..machine.values import Value
 from ..program.heads import Attend, Product, Winograd
-from ..program.statements import Running
+from ..program.statements import Running, Transposition
 from ..schedule.kernels import Kernel
 from .access import KernelFunction, Position
 from .attention import write_attention
 from .products import write_product
 from .stages import StageWriter, first_total, unrolled_axes
 from .strips import Strip
+from .transposition import write_transposition
 from .winograd import write_winograd
 from .writer import KernelWriter
 
@@ -35,6 +36,8 @@ def write_kernel(kernel: Kernel, threads: int) -> CompiledKernel:
             items = write_winograd(writer, head, threads)
         case Attend() as head:
             items = write_attention(writer, head)
+        case Transposition() as head:
+            items = write_transposition(writer, head)
         case Running() as head:
             items = _write_running(writer, head)
         case _:

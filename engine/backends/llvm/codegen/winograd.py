@@ -33,7 +33,7 @@ _A, _B = WINOGRAD_POINTS
 def write_winograd(writer: KernelWriter, head: Winograd, threads: int) -> Size:
     code, columns, (image, filters, room) = writer.code, writer.kernel.lane_axis, head.reads
     down, along = columns - 2, columns - 1
-    width, channels, itemsize = head.panels.width, head.channels, head.target.dtype.itemsize
+    width, channels, itemsize = head.panels.width, head.depth, head.target.dtype.itemsize
     tiling = Tiling(arithmetic_for(filters.dtype), width)
     grid = writer.outer | {a: divide_up(head.shape[a], WINOGRAD_OUTPUTS) for a in (down, along)}
     total = product(grid.values())
@@ -60,9 +60,12 @@ def write_winograd(writer: KernelWriter, head: Winograd, threads: int) -> Size:
 
     def transform_tile(tile: Value, indices: Indices) -> None:
         source, target = code.address(image, corner(indices)), inputs.advance(F32, tile * channels)
-        sizes = image.strides[down], image.strides[along], input_step, channels
+        sizes = image.strides[down], image.strides[along], input_step, head.channels
         routine = code.imported("winograd.in", lambda: install_routine(_write_input_transform))
-        code.call(VOID, routine, source, target, *map(code.size, sizes))
+        for plane in range(example_of(head.planes.length)):
+            start = source.advance(F32, code.size(plane * head.planes.stride))
+            ends = start, target.advance(F32, plane * head.channels)
+            code.call(VOID, routine, *ends, *map(code.size, sizes))
 
     def finish_tile(across: Strip, tile: Value, indices: Indices) -> None:
         routine = code.imported("winograd.out", lambda: install_routine(_write_output_transform))

@@ -252,14 +252,15 @@ class Value:
         first = self.code.emit(type_, f"insertelement {type_} poison, {self}, i32 0")
         return first.pick([0] * lanes)
 
-    def pick(self, lanes: Sequence[int]) -> Value:
-        """These lanes of this vector."""
+    def pick(self, lanes: Sequence[int], following: Value | None = None) -> Value:
+        """These lanes of this vector, or of the two in a row."""
         if self.type.lanes == 1:
             return self
         type_, mask = self.type.times(len(lanes)), I32.times(len(lanes))
         if len(lanes) == 1:
             return self.code.emit(type_, f"extractelement {self}, i32 {lanes[0]}")
-        shuffle = f"shufflevector {self}, {self.type} poison, {mask} {_spell_vector(mask, lanes)}"
+        second = following or f"{self.type} poison"
+        shuffle = f"shufflevector {self}, {second}, {mask} {_spell_vector(mask, lanes)}"
         return self.code.emit(type_, shuffle)
 
     def advance(self, element: Type, count: Value | int) -> Value:

@@ -3,14 +3,26 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ....ir.dtypes import DType
+from ....ir.dtypes import BOOL, DType
 from ....ir.sizes import Shape, Size, example_of, product
 from ..machine.values import Value
-from .statements import Formula, Map, Operand, Reduce, Reducer, Statement, Step, Verify
+from .statements import (
+    TRANSPOSED_SIDE,
+    Formula,
+    Map,
+    Operand,
+    Reduce,
+    Reducer,
+    Statement,
+    Step,
+    Transposition,
+    Verify,
+)
 from .views import Buffer, Storage, View
 
 SHORTEST_USEFUL_AXIS = 4
 _WORTH_SHARING, _LONG_ROW = 1 << 16, 128  # elements
+_WORTH_A_KERNEL = 1 << 12  # elements
 _WORTH_A_COPY = 8  # reads of each element
 
 
@@ -81,10 +93,9 @@ class Builder:
         if isinstance(source, View):
             source = source.broadcast_to(target.shape)
             own = _leading_order([source]) or order
-            # A transposition touches a cache line for each element of its inner axis at once.
-            inner = [example_of(target.shape[axes[-1]]) for axes in (own, order) if axes]
-            is_free = source.buffer.storage is Storage.INPUT
-            order = order if is_free and inner[1:] < inner[:1] else own
+            if _is_worth_transposing(source, target):
+                return self.append(Transposition(target, (source,), frozenset()), own)
+            order = own
         return self.append(Map(target, (source,), frozenset(), identity), order)
 
     def in_order(self, source: View, order: Sequence[int] | None = None) -> View:
@@ -115,6 +126,18 @@ class Builder:
         order = sorted(varying, key=lambda a: a == axis)
         copy = self.allocate(operand.dtype, distinct, order)
         return self.copy(replace(operand, shape=distinct), copy).broadcast_to(operand.shape)
+
+
+def _is_worth_transposing(source: View, target: View) -> bool:
+    if source.is_broadcast or source.buffer.storage is Storage.POSITIONS or source.dtype == BOOL:
+        return False
+    if example_of(source.numel) < _WORTH_A_KERNEL:
+        return False
+    inner = {view: view.memory_order[-1] for view in (source, target)}
+    return len(set(inner.values())) == 2 and all(
+        view.strides[axis] == 1 and example_of(view.shape[axis]) >= TRANSPOSED_SIDE
+        for view, axis in inner.items()
+    )
 
 
 def _runs_of_axes(old: Shape, new: Shape) -> list[list[int]]:

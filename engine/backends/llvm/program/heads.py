@@ -88,6 +88,7 @@ class Winograd(Head):
     rows for every place in a tile; and room for the transforms of `tiles` tiles.
     """
 
+    planes: Axis  # of a window in three dimensions
     channels: int
     panels: Panels
     tiles: int
@@ -95,15 +96,20 @@ class Winograd(Head):
 
     @property
     def multiply_adds(self) -> Size:
-        return 3 * self.channels + 48
+        return 3 * self.depth + 48
+
+    @property
+    def depth(self) -> int:
+        return example_of(self.planes.length) * self.channels
 
     @property
     def footprints(self) -> list[View]:
         image, filters, room = self.reads
         for axis in (image.rank - 3, image.rank - 2):
             image = image.sliced(axis, 0, round_up(image.shape[axis], WINOGRAD_OUTPUTS) + 2)
-        filters = self.panels.footprint(filters, WINOGRAD_INPUTS**2 * self.channels)
-        return [self.target, image.with_new_axis(0, self.channels, 1), filters, room.buffer.whole]
+        filters = self.panels.footprint(filters, WINOGRAD_INPUTS**2 * self.depth)
+        image = image.with_new_axis(0, *self.planes).with_new_axis(0, self.channels, 1)
+        return [self.target, image, filters, room.buffer.whole]
 
 
 @dataclass(frozen=True, eq=False)

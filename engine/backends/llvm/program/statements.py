@@ -30,6 +30,8 @@ ELEMENT_TYPES = {
     dtypes.BOOL: I1,
 }
 
+TRANSPOSED_SIDE = 8  # of the squares that a transposition moves
+
 Formula = Callable[..., Value]
 
 
@@ -153,6 +155,18 @@ class Running(Head):
     @property
     def multiply_adds(self) -> Size:
         return 64
+
+
+@dataclass(frozen=True, eq=False)
+class Transposition(Head):
+    """A copy whose source is adjacent along the last axis, and its target along another.
+
+    It has no epilogue.
+    """
+
+    @property
+    def multiply_adds(self) -> Size:
+        return 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from ....machine import MACHINE
 from ..machine.functions import Function
 from ..machine.values import VOID
 from ..program.heads import Product
-from ..program.statements import ELEMENT_TYPES, Formula, Head, Map, Statement
+from ..program.statements import ELEMENT_TYPES, Formula, Head, Map, Statement, Transposition
 from ..program.views import View
 from .hoisting import LOOKAHEAD
 from .kernels import Kernel, Task
@@ -45,7 +45,10 @@ def picoseconds(kernel: Kernel) -> Size:
     """On one thread."""
     instructions = sum(instruction_count(s) for s in kernel.statements if _is_full(s))
     seconds = instructions * MACHINE.instruction_seconds
-    seconds += sum(_access_seconds(view, kernel.lane_axis) for view in kernel.vector_accesses)
+    if isinstance(kernel.head, Transposition):
+        seconds += 2 * kernel.head.target.dtype.itemsize * MACHINE.uncached_byte_seconds
+    else:
+        seconds += sum(_access_seconds(view, kernel.lane_axis) for view in kernel.vector_accesses)
     multiplying = _multiplying(kernel.head) if kernel.head else 0
     launch = in_picoseconds(MACHINE.kernel_launch_seconds)
     return launch + in_picoseconds(seconds) * product(kernel.shape) + multiplying
@@ -93,9 +96,8 @@ def _fits_cache(count: Size, dtype: DType) -> bool:
 def _access_seconds(view: View, lane_axis: int) -> float:
     if abs(example_of(view.strides[lane_axis])) > 1:
         return MACHINE.strided_element_seconds
-    return view.dtype.itemsize * _byte_seconds(
-        view.is_broadcast or _fits_cache(view.numel, view.dtype)
-    )
+    is_reused = view.is_broadcast or example_of(view.numel) > example_of(view.buffer.length)
+    return view.dtype.itemsize * _byte_seconds(is_reused or _fits_cache(view.numel, view.dtype))
 
 
 def _multiplying(head: Head) -> Size:

@@ -8,7 +8,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..program.statements import Head, Loop, Map, Statement, Step, Update, statements_in
+from ..program.statements import (
+    Head,
+    Loop,
+    Map,
+    Statement,
+    Step,
+    Transposition,
+    Update,
+    statements_in,
+)
 from ..program.views import Buffer, View
 from .arrangement import arrange
 from .cost import instruction_count
@@ -58,10 +67,10 @@ class _Cluster:
 
     def accepts(self, statement: Statement) -> bool:
         last = self.steps[0]
-        if isinstance(last, Loop) or last.shape != statement.shape:
+        if isinstance(last, Loop | Transposition) or last.shape != statement.shape:
             return False
-        if isinstance(statement, Update):
-            return False  # it starts a kernel, which then is the only one to touch its target
+        if isinstance(statement, Update | Transposition):
+            return False  # each starts a kernel
         instructions = self.instructions + instruction_count(statement)
         is_light = instructions <= _MAX_SERIAL_INSTRUCTIONS and not isinstance(statement, Head)
         if self.has_update and (statement.reduced or not (is_light or self.threads == 1)):

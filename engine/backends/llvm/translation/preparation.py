@@ -12,7 +12,7 @@ from ....prims.rewrites import Uses, rewritten
 from ....prims.term import Term
 from ..program.heads import WINOGRAD_OUTPUTS
 from .formulas import formula_of
-from .products import WinogradConvolution
+from .winograd import WINOGRAD_SPARE, WinogradConvolution
 
 _FEWEST_WINOGRAD_CHANNELS = 16
 _FEWEST_WINOGRAD_TILES = 8  # with fewer, reading filters that are four times as large costs more
@@ -38,16 +38,19 @@ def _pad_first(term: Term, uses: Uses) -> Term | None:
     if not isinstance(op, Convolution) or term.is_known:
         return None
     x, filters = term.operands
+    unpadded = replace(op, padding=((0, 0),) * len(op.stride))
     if not _suits_winograd(term, op):
-        return replace(op, padding=((0, 0),) * len(op.stride))(pad(x, op.padding), filters)
-    spare = WINOGRAD_OUTPUTS - 1  # always enough for whole tiles
-    padded = pad(x, [(before, after + spare) for before, after in op.padding])
-    return WinogradConvolution(spare=spare)(padded, filters)
+        return unpadded(pad(x, op.padding), filters)
+    tiled = [(before, after + WINOGRAD_SPARE) for before, after in op.padding[-2:]]
+    winograd = WinogradConvolution(op.stride, unpadded.padding, op.dilation)
+    return winograd(pad(x, [*op.padding[:-2], *tiled]), filters)
 
 
 def _suits_winograd(term: Term, op: Convolution) -> bool:
     x, filters = term.operands
-    if (op.stride, op.dilation, op.groups, filters.shape[2:]) != ((1, 1), (1, 1), 1, (3, 3)):
+    if x.ndim < 4 or op.groups != 1 or filters.shape[-2:] != (3, 3):
+        return False
+    if op.stride[-2:] != (1, 1) or op.dilation[-2:] != (1, 1):
         return False
     if (
         x.dtype != FLOAT32
@@ -55,7 +58,8 @@ def _suits_winograd(term: Term, op: Convolution) -> bool:
         or min(filters.shape[:2]) < _FEWEST_WINOGRAD_CHANNELS
     ):
         return False
-    batch, _, height, width = map(example_of, term.shape)
+    height, width = map(example_of, term.shape[-2:])
+    batch = example_of(term.shape[0] * product(term.shape[2:-2]))
     tiles = batch * product(divide_up(size, WINOGRAD_OUTPUTS) for size in (height, width))
     is_full = 2 * batch * height * width > tiles * WINOGRAD_OUTPUTS**2
     return tiles >= _FEWEST_WINOGRAD_TILES and is_full

@@ -1,14 +1,12 @@
 """Matrix products, and convolutions as products of windows that are never copied."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from ....ir.dtypes import FLOAT32, DType
+from ....ir.dtypes import DType
 from ....ir.refusal import require
 from ....ir.sizes import (
-    Shape,
     broadcast_shapes,
     divide_up,
     example_of,
@@ -17,25 +15,19 @@ from ....ir.sizes import (
     round_up,
     size_of,
 )
-from ....machine import MACHINE
 from ....prims.elementwise import maximum
 from ....prims.joins import pad
-from ....prims.products import Convolution, Matmul, matmul
-from ....prims.sources import constant
-from ....prims.term import Signature, Term, add
+from ....prims.products import Convolution, Matmul
+from ....prims.term import Term, add
 from ....prims.views import reshape, swap_last, transpose
 from ....prims.weights import evaluated, is_weight, number_in
 from ..machine.arithmetic import Arithmetic, arithmetic_for
 from ..machine.values import Value
 from ..program.heads import (
-    WINOGRAD_INPUTS,
-    WINOGRAD_POINTS,
-    WINOGRAD_SKEW,
     ZERO_SCAN,
     Axis,
     Panels,
     Product,
-    Winograd,
     panel_width,
 )
 from ..program.views import Storage, View
@@ -46,7 +38,6 @@ from .translator import Translator, reducer_for, translates
 _NEAR_ROWS, _FIRST_CACHE = 1024, 1 << 15  # bytes
 ROWS_WORTH_PACKING = 24
 _MOST_TAPS = 4096  # their offsets are on the stack
-_WINOGRAD_TILES = 24, 48  # the least and the most in one block
 
 
 def widened(t: Translator, view: View, dtype: DType) -> View:
@@ -177,7 +168,7 @@ def _can_skip_zeros(left: Term, weights: Term) -> bool:
     return is_weight(weights) and weights.ndim == 2 and bool(np.isfinite(evaluated(weights)).all())
 
 
-def _image_of(t: Translator, x: Term, dtype: DType) -> View:
+def image_of(t: Translator, x: Term, dtype: DType) -> View:
     view = widened(t, t.view_of(x), dtype)
     if view.strides[1] != 1 and example_of(x.shape[1]) >= FEWEST_CHANNELS_LAST:
         return t.builder.in_order(view, channels_last(x.ndim))
@@ -193,7 +184,7 @@ def _convolution(t: Translator, term: Term, op: Convolution) -> View:
         is_weight(filters) and inputs % 2 == 0 and example_of(inputs) >= FEWEST_CHANNELS_LAST
     )
     arithmetic, count = arithmetic_for(filters.dtype, has_pairs), len(op.stride)
-    image = _image_of(t, x, term.dtype if outputs == op.groups else arithmetic.left)
+    image = image_of(t, x, term.dtype if outputs == op.groups else arithmetic.left)
     batch, _, *sizes = term.shape
     channel, *spatial = image.strides[1:]
     steps = (stride * step for stride, step in zip(spatial, op.stride, strict=True))
@@ -240,54 +231,3 @@ def _merged(axes: Sequence[Axis]) -> list[Axis]:
     taps = product(axis.length for axis in result[:-1])
     require(fixed(taps) <= _MOST_TAPS, "a window has too many rows")
     return result or [Axis(1, 1)]
-
-
-@dataclass(frozen=True)
-class WinogradConvolution(Convolution):
-    """3 by 3, of an image that has `spare` more rows and columns than the result needs."""
-
-    stride: tuple[int, ...] = (1, 1)
-    padding: tuple[tuple[int, int], ...] = ((0, 0), (0, 0))
-    dilation: tuple[int, ...] = (1, 1)
-    spare: int = 0
-
-    def infer(self, x: Term, filters: Term) -> Signature:
-        return x.dtype, (x.shape[0], filters.shape[0], *(n - 2 - self.spare for n in x.shape[2:]))
-
-
-def _filter_transform() -> Term:
-    """From the 9 taps of a filter to the 36 places of a tile."""
-    a, b = WINOGRAD_POINTS
-    points = 0, a, -a, b, -b
-    rows = [[p**k / np.prod([p - q for q in points if q != p]) for k in range(3)] for p in points]
-    side = np.array([*rows, [0, 0, 1]])
-    return constant(np.kron(side, side).astype(FLOAT32))
-
-
-_FILTER_TRANSFORM = _filter_transform()
-
-
-@translates(WinogradConvolution)
-def _winograd(t: Translator, term: Term, op: WinogradConvolution) -> View:
-    x, filters = term.operands
-    image = _image_of(t, x, term.dtype).with_axes(channels_last(4))
-    outputs, channels = map(example_of, filters.shape[:2])
-    taps = reshape(transpose(filters, (2, 3, 1, 0)), (9, channels * outputs))
-    places = WINOGRAD_INPUTS**2
-    right, panels = panels_of(
-        t, reshape(matmul(_FILTER_TRANSFORM, taps), (places * channels, outputs)), term.dtype
-    )
-    shape: Shape = (term.shape[0], *term.shape[2:], outputs)
-    per_tile = places * (channels + panels.width)
-    fitting = MACHINE.cache_bytes // (per_tile * term.dtype.itemsize)
-    tiles = _WINOGRAD_TILES[fitting >= _WINOGRAD_TILES[1]]
-    operands = (
-        View(image.buffer, shape, (*image.strides[:3], 0), image.offset),
-        right.sliced(0, 0, 1).broadcast_to(shape),
-        t.builder.room(term.dtype, tiles * per_tile + 2 * places * WINOGRAD_SKEW, shape),
-    )
-    result = t.builder.allocate(term.dtype, shape)
-    reason = t.builder.number_of("a convolution met a value that is not finite")
-    statement = Winograd(result, operands, frozenset(), channels, panels, tiles, reason)
-    t.builder.append(statement, [0, 1, 2, 3] if shape[0] != 1 else [1, 2, 3])
-    return result.with_axes([0, 3, 1, 2])

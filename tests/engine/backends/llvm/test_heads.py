@@ -17,6 +17,10 @@ def heads_of(fused):
     return [type(kernel.head).__name__ for kernel in kernels if kernel.head]
 
 
+def multiplying_heads_of(fused):
+    return [head for head in heads_of(fused) if head != "Transposition"]
+
+
 def convolve(aten, x, filters, stride=1, padding=1, groups=1, dilation=1):
     window = ([n] * (filters.ndim - 2) for n in (stride, padding, dilation))
     bias = floats(len(filters)).astype(filters.dtype)
@@ -28,7 +32,7 @@ def convolve(aten, x, filters, stride=1, padding=1, groups=1, dilation=1):
 def test_products_of_any_size(rows, depth, columns, dtype):
     matrix = weights(columns, depth).astype(dtype)
     program = Calls(lambda aten, x: aten.linear(x, matrix), floats(rows, depth, dtype=dtype))
-    assert heads_of(program.check()) == ["Product"]
+    assert multiplying_heads_of(program.check()) == ["Product"]
     program.check([(rows + 98, depth)])
 
 
@@ -62,8 +66,26 @@ def two_convolutions(aten, x):
 
 def test_winograd_on_odd_images():
     program = Calls(two_convolutions, floats(2, 19, 21, 18))
-    assert heads_of(program.check()) == ["Winograd"] * 2
+    assert multiplying_heads_of(program.check()) == ["Winograd"] * 2
     program.check([(1, 19, 1, 2)], [(3, 19, 33, 4)])
+
+
+def test_winograd_in_three_dimensions():
+    def layer(aten, x):
+        window = [2, 1, 1], [1, 1, 0], [2, 1, 1], False, [0], 1
+        return aten.convolution(x, weights(20, 17, 2, 3, 3), None, *window)
+
+    program = Calls(layer, floats(2, 17, 5, 7, 10))
+    assert "Winograd" in heads_of(program.check())
+    program.check([(1, 17, 3, 2, 5)])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.uint8])
+def test_a_change_of_layout_moves_squares(dtype):
+    x = ints(3, 67, 29, high=200).astype(dtype)
+    program = Calls(lambda aten, x: aten.contiguous(aten.permute(aten.add(x, x), [2, 0, 1])), x)
+    assert "Transposition" in heads_of(program.check())
+    program.check([(2, 3, 70)], [(2, 70, 5)])
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
@@ -82,7 +104,7 @@ def test_attention_over_several_blocks(is_causal):
 
     shapes = (2, 110, 20), (2, 1100, 20), (2, 1100, 70)
     program = Calls(attend, *(floats(*shape, seed=n) for n, shape in enumerate(shapes)))
-    assert heads_of(program.check()) == ["Attend"]
+    assert multiplying_heads_of(program.check()) == ["Attend"]
     program.check([(3, 1, 20), (3, 17, 20), (3, 17, 70)])
 
 
