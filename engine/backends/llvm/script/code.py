@@ -13,9 +13,10 @@ from ..machine.values import F64, I1, I64, POINTER, VOID, Type, Value
 from . import layout
 from .layout import State, Status
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
-_NUMBER_TYPES = {script.INT: I64, script.FLOAT: F64, script.BOOL: I1}
+_NUMBER_TYPES: dict[script.Type, Type] = {script.INT: I64, script.FLOAT: F64, script.BOOL: I1}
 _SCRIPT_TYPES = {machine: own for own, machine in _NUMBER_TYPES.items()}
 RAISES = "it raises an error"
 

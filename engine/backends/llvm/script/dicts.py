@@ -107,7 +107,7 @@ def _get_item(code: Code, mapping: Object, key: Value) -> Any:
 def _get(code: Code, mapping: Object, key: Value, *default: Any) -> Value:
     place, values = _place_of(code, mapping, key), _column(mapping, VALUES)
     kind = values.element if default else script.union_of([values.element, script.NONE])
-    missing = converted(code, *(default or [None]), kind)
+    missing = converted(code, default[0] if default else None, kind)
     found = code.replace_if(place >= 0, missing, lambda: converted(code, values.get(place), kind))
     return Object(found, kind) if found.type == POINTER else found
 

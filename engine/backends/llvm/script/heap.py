@@ -27,9 +27,9 @@ def allocate(code: Code, words: Value) -> Value:
 @routine
 def _new(code: Code, length: Value, references: Value) -> Value:
     result = _take(code, length.intrinsic("uadd.sat", HEADER_WORDS))
-    header = length, length, word(result, HEADER_WORDS), references, State.UNCHANGED.value
+    header = length, length, word(result, HEADER_WORDS), references, code.integer(State.UNCHANGED)
     for place, value in enumerate(header):
-        word(result, place).store(code.integer(value))
+        word(result, place).store(value)
     return result
 
 

@@ -259,7 +259,6 @@ def _find(code: Code, items: Object, wanted: Value) -> Value:
 
 
 compiles("__contains__", LIST)(lambda code, items, wanted: _find(code, items, _plain(wanted)) >= 0)
-compiles("remove", LIST)(lambda code, items, item: _pop(code, items, _index(code, items, item)))
 
 
 @compiles("index", LIST)
@@ -267,6 +266,9 @@ def _index(code: Code, items: Object, wanted: Value) -> Value:
     index = _find(code, items, _plain(wanted))
     code.require(index >= 0)
     return index
+
+
+compiles("remove", LIST)(lambda code, items, item: _pop(code, items, _index(code, items, item)))
 
 
 def _plain(item: Any) -> Any:

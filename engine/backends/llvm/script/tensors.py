@@ -43,7 +43,6 @@ def _widest(dtype: DType) -> DType:
 compiles("dim", TENSOR)(lambda code, x: _known_int(code, x.rank))
 compiles("prim::dtype", TENSOR)(lambda code, x: _known_int(code, dtypes.code_of_dtype(x.dtype)))
 compiles("prim::device", TENSOR)(lambda code, x: Device.parse("cpu"))
-compiles("len", TENSOR)(lambda code, x: _size(code, x, _known_int(code, 0)))
 compiles("detach", TENSOR)(lambda code, x: x.viewed(0, x.axes))
 
 
@@ -55,6 +54,9 @@ def _size(code: Code, x: Strided, dim: Value | None = None) -> Value:
     for place, (size, _) in enumerate(x.axes):
         result.put(place, size)
     return result
+
+
+compiles("len", TENSOR)(lambda code, x: _size(code, x, _known_int(code, 0)))
 
 
 @compiles("numel", TENSOR)
@@ -107,7 +109,7 @@ def _to_list(code: Code, x: Strided, rank: Value, element_code: Value) -> Value:
     require((known(rank), known(element_code)) == (x.rank, place), "its annotation does not fit")
     if x.rank == 0:
         return _item(code, x)
-    kind = [script.INT, script.FLOAT, script.BOOL][place]
+    kind: script.Type = [script.INT, script.FLOAT, script.BOOL][place]
     for _ in x.axes:
         kind = script.ListType(kind)
     result = new_sequence(code, kind, x.axes[0][0])
@@ -118,14 +120,17 @@ def _to_list(code: Code, x: Strided, rank: Value, element_code: Value) -> Value:
     return result
 
 
+def _is_finite(number: Value) -> Value:
+    return abs(number.to(F64)) < float("inf")
+
+
 def _of_number(code: Code, number: Value, dtype: DType) -> Strided:
     """Only conversions that cannot fail."""
     own = NUMBER_DTYPES.get(number.type)
     require(own is not None and dtype in layout.DTYPES, "it makes a tensor of something else")
     element = conversion(own, dtype)(number)
     if is_floating(dtype):
-        is_finite = partial(lambda x: abs(x.to(F64)) < float("inf"))
-        fits = is_finite(conversion(dtype, FLOAT64)(element)) | ~is_finite(number)
+        fits = _is_finite(conversion(dtype, FLOAT64)(element)) | ~_is_finite(number)
     else:
         fits = conversion(dtype, own)(element).equals(number)
     code.require(fits, "a number does not fit the dtype of its tensor")

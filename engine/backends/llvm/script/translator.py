@@ -36,7 +36,7 @@ class Slot(NamedTuple):
 
 
 class _DeadEndError(Refusal):
-    """The rest of the block cannot be compiled. In a branch, that declines only calls that take it."""
+    """The rest of a block has no code. In a branch, it declines only the calls that take it."""
 
 
 def check_script(source: Script) -> None:

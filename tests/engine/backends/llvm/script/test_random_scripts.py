@@ -35,7 +35,7 @@ def outcome(function, arguments):
         result = function(*arguments)
     except ExecutionError as error:
         result = error.reason
-    *_, t, w = arguments
+    t = arguments[-2]
     is_shared = [np.shares_memory(x, t) for x in parts_of(result) if isinstance(x, np.ndarray)]
     return repr([result, arguments]), len(list(parts_of([result, arguments]))), is_shared
 
