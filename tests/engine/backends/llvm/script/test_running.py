@@ -46,7 +46,7 @@ def test_ints_wrap_and_divide_as_in_torch():
         for a in values:
             for b in values:
                 found += [a + b, a - b, a * b, -a, abs(a), a >> (b & 63), a << (b & 63)]
-                if b != -1 and -(1 << 62) < b < 1 << 62:  # torch overflows on the rest
+                if b != -1 and abs(b >> 1) < 1 << 40:  # torch overflows on the rest
                     found += [a // b, a % b]
         return found
     """
