@@ -1,5 +1,6 @@
 """A TorchScript runtime that needs no torch."""
 
+from .cache import CacheWarning, set_cache_dir
 from .errors import (
     ArchiveError,
     ArgumentError,
@@ -38,6 +39,7 @@ __all__ = [
     "ArgumentError",
     "AsyncioLauncher",
     "Block",
+    "CacheWarning",
     "CompileError",
     "Device",
     "DeviceError",
@@ -76,6 +78,7 @@ __all__ = [
     "manual_seed",
     "parse_ir",
     "register_operator",
+    "set_cache_dir",
     "set_fusion_strategy",
     "set_limits",
     "set_num_profiled_runs",

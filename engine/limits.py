@@ -35,6 +35,7 @@ class Limits:
     memory_bytes: int = _limit(UNLIMITED, "bytes of growth in the memory of the process")
     load_seconds: int = _limit(120, "seconds spent on loading a module")
     fusion_seconds: int = _limit(120, "seconds spent on the fusion groups of a plan")
+    cache_bytes: int = _limit(4 << 30, "bytes in the cache of compiled plans")
 
 
 _current = Limits()

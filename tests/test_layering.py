@@ -19,6 +19,7 @@ LAYERS = [
         "engine.cgroups",
         "engine.memory",
         "engine.limits",
+        "engine.cache",
         "engine.threads",
         "engine.machine",
         "engine.ir",

@@ -56,16 +56,16 @@ class Weight(Generic[T]):
     """It stays in the cache for as long as a group holds it."""
 
     held: T
-    recipe: Term  # keeps its sources alive, so that no other weights come to lie at their address
+    recipe: Term | None = None  # keeps its sources alive, where their addresses are in its key
 
 
-_in_use: WeakValueDictionary[Hashable, Weight[Any]] = WeakValueDictionary()
+IN_USE: WeakValueDictionary[Hashable, Weight[Any]] = WeakValueDictionary()
 
 
 def shared_weight(recipe: Term, place: Callable[[Tensor], T]) -> Weight[T]:
     """`place` puts the value where a backend wants it: in aligned memory, say, or on a device."""
     key = _digest(recipe), place
-    return _in_use.get(key) or _in_use.setdefault(key, Weight(place(evaluated(recipe)), recipe))
+    return IN_USE.get(key) or IN_USE.setdefault(key, Weight(place(evaluated(recipe)), recipe))
 
 
 def _digest(recipe: Term) -> bytes:

@@ -13,10 +13,12 @@ from typing import Any, cast
 
 from ..backends import backend_for
 from ..backends.protocol import Backend
+from ..cache import disk_cache
 from ..errors import ArgumentError, StateError
 from ..fusion import Deferred, FusionWarning, Stage, Unfused, fuse
 from ..fusion.group_node import FusionGroup
-from ..fusion.profiles import Profiler
+from ..fusion.kept_profiles import KeptProfiles
+from ..fusion.profiles import Profiler, Profiles
 from ..ir import Function, Graph
 from ..ir.context import KernelContext
 from ..ir.extract import with_nested
@@ -68,6 +70,7 @@ class _Plans:
     linker: _Linker
     depth: int | None = None
     earlier_sizes: Mapping[int, Sizes] = field(default_factory=dict)
+    kept: KeptProfiles | None = None
     profiler: Profiler | None = None
     profiling: ExecutionPlan | None = None
     unoptimised: ExecutionPlan | None = None
@@ -167,7 +170,21 @@ class GraphExecutor:
             if plans.depth is None:
                 given = remaining_bailout_depth
                 plans.depth = plans.settings.total_depth if given is None else given
-            return self._next_profiling_state(plans)
+            if self._toolchain.background is None:
+                self._restore(plans)
+            return plans.final or self._next_profiling_state(plans)
+
+    def restore(self) -> None:
+        """Build now every plan that the cache on disk knows of, the fallbacks' too.
+
+        Otherwise a plan's first call does so, unless plans are built in the background.
+        """
+        with self._lock, exhaustion_as_limit():
+            plans = self._plans
+            if self.mode is ExecutorExecutionMode.PROFILING and current_settings().optimize:
+                self._restore(plans)
+        for callee in list(plans.linker.executors):
+            callee.restore()
 
     def simplified_graph(self) -> Graph:
         """The graph after every pass that needs no profile. It is shared: do not edit it."""
@@ -194,6 +211,8 @@ class GraphExecutor:
         """Forget profiles, plans and fallbacks. Runs under way finish on the plans they have."""
         if self.mode is ExecutorExecutionMode.SIMPLE or self._maybe_graph is None:
             raise StateError("only a PROFILING executor with a graph has a cache to flush")
+        for kept in filter(None, [self._kept(self._plans), *(p.kept for p in self._all_plans())]):
+            kept.forget()
         self._plans = self._fresh_plans()
 
     def executor_for(self, function: Function) -> GraphExecutor:
@@ -257,6 +276,25 @@ class GraphExecutor:
         passes(graph)
         return graph
 
+    def _kept(self, plans: _Plans) -> KeptProfiles | None:
+        if plans.kept is None and disk_cache():
+            plans.kept = KeptProfiles.of_method(self.simplified_graph(), plans.settings)
+        return plans.kept
+
+    def _restore(self, plans: _Plans) -> None:
+        kept = None if plans.final or plans.profiler or plans.depth == 0 else self._kept(plans)
+        if kept is None or not kept.may_exist:
+            return
+        if (profiles := kept.load(graph := self.simplified_graph().copy())) is not None:
+            plans.depth = plans.depth or plans.settings.total_depth
+            self._specialize(plans, lambda: (graph, profiles))
+
+    def _observed(self, plans: _Plans, profiler: Profiler) -> tuple[Graph, Profiles]:
+        graph, profiles = profiler.results()
+        if kept := self._kept(plans):
+            kept.save(graph, profiles)
+        return graph, profiles
+
     def _next_profiling_state(self, plans: _Plans) -> ExecutionPlan:
         if plans.profiler is None or plans.profiling is None:
             graph = self.simplified_graph().copy()
@@ -267,7 +305,9 @@ class GraphExecutor:
         profiler, profiling = plans.profiler, plans.profiling
         if profiler.is_done and not plans.is_compiling:
             plans.is_compiling = True
-            self._launch_compilation(lambda: self._specialize(plans, profiler))
+            self._launch_compilation(
+                partial(self._specialize, plans, partial(self._observed, plans, profiler))
+            )
         return plans.final or profiling
 
     def _launch_compilation(self, task: Task) -> None:
@@ -276,23 +316,27 @@ class GraphExecutor:
         except StateError:  # the background launcher was shut down
             task()
 
-    def _specialize(self, plans: _Plans, profiler: Profiler) -> None:
+    def _specialize(self, plans: _Plans, observed: Callable[[], tuple[Graph, Profiles]]) -> None:
         started, depth = time.perf_counter(), plans.depth or 0
         is_dynamic = plans.settings.behavior_at(depth) is FusionBehavior.DYNAMIC
         try:
-            graph, profiles = profiler.results()
+            graph, profiles = observed()
             stage = Stage(is_dynamic, depth, plans.earlier_sizes)
             plans.unfused = fuse(graph, profiles, self._toolchain.backend, stage)
             self._settle(plans, graph)
         except Exception as error:  # a fault in the optimiser must not cost the answer
-            self._settle(plans, profiler.results()[0])
+            self._settle(plans, self.simplified_graph().copy())
             warnings.warn(f"{self.function_name} stays unfused: {error!r}", FusionWarning, 1)
         finally:
             plans.compile_seconds += time.perf_counter() - started
             plans.is_compiling = False
 
     def _settle(self, plans: _Plans, graph: Graph) -> ExecutionPlan:
+        earlier = len(plans.linker.executors)
         plan = ExecutionPlan(graph, self.function_name, plans.linker)
+        if plans.kept:
+            for position, callee in enumerate(plans.linker.executors[earlier:]):
+                callee._plans.kept = plans.kept.of_callee(position)
         with self._lock:  # a background compilation ends while callers are picking their plan
             plans.final, plans.final_code = plan, plan.code
             plans.profiler = plans.profiling = plans.unoptimised = None

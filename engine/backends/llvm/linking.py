@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...cache import aligned_bytes
 from ...ir.dtypes import Tensor
 from ...ir.sizes import example_of
 from ...prims.computation import Input, TensorPort
 from ...prims.term import Term
-from ...prims.weights import shared_weight
 from ..protocol import MISFIT, CompiledGroup, Declined
 from .codegen.driver import Driver, Status
 from .codegen.entry import write_entry
@@ -22,7 +22,6 @@ from .program.statements import Program
 from .schedule.cost import total_picoseconds
 from .schedule.kernels import Task
 
-_CACHE_LINE = 64
 _LARGEST_BLOCK_THAT_COUNTS = 31 << 20
 _DRIVER_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
@@ -31,13 +30,15 @@ class Compiled(NamedTuple):
     code: ObjectCode
     entry: str
     driver: str
-    weights: Sequence[Term]  # recipes
     outcomes: Sequence[Declined]  # by status, from `Status.DECLINED` on
     may_pause: bool
     output_bytes: int  # at the profiled sizes
 
 
-def compile_program(program: Program, tasks: Sequence[Task], threads: int) -> Compiled:
+def compile_program(
+    program: Program, tasks: Sequence[Task], threads: int
+) -> tuple[Compiled, list[Term]]:
+    """It comes with the recipes of its weights."""
     module, reasons = Module(), ["a size in a loop is out of range", *program.reasons]
     driver = Driver(module, tasks, threads, program.may_pause, len(reasons))
     cost = total_picoseconds(tasks)
@@ -45,26 +46,24 @@ def compile_program(program: Program, tasks: Sequence[Task], threads: int) -> Co
     names = entry, module.define(driver.code)
     output_bytes = sum(buffer.length * buffer.dtype.itemsize for buffer in program.output_buffers)
     outcomes = list(map(Declined, reasons))
-    return Compiled(
-        compile_module(module),
-        *names,
-        list(driver.weights),
-        outcomes,
-        program.may_pause,
-        example_of(output_bytes),
-    )
+    code = compile_module(module)
+    compiled = Compiled(code, *names, outcomes, program.may_pause, example_of(output_bytes))
+    return compiled, list(driver.weights)
 
 
-def link(compiled: Compiled, ports: Sequence[Input]) -> CompiledGroup:
-    """The code finds what differs between processes in a table of addresses."""
+def link(
+    compiled: Compiled, ports: Sequence[Input], weights: Sequence[int], owners: Any
+) -> CompiledGroup:
+    """The code finds what differs between processes, such as its weights, in a table of addresses.
+
+    The group keeps the `owners` of the weights' memory alive.
+    """
     code = MachineCode(compiled.code)
-    weights = [shared_weight(recipe, _aligned) for recipe in compiled.weights]
 
     def bind(otherwise: Callable[..., Any]) -> Callable[..., Any]:
         objects = otherwise, *compiled.outcomes
-        addresses = [*map(id, objects), *(weight.held.ctypes.data for weight in weights)]
-        table = np.array(addresses, np.uintp)
-        return make_builtin(code.address_of(compiled.entry), table, (code, weights, objects))
+        table = np.array([*map(id, objects), *weights], np.uintp)
+        return make_builtin(code.address_of(compiled.entry), table, (code, owners, objects))
 
     _keep_freed_memory(compiled.output_bytes)
     attempt = bind(lambda *inputs: MISFIT)
@@ -102,12 +101,11 @@ def _plain(argument: Any, port: Input) -> Any:
     return dense.transpose(np.argsort(order)) if order else dense
 
 
-def _aligned(array: Tensor) -> Tensor:
+def aligned(array: Tensor) -> Tensor:
     """What has to be copied starts on a cache line. The rest may be the model's own memory."""
     if array.flags.c_contiguous and array.flags.aligned:
         return array
-    memory = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
-    result: Tensor = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+    result: Tensor = np.ndarray(array.shape, array.dtype, aligned_bytes(array.nbytes))
     result[...] = array
     return result
 

@@ -6,6 +6,7 @@ pool serves one kernel at a time; other callers meanwhile work alone, which keep
 
 import ctypes
 import os
+from functools import partial
 
 from ..machine.cpython import call_python
 from ..machine.functions import Function, Module, word
@@ -29,7 +30,7 @@ _IDLE, _ASLEEP, _OFFERED, _WORKING = range(4)
 
 def parallel_routine(user: Function) -> Value:
     """`void run(kernel, parameters, items, threads)`."""
-    return user.imported("parallel", lambda: install_routine(_write_routine))
+    return user.imported("parallel", partial(install_routine, _write_routine))
 
 
 def _write_routine(module: Module) -> Function:

@@ -81,7 +81,7 @@ class Tiling:
 
     def _routine(self, user: Function, rows: int) -> Value:
         name = f"tile.{self.arithmetic.name}.{rows}.{self.width}.{self.skips_zeros:d}"
-        return user.imported(name, lambda: install_routine(partial(self._write_routine, rows)))
+        return user.imported(name, partial(install_routine, partial(self._write_routine, rows)))
 
     def _write_routine(self, rows: int, module: Module) -> Function:
         code = Function(VOID, POINTER)

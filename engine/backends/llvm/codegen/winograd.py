@@ -5,6 +5,7 @@ tile, the block is multiplied with that place's filters; and the products are tr
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ....ir.sizes import Size, divide_up, example_of, product, round_up
 from ..machine.arithmetic import arithmetic_for
@@ -61,14 +62,14 @@ def write_winograd(writer: KernelWriter, head: Winograd, threads: int) -> Size:
     def transform_tile(tile: Value, indices: Indices) -> None:
         source, target = code.address(image, corner(indices)), inputs.advance(F32, tile * channels)
         sizes = image.strides[down], image.strides[along], input_step, head.channels
-        routine = code.imported("winograd.in", lambda: install_routine(_write_input_transform))
+        routine = code.imported("winograd.in", partial(install_routine, _write_input_transform))
         for plane in range(example_of(head.planes.length)):
             start = source.advance(F32, code.size(plane * head.planes.stride))
             ends = start, target.advance(F32, plane * head.channels)
             code.call(VOID, routine, *ends, *map(code.size, sizes))
 
     def finish_tile(across: Strip, tile: Value, indices: Indices) -> None:
-        routine = code.imported("winograd.out", lambda: install_routine(_write_output_transform))
+        routine = code.imported("winograd.out", partial(install_routine, _write_output_transform))
         sizes = map(code.integer, (output_step, width))
         is_finite = code.call(I1, routine, outputs.advance(F32, tile * width), pixels, *sizes)
         code.decline_unless(is_finite, head.reason)

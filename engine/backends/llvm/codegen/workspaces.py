@@ -17,7 +17,11 @@ _spares = (ctypes.c_int64 * (1 + _MOST_SPARES))()  # their count, and then each 
 
 
 def _stack(code: Function) -> Value:
-    return code.imported("spares", lambda: ctypes.addressof(_spares))
+    return code.imported("spares", _spares_address)
+
+
+def _spares_address() -> int:
+    return ctypes.addressof(_spares)
 
 
 def take_workspace(code: Function, size: Value) -> Value:

@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,16 +23,23 @@ _METH_FASTCALL = 0x0080
 
 def call_python(code: Function, returns: Type, name: str, *arguments: Value) -> Value:
     """Call a function of CPython's C API."""
-    address = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-    return code.call(returns, code.imported(name, lambda: address), *arguments)
+    return code.call(returns, code.imported(name, partial(_python_function, name)), *arguments)
+
+
+def _python_function(name: str) -> int:
+    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
 
 
 def _class_object(code: Listing, class_: type) -> Value:
-    return code.imported(f"class.{class_.__module__}.{class_.__name__}", lambda: id(class_))
+    return code.imported(f"class.{class_.__module__}.{class_.__name__}", partial(id, class_))
 
 
 def _dtype_object(code: Listing, dtype: np.dtype[Any]) -> Value:
-    return code.imported(f"dtype.{dtype.name}", lambda: id(np.dtype(dtype.type)))
+    return code.imported(f"dtype.{dtype.name}", partial(_dtype_address, dtype.type))
+
+
+def _dtype_address(scalar: type) -> int:
+    return id(np.dtype(scalar))
 
 
 def has_type(instance: Value, class_: type) -> Value:
@@ -82,7 +89,7 @@ def new_array(
     null, descriptor = code.constant(POINTER, 0), _dtype_object(code, dtype)
     layout = code.stack_words(shape), code.stack_words(strides) if strides else null
     call_python(code, VOID, "Py_IncRef", descriptor)  # the array takes this reference
-    create = code.imported("PyArray_NewFromDescr", lambda: _numpy_function(_NEW_FROM_DESCR))
+    create = code.imported("PyArray_NewFromDescr", partial(_numpy_function, _NEW_FROM_DESCR))
     rank, flags = code.constant(I32, len(shape)), code.constant(I32, 0)
     class_ = _class_object(code, np.ndarray)
     return code.call(POINTER, create, class_, descriptor, rank, *layout, null, flags, null)

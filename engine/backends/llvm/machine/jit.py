@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
+from ....cache import disk_cache, key_of
 from ....errors import ArgumentError
 from .functions import Function, Module
 
@@ -80,8 +81,8 @@ def host() -> Processor:
 
 
 def _target_machine() -> Any:
-    target, processor = _llvm().Target.from_default_triple(), host()
-    return target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
+    family, processor = _llvm().Target.from_default_triple(), host()
+    return family.create_target_machine(processor.name, processor.features, opt=2, jit=True)
 
 
 class ObjectCode(NamedTuple):
@@ -89,18 +90,33 @@ class ObjectCode(NamedTuple):
     imports: Mapping[str, Callable[[], int]]  # how to find the address of each symbol that it needs
 
 
+def target() -> tuple[Any, ...]:
+    """All that decides the machine code for a text."""
+    return host(), _llvm().get_default_triple(), _llvm().llvm_version_info
+
+
 def compile_module(module: Module) -> ObjectCode:
+    """The text holds no weights, so the code on disk also serves a model that was trained anew."""
+    text = module.text
+    if (disk := disk_cache()) is None:
+        return ObjectCode(_object_code(text), module.imports)
+    if (contents := disk.load(key := key_of("code", target(), text))) is None:
+        disk.save(key, contents := _object_code(text))
+    return ObjectCode(contents, module.imports)
+
+
+def _object_code(text: str) -> bytes:
     """It compiles in a context of its own, since a context never forgets a constant."""
     llvm = _llvm()
     with (
         _lock,
         llvm.create_context() as context,
-        llvm.parse_assembly(module.text, context) as parsed,
+        llvm.parse_assembly(text, context) as parsed,
         _target_machine() as machine,
     ):
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
         parsed.verify()
-        return ObjectCode(bytes(machine.emit_object(parsed)), module.imports)
+        return bytes(machine.emit_object(parsed))
 
 
 class MachineCode:

@@ -76,7 +76,10 @@ class Listing:
         return Value(self, type_, text)
 
     def imported(self, name: str, find: Callable[[], int]) -> Value:
-        """An address that is the same throughout a process, and is found at link time."""
+        """An address that is the same throughout a process, and is found at link time.
+
+        `find` is pickled with the code, so it cannot be a lambda.
+        """
         name = f"jitserve.{name}"
         self.declarations.add(f"@{name} = external global i8")
         self.imports[name] = find
