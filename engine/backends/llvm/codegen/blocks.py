@@ -90,7 +90,8 @@ class Block:
         # Each tile fetches a part of what follows the chunk, so that memory keeps up with the sums.
         pace = code.integer(0)
         if depth.panel_step == tiling.row_bytes:
-            pace = ((tiles + (tiling.row_bytes - 1)) // tiles).intrinsic("smin", _CACHE_LINE)
+            passes = tiles * tiling.passes
+            pace = ((passes + (tiling.row_bytes - 1)) // passes).intrinsic("smin", _CACHE_LINE)
 
         def multiply_tile(number: Value) -> None:
             first = number * tiling.rows
@@ -108,7 +109,9 @@ class Block:
                 left_step=left_step,
                 panel=panel,
                 panel_step=panel_step,
-                ahead=panel.advance(I8, taps * length * (number * pace + tiling.row_bytes)),
+                ahead=panel.advance(
+                    I8, taps * length * (number * tiling.passes * pace + tiling.row_bytes)
+                ),
                 pace=pace,
             )
             if before:

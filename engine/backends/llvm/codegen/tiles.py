@@ -72,6 +72,11 @@ class Tiling:
         fitting = min(registers * 3 // 4 // rows, (registers - 1) // (rows + (rows > 1)))
         return -(-self.vectors // -(-self.vectors // fitting))  # in equal parts
 
+    @property
+    def passes(self) -> int:
+        """Over the depth, that a whole tile takes for all its columns."""
+        return -(-self.vectors // self.vectors_for(self.rows))
+
     def multiply(self, code: Function, tile: Tile, rows: Value, heights: Sequence[int]) -> None:
         """`rows` is one of the heights. Each has a routine, compiled when first needed."""
         routine, *others = (self._routine(code, height) for height in heights)
@@ -91,7 +96,9 @@ class Tiling:
         whole = self.vectors - self.vectors % together
 
         def multiply_columns(vectors: int, first: Value) -> None:
-            sums = self._sums(code, tile, rows, vectors, first)
+            fetched = first // together * tile.tap_count * tile.run * tile.pace
+            own = tile._replace(ahead=tile.ahead.advance(I8, fetched))
+            sums = self._sums(code, own, rows, vectors, first)
             starts = [tile.sums.advance(I8, tile.sums_step * row) for row in range(rows)]
             places = [
                 start.advance(self.vector, first + n) for start in starts for n in range(vectors)
@@ -133,7 +140,7 @@ class Tiling:
             if rows > 1:
                 ahead.prefetch(level=2)
             moved = (
-                along + tile.left_step,
+                (along + tile.left_step).opaque(),  # or each row would get an addition of its own
                 panel.advance(I8, tile.panel_step),
                 ahead.advance(I8, tile.pace),
             )

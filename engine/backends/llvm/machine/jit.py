@@ -59,6 +59,7 @@ def _llvm() -> Any:
 
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
+        binding.initialize_native_asmparser()
         return binding
 
 

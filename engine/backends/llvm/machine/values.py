@@ -209,6 +209,10 @@ class Value:
         """Whether 0 <= self < other."""
         return self._compare("", "ult", other)
 
+    def opaque(self) -> Value:
+        """The same integer, of which LLVM then knows nothing. It takes no instruction."""
+        return self.code.emit(self.type, f'call {self.type} asm "", "=r,0"({self})')
+
     def frozen(self) -> Value:
         """Some value, where LLVM would take it to be none."""
         return self.code.emit(self.type, f"freeze {self}")
