@@ -14,10 +14,11 @@ from ..ir.types import INT, Sizes, TensorType, unshaped
 from ..limits import get_limits
 from ..passes.alias import AliasAnalysis
 from ..passes.dead_code import eliminate_dead_code
+from .containers import ContainerRegion
 from .group_node import FusionGroup
 from .groups import Group, compile_region
 from .guards import GuardCounter, insert_guarded_if
-from .inputs import Source
+from .inputs import Path, Source
 from .profiles import Profiles, has_tensor_work
 from .regions import Region, Stage, Survey, find_regions
 from .residency import keep_results_on_device
@@ -29,7 +30,7 @@ class Deferred(Function):
     """Nodes that get an executor of their own, which specialises on the calls that reach them."""
 
     depth: int  # how many specialisations it has left
-    earlier_sizes: Mapping[int, Sizes]
+    earlier_sizes: Mapping[Path, Sizes]
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class _Fuser:
 
     def plan(self, block: Block) -> None:
         reasons: dict[Node, str] = {}
-        for found in find_regions(block, self._survey):
+        for found in find_regions(block, self._survey, ContainerRegion):
             if isinstance(found, Region):
                 refusal = self._attempt(partial(self._plan_region, found))
                 reasons |= dict.fromkeys(found.nodes, refusal)
@@ -129,7 +130,8 @@ class _Fuser:
 
     def rewrite(self) -> None:
         # A stateful model's first call tends to differ from all later ones, so it costs no depth.
-        is_stateful = bool(self._graph.find_all("prim::SetAttr"))
+        is_fallback = bool(self._survey.stage.earlier_sizes)
+        is_stateful = not is_fallback and bool(self._graph.find_all("prim::SetAttr"))
         fallback_depth = self._depth if is_stateful else self._depth - 1
         for region, group, fallback in self._regions:
             self._guard(region, group, fallback, fallback_depth)
@@ -150,15 +152,14 @@ class _Fuser:
         with graph.inserting_at(next(reversed(region.nodes))):
             branch, checked = insert_guarded_if(graph, assumed.mapped(self._current))
         with graph.inserting_at(branch.blocks[0]):
-            inputs = {
-                Source(v): checked.get(self._current(v), self._current(v)) for v in fallback.inputs
-            }
+            given = group.assembly.given if group.assembly else ()
+            values = [*fallback.inputs, *(source.value for source in group.sources), *given]
+            inputs = {Source(v): checked.get(self._current(v), self._current(v)) for v in values}
             node = self._insert_group(group, inputs, fallback.graph.copy(), GuardCounter.of(branch))
         node.copy_metadata(next(iter(region.nodes)))
         for value in region.outputs:
             branch.blocks[0].register_output(node.add_output().copy_metadata(value))
-        types = {place: assumed.types.get(value) for place, value in enumerate(fallback.inputs)}
-        sizes = {place: t.sizes for place, t in types.items() if t and t.sizes is not None}
+        sizes = region.inputs.sizes_by_path(fallback.inputs)
         self._call_in(branch.blocks[1], fallback, depth, sizes)
         for value in region.outputs:
             self._replacements[value] = branch.add_output().copy_metadata(value)
@@ -195,14 +196,18 @@ class _Fuser:
         )
         for value in inputs.values():
             node.add_input(value)
-        while len(unfused.inputs) < len(inputs):
-            unfused.add_input("", INT)
+        for value in node.inputs[len(unfused.inputs) :]:
+            unfused.add_input("", value.type)
         positions = {source: position for position, source in enumerate(inputs)}
         node.is_("taken", [positions[source] for source in group.sources])
+        if group.assembly and group.assembly.given:
+            node.is_("given", [positions[Source(value)] for value in group.assembly.given])
         node.i_("pauses", int(group.may_pause))
         return node.s_("backend", self._survey.backend.name).g_("Subgraph", unfused)
 
-    def _call_in(self, block: Block, body: Extract, depth: int, sizes: Mapping[int, Sizes]) -> None:
+    def _call_in(
+        self, block: Block, body: Extract, depth: int, sizes: Mapping[Path, Sizes]
+    ) -> None:
         """Make `block` end by calling `body` and giving its results."""
         graph, types = self._graph, [unshaped(value.type) for value in body.outputs]
         if len(types) != 1:

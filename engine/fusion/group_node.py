@@ -19,7 +19,8 @@ class Summary(NamedTuple):
 class FusionGroup(Node):
     """`Subgraph` is what it computes, and `compiled` is how.
 
-    That takes the inputs at the positions `taken`. An `assembly` makes the outputs of its results.
+    That takes the inputs at the positions `taken`. An `assembly` makes the outputs of its results,
+    of those inputs and of the ones at the positions `given`.
     """
 
     KIND = "prim::FusionGroup"
@@ -41,6 +42,11 @@ class FusionGroup(Node):
     @property
     def taken(self) -> Sequence[Value]:
         return [self.input(position) for position in self.attribute("taken")]
+
+    @property
+    def given(self) -> Sequence[Value]:
+        positions = self.attribute("given") if self.has_attribute("given") else ()
+        return [self.input(position) for position in positions]
 
     @property
     def label(self) -> str:

@@ -11,7 +11,7 @@ from ..ir import Block, Graph, Node, ProfileIValueOp, ProfileOp, Value, is_const
 from ..ir import types as script
 from ..ir.objects import Device
 from ..ir.profile_node import CallbackNode
-from ..ir.types import TENSOR, TensorType, Type
+from ..ir.types import TENSOR, TensorType
 from ..prims.computation import Layout
 from .guards import same_value
 
@@ -27,6 +27,7 @@ class Profile:
     value: Any = None  # else the latest
     is_stable: bool = False  # every one was `value`
     layout: Layout | None = None  # of every tensor
+    items: tuple["Profile", ...] | None = None  # set if all were lists of so many tensors
 
 
 Profiles = dict[tuple[Value, Block], Profile]  # by the block that uses the value
@@ -62,11 +63,17 @@ class Profiler:
         return graph, profiles
 
     def _observe(self, block: Block) -> None:
-        """One node for each value that the block uses, before its first use there."""
+        """One node for each value that the block uses, before its first use there.
+
+        A list is seen at its last use, by when it has been filled.
+        """
         observed: dict[Value, Value] = {}
-        for node in [*block.nodes, block.return_node]:
+        nodes = [*block.nodes, block.return_node]
+        last_users = {value: node for node in nodes for value in node.inputs}
+        for node in nodes:
             for offset, value in enumerate(node.inputs):
-                if value not in observed and _matters(value.type) and not is_constant(value):
+                is_due = last_users[value] is node or not isinstance(value.type, script.ListType)
+                if is_due and value not in observed and _matters(value):
                     observed[value] = self._insert_recorder(value, node).output()
                 if value in observed:
                     node.replace_input(offset, observed[value])
@@ -108,7 +115,9 @@ class _Recorder:
     def is_nothing_new(self, seen: Any) -> bool:
         """A cheap test that spares a long loop most of the cost of being profiled."""
         if type(seen) is not np.ndarray:
-            return self.profile is not None and type(seen) is int and not self.profile.is_stable
+            known = self.profile
+            has_varied = known is not None and not known.is_stable and known.items is None
+            return has_varied and type(seen) in (int, list)
         previous, self._last_layout = self._last_layout, (seen.dtype, seen.shape, seen.strides)
         return bool(previous == self._last_layout)
 
@@ -125,6 +134,10 @@ def _merged(known: Profile | None, seen: Any) -> Profile:
             return Profile(type_, layout=Layout.of(seen))
         layout = known.layout if known.layout == Layout.of(seen) else None
         return Profile(known.tensor and known.tensor.merge(type_), layout=layout)
+    if isinstance(seen, list) and 0 < len(seen) <= _LONGEST_LIST and type(seen[0]) is np.ndarray:
+        before = (known.items or ()) if known else [None] * len(seen)
+        is_alike = len(before) == len(seen)
+        return Profile(items=tuple(map(_merged, before, seen)) if is_alike else None)
     if not _is_plain(seen):
         return Profile()
     is_stable = known is None or (known.is_stable and same_value(seen, known.value))
@@ -137,9 +150,11 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, _PLAIN)
 
 
-def _matters(type_: Type) -> bool:
-    if isinstance(type_, script.ListType):
-        return type_.element in (script.INT, script.FLOAT, script.BOOL)
+def _matters(value: Value) -> bool:
+    if is_constant(value):
+        return False
+    if isinstance(type_ := value.type, script.ListType):
+        return type_.element in (script.INT, script.FLOAT, script.BOOL, TENSOR)
     if isinstance(type_, script.OptionalType | script.UnionType):
         return True
     return isinstance(type_, TensorType | script.SimpleType) and type_ is not script.ANY

@@ -1,10 +1,11 @@
 """Finds the runs of nodes that can be specialised behind one guard."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..backends.protocol import Backend
 from ..ir import Block, Node, Value, constant_of, is_constant
@@ -20,7 +21,7 @@ from ..prims.lower.calls import leaves
 from ..prims.lower.operands import UNCOMPUTED, Quantized
 from ..prims.lower.registry import rule_for
 from ..prims.term import Term, walk
-from .inputs import Inputs
+from .inputs import Inputs, Path, depends_on_data
 from .profiles import Profile, Profiles
 from .tracer import FusionWarning, Tracer
 
@@ -28,8 +29,6 @@ CONSTRUCTORS = ("prim::ListConstruct", "prim::TupleConstruct")
 # They cannot fail, so they may run ahead of an assertion that stood before them.
 _INFALLIBLE = {"prim::Constant", "prim::GetAttr", "prim::TupleUnpack", "prim::unchecked_cast"}
 _INFALLIBLE |= {"aten::__is__", "aten::__isnot__", "prim::Uninitialized", *CONSTRUCTORS}
-_READS_DATA = {"aten::Bool", "aten::Int", "aten::Float", "aten::item", "aten::equal"}
-_READS_DATA |= {"aten::allclose", "aten::is_nonzero"}
 _GRAD_MODE = "aten::is_grad_enabled"  # torch's attention layers all ask
 
 
@@ -39,8 +38,8 @@ class Stage:
 
     is_dynamic: bool
     depth: int  # how many specialisations are left, with this one
-    # By position, the sizes that the specialisation before this one took its inputs to have.
-    earlier_sizes: Mapping[int, Sizes] = field(default_factory=dict)
+    # The sizes that the specialisation before this one took its inputs to have.
+    earlier_sizes: Mapping[Path, Sizes] = field(default_factory=dict)
 
 
 @dataclass
@@ -51,42 +50,77 @@ class Survey:
     aliases: AliasAnalysis
     stage: Stage
     backend: Backend
+    data_sizes: set[int] = field(default_factory=set)  # examples of those that data decides
 
     @cached_property
     def by_value(self) -> dict[Value, Profile]:
         return {value: profile for (value, _), profile in self.profiles.items()}
 
+    def note_sizes(self, node: Node) -> None:
+        """Of a node that stays on NumPy."""
+        if node.maybe_operator and node.operator.effects.data_dependent_shape:
+            lists = (value.node.inputs for value in node.inputs if value.node.kind in CONSTRUCTORS)
+            operands = [*node.inputs, *(value for items in lists for value in items)]
+            self.data_sizes |= self._sizes_of(node.outputs) - self._sizes_of(operands)
+
+    def _sizes_of(self, values: Sequence[Value]) -> set[int]:
+        profiles = [p for p in map(self.by_value.get, values) if p]
+        types = (x.tensor for profile in profiles for x in profile.items or [profile])
+        return {size for type_ in types if type_ for size in type_.typical_shape or ()}
+
     def is_rebuilt(self, value: Value) -> bool:
         """Whether a copy of the node that makes `value` can stand in for the value itself."""
         if value.node.kind in CONSTRUCTORS:
-            return not self.aliases.is_written(value) or _is_only_read(value)
+            return not self.aliases.is_edited(value)
         return is_constant(value) and not self.aliases.is_written(value)
 
 
-def _is_only_read(container: Value) -> bool:
-    """The alias analysis counts a write to an item as one to its list. This tells them apart."""
-    for user, offset in container.uses:
-        operator = user.maybe_operator
-        if operator is None or offset in (*operator.aliased_inputs, *operator.written_inputs):
-            return False
-    return True
-
-
-def find_regions(block: Block, survey: Survey) -> Iterator["Region | tuple[Node, str]"]:
+def find_regions(
+    block: Block, survey: Survey, kind: type["Region"]
+) -> Iterator["Region | tuple[Node, str]"]:
     """Each region of `block`, and each node that is in none, with the reason."""
-    region = Region(survey)
-    for node in block.nodes:
-        if region.can_pass(node) and not _is_tensor_work(node):
-            continue
-        try:
-            region.add(node)
-        except Refusal as reason:
-            if region.nodes and not region.can_pass(node):
-                yield region
-                region = Region(survey)
-            yield node, str(reason)
+    region, pending = kind(survey), deque(block.nodes)
+    sunk: set[Node] = set()
+    while pending:
+        reason = _offer(region, node := pending.popleft())
+        if reason and region.nodes and not region.can_pass(node):
+            if node not in sunk and (user := _collector_of(node, survey)):
+                sunk.add(node)
+                node.move_before(user)
+                pending.insert(
+                    len(pending) if user is block.return_node else pending.index(user), node
+                )
+                continue
+            yield region
+            region = kind(survey)
+            reason = _offer(region, node)  # its operands are inputs now, with sizes of their own
+        if reason:
+            survey.note_sizes(node)
+            yield node, reason
     if region.nodes:
         yield region
+
+
+def _offer(region: "Region", node: Node) -> str | None:
+    """The reason, if it neither joins the region nor runs ahead of it."""
+    if _is_tensor_work(node) or not region.can_pass(node):
+        try:
+            region.add(node)
+        except Refusal as refusal:
+            return str(refusal)
+    return None
+
+
+def _collector_of(node: Node, survey: Survey) -> Node | None:
+    """Its first user, if that only packs its results. Then it can wait, and splits no region."""
+    aliases, block = survey.aliases, node.owning_block
+    if node.blocks or not aliases.is_pure(node) or any(map(aliases.is_written, node.inputs)):
+        return None
+    users = [use.user for value in node.outputs for use in value.uses]
+    first = next((x for x in users if not any(y.is_before(x) for y in users)), None)
+    if first is None or block is None or first.owning_block is not block:
+        return None
+    return first if first.kind in CONSTRUCTORS or first is block.return_node else None
 
 
 def _is_tensor_work(node: Node) -> bool:
@@ -102,6 +136,21 @@ def _compares_to_end_loop(node: Node) -> bool:
     return loop.blocks[0].outputs[0].node is node
 
 
+@dataclass(frozen=True)
+class Given:
+    """A value from around the region, which the trace hands on without looking at it."""
+
+    value: Value
+
+
+class Effect(NamedTuple):
+    """A call to make once the group has answered. It cannot fail if `check` has not."""
+
+    function: Callable[..., Any]
+    arguments: Sequence[Any]  # as the trace holds them
+    check: Callable[[Any], None] | None = None  # of the first argument
+
+
 class Region(Tracer):
     """It will run where its last node stands; the nodes that it passes by run first."""
 
@@ -109,7 +158,13 @@ class Region(Tracer):
         super().__init__()
         self.survey = survey
         self.nodes: dict[Node, None] = {}
-        self.inputs = Inputs(self.conditions, survey.stage.is_dynamic, survey.stage.earlier_sizes)
+        self.node: Node  # the one that is being added
+        stage = survey.stage
+        self.inputs = Inputs(
+            self.conditions, stage.is_dynamic, stage.earlier_sizes, survey.data_sizes
+        )
+        self.effects: list[Effect] = []
+        self._undoing: list[Callable[[], Any]] = []
         self.constants: dict[Term, Value] = {}  # the graph's own tensors
         self.calls = 0  # of kernels, when it runs unfused
         self._accepted: set[Term] = set()
@@ -120,6 +175,9 @@ class Region(Tracer):
     def outputs(self) -> list[Value]:
         return self._with_items(used_outside(list(self.nodes)))
 
+    def admits_effect(self, node: Node) -> bool:
+        return node.kind == _GRAD_MODE
+
     def can_pass(self, node: Node) -> bool:
         """Whether `node` may run ahead of the region."""
         if node.blocks or any(value.node in self.nodes for value in node.inputs):
@@ -128,11 +186,24 @@ class Region(Tracer):
             return True
         operator = node.maybe_operator
         cannot_fail = operator is not None and operator.expression is not None
-        return self.survey.aliases.is_pure(node) and (cannot_fail or not self._has_assertion)
+        is_ordered = self._has_assertion or bool(self.effects)
+        return self.survey.aliases.is_pure(node) and (cannot_fail or not is_ordered)
+
+    def admits_written(self, container: Value) -> bool:
+        return not self.survey.aliases.is_edited(container)
+
+    def profile_of(self, value: Value, user: Node | None = None) -> Profile | None:
+        if user is None:
+            return self.survey.by_value.get(value)
+        return self.survey.profiles.get((value, user.owning_block or user.owning_graph.block))
+
+    def on_undo(self, action: Callable[[], Any]) -> None:
+        """It runs if the node that is being added is refused."""
+        self._undoing.append(action)
 
     def add(self, node: Node) -> None:
-        require(not self.survey.aliases.writes(node), "it writes in place")
         require(not _compares_to_end_loop(node), "its answer is another in the last iteration")
+        self.node, self._undoing = node, []
         marks = self.conditions.mark(), self.inputs.mark(), len(self.values)
         try:
             with self.conditions.in_force():
@@ -148,19 +219,21 @@ class Region(Tracer):
         self._has_assertion |= bool(node.blocks) and not self.survey.aliases.is_pure(node)
 
     def _undo(self, conditions: Any, inputs: Any, values: int) -> None:
+        for action in reversed(self._undoing):
+            action()
         self.conditions.roll_back(conditions)
         self.inputs.roll_back(inputs)
         while len(self.values) > values:
             self.values.popitem()
 
     def trace(self, node: Node) -> None:
-        survey, aliases = self.survey, self.survey.aliases
-        is_pure = node.blocks or aliases.is_pure(node) or node.kind == _GRAD_MODE
-        require(is_pure, "it has side effects, or draws random numbers")
+        aliases = self.survey.aliases
+        is_pure = node.blocks or aliases.is_pure(node) or self.admits_effect(node)
+        if not is_pure:
+            require(not aliases.writes(node), "it writes in place")
+            raise Refusal("it has side effects, or draws random numbers")
         for value in node.outputs:
-            keeps_identity = node.kind == "prim::Loop" or not isinstance(value.type, TensorType)
-            if keeps_identity and aliases.is_written(value) and not survey.is_rebuilt(value):
-                raise Refusal("its result is changed in place later")
+            require(self.admits_written(value), "its result is changed in place later")
         super().trace(node)
         if node.kind != "prim::Constant":
             self._check_layouts(node)
@@ -173,6 +246,11 @@ class Region(Tracer):
             return super().results_of(node, inputs)
         profile = self.survey.by_value.get(node.output())
         return [self.inputs.assume(node.kind, [], bool(profile and profile.value))]
+
+    def trace_counted_loop(self, node: Node, count: Any, initial: list[Any]) -> list[Term]:
+        is_written = any(map(self.survey.aliases.is_written, node.outputs))
+        require(not is_written, "its result is changed in place later")
+        return super().trace_counted_loop(node, count, initial)
 
     def are_one_tensor(self, left: Term, right: Term) -> bool:
         chains = [self.lowering.views_behind(x) for x in (left, right)]
@@ -191,7 +269,11 @@ class Region(Tracer):
 
     def _check_layouts(self, node: Node) -> None:
         """Results are laid out as they were while profiling, which follows from the inputs."""
-        telling = [value for value in node.outputs if self.survey.aliases.layout_matters(value)]
+        telling = [
+            value
+            for value in node.outputs
+            if value.uses and self.survey.aliases.layout_matters(value)
+        ]
         minds_layout = self._minds_layout or bool(telling) or node.kind == STRICT_VIEW
         profiles = (self.survey.by_value.get(v) for v in telling if isinstance(v.type, TensorType))
         is_known = self.inputs.are_dense and all(profile and profile.layout for profile in profiles)
@@ -212,6 +294,7 @@ class Region(Tracer):
             )
             require(agrees, "its result would have another type than the profiled one")
         held = (x.term if isinstance(x, Number | Quantized) else x for x in leaves(result))
+        held = map(self.lowering.contents, held)
         for term in walk((x for x in held if isinstance(x, Term)), self._accepted.__contains__):
             if term not in self._accepted and not term.is_known:
                 require(not any(map(varies_in_loop, term.shape)), "a size changes in its loop")
@@ -227,12 +310,10 @@ class Region(Tracer):
             self.values[value] = held = lifted(constant_of(value))
             self.constants.update((x, value) for x in leaves(held) if isinstance(x, Term))
             return held
-        block = user.owning_block or user.owning_graph.block
-        profile = self.survey.profiles.get((value, block))
-        if profile is None:
+        if (profile := self.profile_of(value, user)) is None:
             raise Refusal(f"there is no profile of {value}")
         require(
-            not (value.type is BOOL and _depends_on_data(value)),
+            not (value.type is BOOL and depends_on_data(value)),
             "its condition depends on tensor data",
         )
         self.values[value] = self.inputs.add(value, profile, _wants_constant(value, user))
@@ -251,17 +332,3 @@ def _wants_constant(value: Value, user: Node) -> bool:
         return False
     arguments = zip(user.schema.arguments, user.inputs, strict=False)
     return any(actual is value and "float" in str(formal.type) for formal, actual in arguments)
-
-
-def _depends_on_data(condition: Value) -> bool:
-    """Such a branch is a real decision of the model's, where one on a flag or a size repeats."""
-    pending, seen = [condition.node], {condition.node}
-    while pending:
-        node = pending.pop()
-        if node.kind in _READS_DATA and isinstance(node.input(0).type, TensorType):
-            return True
-        sources = [*node.inputs, *(value for block in node.blocks for value in block.outputs)]
-        fresh = {v.node for v in sources if not isinstance(v.type, TensorType)} - seen
-        seen |= fresh
-        pending += fresh
-    return False

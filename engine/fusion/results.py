@@ -7,22 +7,23 @@ another output, NumPy takes its views again, from the array that they all share.
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from ..backends.resident import to_host
 from ..ir import Value
 from ..ir.context import KernelContext
 from ..ir.refusal import require
-from ..ir.sizes import Polynomial, example_of, require_same
+from ..ir.sizes import Polynomial, Size, example_of, require_same
 from ..ops.quantized.tensor import with_quantizer
 from ..prims.computation import Layout, Result, TensorPort
 from ..prims.lower import Number
 from ..prims.lower.calls import Origin, leaves
 from ..prims.lower.operands import Quantized
 from ..prims.term import Term
+from ..prims.views import Transpose
 from ..prims.weights import evaluated
-from .regions import Region
+from .regions import Given, Region
 
 # Gives one value from the group's inputs, its results and the values before.
 Step = Callable[[Sequence[Any], Sequence[Any], list[Any]], Any]
@@ -34,6 +35,8 @@ class Assembly:
     outputs: Sequence[int]  # places among the steps
     # By output, the position of a result that becomes it untouched, and that no other step reads.
     untouched: Mapping[int, int]
+    given: Sequence[Value]  # that it takes after the group's inputs
+    effects: int  # how many of the last steps change something
 
     def __call__(self, results: Sequence[Any], *inputs: Any) -> list[Any]:
         made: list[Any] = []
@@ -46,16 +49,20 @@ def plan_results(region: Region) -> tuple[list[Result], Assembly | None]:
     """There is no assembly where the results are the outputs."""
     planner = _Planner(region)
     outputs = [planner.place_of(region.values[value]) for value in region.outputs]
+    planner.add_effects()
     sole = planner.sole_results()
     untouched = {offset: sole[place] for offset, place in enumerate(outputs) if place in sole}
     is_direct = outputs == list(range(len(planner.steps))) and len(outputs) == len(planner.results)
-    return planner.results, None if is_direct else Assembly(planner.steps, outputs, untouched)
+    assembly = Assembly(planner.steps, outputs, untouched, planner.given, len(region.effects))
+    return planner.results, None if is_direct else assembly
 
 
 class _Planner:
     def __init__(self, region: Region) -> None:
         self.results: list[Result] = []
         self.steps: list[Step] = []
+        self.given: list[Value] = []
+        self._lists: dict[int, int] = {}  # places by `id`, since a list may have several names
         self._region, self._aliases = region, region.survey.aliases
         self._places: dict[Term, int] = {}
         self._reads: Counter[Term] = Counter()
@@ -69,7 +76,18 @@ class _Planner:
             x: v for v in region.outputs for x in leaves(region.values[v]) if isinstance(x, Term)
         }
         self._outputs = outputs
-        self._sharers = Counter(region.lowering.views_behind(term)[-1] for term in outputs)
+        stored = leaves([effect.arguments for effect in region.effects])
+        leaving = {*outputs, *(x for x in stored if isinstance(x, Term))}
+        self._sharers = Counter(region.lowering.views_behind(term)[-1] for term in leaving)
+
+    def add_effects(self) -> None:
+        """They come after all that can fail."""
+        effects = [(e, list(map(self.place_of, e.arguments))) for e in self._region.effects]
+        for effect, places in effects:
+            if effect.check:
+                self._add(partial(_call, effect.check, places[:1]))
+        for effect, places in effects:
+            self._add(partial(_call, effect.function, places))
 
     def place_of(self, held: Any) -> int:
         if isinstance(held, Term):
@@ -77,6 +95,10 @@ class _Planner:
             if held not in self._places:
                 self._places[held] = self._place_of_tensor(held)
             return self._places[held]
+        if isinstance(held, Given):
+            position = len(self._region.inputs.ports) + len(self.given)
+            self.given.append(held.value)
+            return self._add(lambda inputs, *_: to_host(inputs[position]))
         if isinstance(held, Polynomial):
             return self._add_result(held)
         if isinstance(held, Quantized):
@@ -89,8 +111,10 @@ class _Planner:
             return self._add(lambda inputs, results, made: made[place].item())
         require(type(held) in (list, tuple) or not isinstance(held, tuple), "its loop goes on")
         if isinstance(held, list | tuple):
-            places, kind = list(map(self.place_of, held)), type(held)
-            return self._add(lambda inputs, results, made: kind(made[place] for place in places))
+            if id(held) not in self._lists:
+                places, kind = list(map(self.place_of, held)), type(held)
+                self._lists[id(held)] = self._add(lambda _, __, made: kind(made[p] for p in places))
+            return self._lists[id(held)]
         return self._add(lambda *_: held)
 
     def sole_results(self) -> dict[int, int]:
@@ -113,17 +137,28 @@ class _Planner:
                 partial(_view_again, origin, list(map(self.place_of, origin.arguments)))
             )
         require(0 not in term.shape, "a result is empty")
-        return self._add_result(TensorPort(term, self._layout_of(term)))
+        contents = region.lowering.contents(term)
+        return self._add_result(TensorPort(contents, self._layout_of(term)))
+
+    @cached_property
+    def _moved_sizes(self) -> set[Size]:
+        """Of the axes that some view takes out of their order."""
+        found: set[Size] = set()
+        for view in self._region.lowering.origins:
+            if isinstance(view.op, Transpose):
+                order = view.op.order
+                moved = (a for place, a in enumerate(order) if {*order[:place]} != {*range(a)})
+                found.update(view.operands[0].shape[axis] for axis in moved)
+        return found
 
     def _layout_matters(self, term: Term) -> bool:
         values = [*self._names.get(term, ()), *filter(None, [self._outputs.get(term)])]
         return any(map(self._aliases.layout_matters, values))
 
     def _layout_of(self, term: Term) -> Layout:
-        if self._layout_matters(term):
-            for size in term.shape:  # the profile does not show where such an axis lies
-                if example_of(size) == 1:
-                    require_same(size, 1)
+        for size in term.shape:  # the profile does not show where an axis of one element lies
+            if example_of(size) == 1 and (self._layout_matters(term) or size in self._moved_sizes):
+                require_same(size, 1)
         profiles = map(self._region.survey.by_value.get, self._names.get(term, ()))
         orders = (profile.layout.order for profile in profiles if profile and profile.layout)
         return Layout(next((o for o in orders if len(o) == term.ndim), tuple(range(term.ndim))))
@@ -136,6 +171,12 @@ class _Planner:
     def _add(self, step: Step) -> int:
         self.steps.append(step)
         return len(self.steps) - 1
+
+
+def _call(
+    function: Callable[..., Any], places: list[int], inputs: Any, results: Any, made: list[Any]
+) -> Any:
+    return function(*(made[place] for place in places))
 
 
 def _view_again(

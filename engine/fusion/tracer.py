@@ -17,6 +17,7 @@ from ..prims.lower import Lowering, Number
 from ..prims.lower.calls import leaves, mapped
 from ..prims.term import Term
 
+_MOST_TRIPS, _MOST_UNCOUNTED_TRIPS, _MOST_UNROLLED_NODES = 16, 4, 2000
 _CASTS = ("prim::unchecked_cast", "prim::unchecked_unwrap_optional", "aten::_unwrap_optional")
 # The dtype and the rank answer these.
 _TYPE_QUERIES = {
@@ -49,6 +50,7 @@ class Tracer:
         self.conditions = Conditions()
         self.lowering = Lowering()
         self.values: dict[Value, Any] = {}
+        self.is_in_loop = False  # whose body is traced just once
 
     def capture(self, value: Value, user: Node) -> Any:
         raise NotImplementedError
@@ -58,7 +60,10 @@ class Tracer:
         raise NotImplementedError
 
     def operands(self, node: Node) -> list[Any]:
-        return [self.values[v] if v in self.values else self.capture(v, node) for v in node.inputs]
+        return [self.operand(value, node) for value in node.inputs]
+
+    def operand(self, value: Value, user: Node) -> Any:
+        return self.values[value] if value in self.values else self.capture(value, user)
 
     def trace(self, node: Node) -> None:
         if node.kind == "prim::Constant":
@@ -72,7 +77,7 @@ class Tracer:
             case "prim::If":
                 return self._trace_block(node.blocks[0 if inputs[0] else 1])
             case "prim::Loop":
-                return self._trace_loop(node, inputs[0], inputs[2:])
+                return self._trace_loop(node, *inputs)
             case "prim::ListConstruct":
                 return [inputs]
             case "prim::TupleConstruct":
@@ -87,7 +92,7 @@ class Tracer:
             case "prim::Uninitialized":
                 return [None]
             case "prim::Collect":
-                return [_Collected(inputs[1])]
+                return [_Collected(self.lowering.contents(inputs[1]))]
             case "aten::__is__" | "aten::__isnot__":
                 return [self._are_one(*inputs) == (node.kind == "aten::__is__")]
             case kind if kind in _CASTS and inputs[0] is not None:
@@ -121,23 +126,56 @@ class Tracer:
             self.trace(node)
         return self.operands(block.return_node)
 
-    def _trace_loop(self, node: Node, count: Size, initial: list[Any]) -> list[Term]:
+    def _trace_loop(self, node: Node, count: Any, goes_on: Any, *initial: Any) -> Sequence[Any]:
+        """A short loop that cannot stay one, such as one over a list, is unrolled."""
+        was_in_loop, self.is_in_loop = self.is_in_loop, True
+        try:
+            return self.trace_counted_loop(node, count, list(map(self.lowering.contents, initial)))
+        except Refusal as refusal:
+            if isinstance(count, Polynomial) and count.example == 0 and same(count, 0):
+                count = 0
+            limit = _most_trips(node)
+            if not isinstance(count, int) or (is_counted_loop(node) and count > limit) or limit < 0:
+                raise
+            reason = str(refusal)
+        finally:
+            self.is_in_loop = was_in_loop
+        (body,), state = node.blocks, list(initial)
+        for index in range(count):
+            if not goes_on:
+                break
+            require(index < limit, reason)
+            self.values.update(zip(body.inputs, [index, *state], strict=True))
+            goes_on, *state = self._trace_block(body)
+        return state
+
+    def trace_counted_loop(self, node: Node, count: Size, initial: list[Any]) -> list[Term]:
         """A counted loop over tensors that keep their types. Its lists begin as None."""
         require(is_counted_loop(node) and isinstance(count, Size), "it is not a counted loop")
         is_list = [v.type is ANY and x is None for v, x in zip(node.outputs, initial, strict=True)]
         order = sorted(range(len(initial)), key=is_list.__getitem__)
         tensors = [initial[place] for place in order if not is_list[place]]
+        require(tensors or any(is_list), "it carries nothing")
         require(all(isinstance(x, Term) for x in tensors), "it carries values that are not tensors")
         (body,), index = node.blocks, self.conditions.new_loop_index()
         carried = carry(index, tensors)
         current = dict(zip(order, carried, strict=False))
         inputs = [size_of(index), *map(current.get, range(len(initial)))]
         self.values.update(zip(body.inputs, inputs, strict=True))
-        _, *ends = self._trace_block(body)
+        _, *ends = map(self.lowering.contents, self._trace_block(body))
         updates, lists = ([ends[p] for p in order if is_list[p] == flag] for flag in (False, True))
         require(all(isinstance(x, _Collected) for x in lists), "an iteration collects nothing")
         results = finish_loop(index, count, carried, updates, [x.item for x in lists])
         return [results[order.index(place)] for place in range(len(initial))]
+
+
+def _most_trips(loop: Node) -> int:
+    """That are worth unrolling. It is negative for a loop that collects, which must stay one."""
+    kinds = [node.kind for node in loop.blocks[0].walk()]
+    if "prim::Collect" in kinds:
+        return -1
+    trips = _MOST_TRIPS if is_counted_loop(loop) else _MOST_UNCOUNTED_TRIPS
+    return max(min(trips, _MOST_UNROLLED_NODES // (len(kinds) + 1)), 1)
 
 
 def _example(held: Any) -> Any:

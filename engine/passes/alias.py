@@ -30,6 +30,7 @@ class AliasAnalysis:
         for source, target in flow.edges:
             self._sources[flow.find(target)].append(flow.find(source))
             self._targets[flow.find(source)].append(flow.find(target))
+        self._edited = self._find_edited()
         self._written = self._find_written()
         self._stored = self._origins([OUTSIDE])
         self._escaping = self._origins([OUTSIDE, *graph.inputs, *graph.outputs])
@@ -44,6 +45,10 @@ class AliasAnalysis:
     def is_written(self, value: Value) -> bool:
         """Whether anything may change it in place, under any name and at any time."""
         return self._is_among(self._written, value)
+
+    def is_edited(self, container: Value) -> bool:
+        """Whether it may gain, lose or swap items. A write to a tensor in it does not count."""
+        return self._is_among(self._edited, container)
 
     def may_be_reshaped(self, value: Value) -> bool:
         """Whether a write may change its sizes, and not just its elements."""
@@ -78,13 +83,15 @@ class AliasAnalysis:
     def _origins(self, places: Iterable[Place]) -> set[Place]:
         return _reachable(map(self._flow.find, places), self._sources.__getitem__)
 
+    def _find_edited(self) -> set[Place]:
+        containers = set(map(self._flow.find, self._flow.written_containers))
+        return containers.union(self._constants_overlapping(containers))
+
     def _find_written(self) -> set[Place]:
         flow = self._flow
         memory = self._origins(flow.written_tensors)
-        containers = set(map(flow.find, flow.written_containers))
         memory.update(self._constants_overlapping(memory))
-        containers.update(self._constants_overlapping(containers))
-        return containers | _reachable(memory, self._targets.__getitem__)
+        return self._edited | _reachable(memory, self._targets.__getitem__)
 
     def _constants_overlapping(self, places: set[Place]) -> list[Place]:
         """Two constants may be one list, or views of one storage."""

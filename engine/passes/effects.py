@@ -11,9 +11,10 @@ _PLUMBING = frozenset(
         *("Constant", "Uninitialized", "If", "Loop", "isinstance", "unchecked_cast"),
         *("CreateObject", "GetAttr", "ModuleContainerIndex", "DictConstruct"),
         *("ListConstruct", "ListUnpack", "TupleConstruct", "TupleUnpack", "TupleIndex"),
-        "TupleSlice",
+        *("TupleSlice", "Peek"),
     )
 )
+PEEK = "prim::Peek"  # an item or an attribute, or else something that no guard passes
 PROFILES = frozenset({"prim::profile", "prim::profile_ivalue"})
 # A wait counts as a write because that is where the writes of a fork become visible.
 _WRITERS = frozenset({"prim::SetAttr", "aten::wait"})

@@ -17,6 +17,7 @@ class Layout(NamedTuple):
 
     order: tuple[int, ...]  # its axes, from the greatest stride to the least
     is_dense: bool = True  # without gaps or repeats
+    is_known: bool = True  # or else it stands for any
 
     @classmethod
     def of(cls, array: Tensor) -> "Layout":
@@ -30,8 +31,10 @@ class Layout(NamedTuple):
         return cls(order, array.transpose(order).flags.c_contiguous)
 
     def admits(self, array: Tensor) -> bool:
-        """A result's layout follows from the inputs', so a dense one stands only for itself."""
-        return not self.is_dense or array.transpose(self.order).flags.c_contiguous
+        """A result's layout follows from the inputs', so they must lie as they did."""
+        if self.is_dense:
+            return array.transpose(self.order).flags.c_contiguous
+        return not self.is_known or Layout.of(array).order == self.order
 
 
 class TensorPort(NamedTuple):

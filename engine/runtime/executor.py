@@ -17,6 +17,7 @@ from ..cache import disk_cache
 from ..errors import ArgumentError, StateError
 from ..fusion import Deferred, FusionWarning, Stage, Unfused, fuse
 from ..fusion.group_node import FusionGroup
+from ..fusion.inputs import Path
 from ..fusion.kept_profiles import KeptProfiles
 from ..fusion.profiles import Profiler, Profiles
 from ..ir import Function, Graph
@@ -69,8 +70,8 @@ class _Plans:
     settings: ExecutorSettings
     linker: _Linker
     depth: int | None = None
-    earlier_sizes: Mapping[int, Sizes] = field(default_factory=dict)
     kept: KeptProfiles | None = None
+    earlier_sizes: Mapping[Path, Sizes] = field(default_factory=dict)
     profiler: Profiler | None = None
     profiling: ExecutionPlan | None = None
     unoptimised: ExecutionPlan | None = None

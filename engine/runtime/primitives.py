@@ -17,6 +17,13 @@ def unpacked(items: list[Any], count: int) -> list[Any]:
     return items
 
 
+def peek(container: Any, key: Any) -> Any:
+    """Where there is no such item it gives `...`, which fails any guard."""
+    if isinstance(container, list):
+        return container[key] if key < len(container) else ...
+    return (container if isinstance(container, dict) else container.attributes).get(key, ...)
+
+
 def chunks(tensor: Tensor, count: int, dim: int) -> list[Tensor]:
     return unpacked(aten.chunk(tensor, count, dim), count)
 

@@ -15,6 +15,7 @@ from ..ir import Function, Node, Value, constant_of
 from ..ir.objects import ScriptObject
 from ..ir.profile_node import CallbackNode
 from ..ir.types import ANY, BOOL, INT, STR, ClassType, FutureType, TensorType, Type
+from ..passes.effects import PEEK
 from . import primitives
 from .emitter import Emitter, Linker, Rule
 from .run import Callee
@@ -38,6 +39,7 @@ _expression("prim::TupleConstruct", lambda out, node: out.tuple(node.inputs))
 _expression("prim::ListConstruct", lambda out, node: f"[{out.names(node.inputs)}]")
 _expression("prim::Uninitialized", lambda out, node: "None")
 _expression("prim::unchecked_cast", lambda out, node: out.name(node.input()))
+_expression(PEEK, lambda out, node: out.call(primitives.peek, *map(out.name, node.inputs)))
 _expression(TO_HOST, lambda out, node: out.call(to_host, out.name(node.input())))
 
 
@@ -228,7 +230,10 @@ def _guarded_branch(out: Emitter, node: Node) -> None:
     passed = out.name(node.input())
     group = next((inner for inner in node.blocks[0].nodes if isinstance(inner, FusionGroup)), None)
     out.guards.append(counter := group.counter if group else GuardCounter.of(node))
+    has_effects = bool(group and group.assembly and group.assembly.effects)
     with out.suite(f"if {passed}"):
+        if has_effects:
+            out.line("is_declined = False")
         with out.suite("try"):
             out.block(node.blocks[0], targets)
             if group is None:  # which counts for itself, since it may yet decline
@@ -236,6 +241,8 @@ def _guarded_branch(out: Emitter, node: Node) -> None:
         with out.suite(f"except {out.entry(DeviceError)}"):
             out.line("raise")
         with out.suite(f"except {out.entry(Exception)}"):
+            if has_effects:  # NumPy may have done some of them, so nothing can start over
+                out.line("if is_declined: raise")
             out.line(f"{passed} = False")
     with out.suite(f"if not {passed}"):
         out.line(f"{out.entry(counter)}.misses += 1")
@@ -294,11 +301,13 @@ def fusion_group(out: Emitter, node: Node) -> None:
     results = out.call(out.linker.instrument(node, node.compiled), *taken)
     out.line(f"results = {out.suspending(results) if node.i('pauses') else results}")
     with out.suite(f"if results.__class__ is {out.entry(tuple)}"):
-        outputs = out.call(node.assembly, "results", *taken) if node.assembly else "results"
+        given = [*taken, *map(out.name, node.given)]
+        outputs = out.call(node.assembly, "results", *given) if node.assembly else "results"
         out.unpack(node.outputs, outputs)
         out.line(f"{counter}.hits += 1")
     with out.suite("else"):
         out.line(f"{counter}.note(results)")
+        out.line("is_declined = True")
         if node.has_attribute(TAKES_RESIDENT):
             for value in node.inputs:
                 out.assign([value], out.call(to_host, out.name(value)))

@@ -438,6 +438,11 @@ def views_in_place_change_every_name(x):
     return names[0].exp(), names[0].is_contiguous(), x.clone().transpose_(0, 2).squeeze_()
 
 
+@case(lambda: [(floats(first, 1.0, 2.0),) for first in (NAN, 0.5, -INF, -0.0, 0.0)])
+def one_nan_input_spoils_no_later_call(x):
+    return (F.pad(x, [2, 2], value=float(x.min())) * 0.5).reciprocal().tanh()
+
+
 # These have no tensor arithmetic that a group could take.
 UNFUSED = {
     "half_a_character_cannot_be_returned",

@@ -63,6 +63,10 @@ class Lowering:
                 raise
             return self._run_now(operator, arguments, kernel)
 
+    def contents(self, held: Any) -> Any:
+        """What a tensor holds by now, which for a subclass may not be what it was made with."""
+        return held
+
     def views_behind(self, term: Term) -> list[Term]:
         """The term, what it views, what that views, and so on."""
         chain = [term]
@@ -75,6 +79,8 @@ class Lowering:
             result = rule.apply(operator, arguments)
             if rule.may_return_argument and result is arguments[0]:
                 return result
+            if operator.schema.name == "aten::to" and result.dtype != arguments[0].dtype:
+                return copy(result)
             return self._as_new(result, operator, arguments)
         require(operator.decomposition, _NO_RULE)
         result = decompose(operator, arguments, self.call)

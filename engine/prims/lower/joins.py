@@ -102,7 +102,11 @@ def slice_scatter(
     axis = axis_of(dim, x.ndim)
     first, count = slice_bounds(x.shape[axis], start, end, step)
     require_shape(source.shape, with_size(x.shape, axis, count))
-    source = convert(source, x.dtype)
+    return with_slice(x, convert(source, x.dtype), axis, first, step)
+
+
+def with_slice(x: Term, source: Term, axis: int, first: Size, step: Size) -> Term:
+    count = source.shape[axis]
     rest = x.shape[axis] - first - ((count - 1) * step + 1)
     if same(step, 1):
         before = [sliced(x, axis, 0, first)] if first >= 1 else []

@@ -3,18 +3,17 @@ import pytest
 
 from jitserve.engine import (
     ExecutionError,
-    ExecutorExecutionMode,
     FusionWarning,
-    GraphExecutor,
     compile_source,
     parse_ir,
 )
 from jitserve.engine.backends import backend_for
 from jitserve.engine.prims.elementwise import sin
 from jitserve.engine.prims.loops import Loop
-from jitserve.engine.runtime.executor import Toolchain
 from tests.engine.groups import Eager, floats
 from tests.oracle import assert_same
+
+from .subject import Subject
 
 
 class Refusing(Eager):
@@ -24,36 +23,6 @@ class Refusing(Eager):
 
     def refusal(self, term):
         return "it is on the test's list" if self.refused in (term.op, type(term.op)) else None
-
-
-class Subject:
-    """A method whose groups are all compiled, checked on every call against a SIMPLE plan."""
-
-    def __init__(self, source, backend=None):
-        graph = compile_source(source).forward.graph
-        toolchain = Toolchain(backend or Eager())
-        self.executor = GraphExecutor(graph, "forward", toolchain=toolchain)
-        self.reference = GraphExecutor(graph, "forward", ExecutorExecutionMode.SIMPLE)
-
-    def __call__(self, *args, runs=3):
-        for _ in range(runs):
-            result = self.executor.call(None, *args)
-            assert_same(result, self.reference.call(None, *args))
-        return result
-
-    @property
-    def report(self):
-        return self.executor.report()
-
-    @property
-    def groups(self):
-        """The tensor operators of each group."""
-        scalar = {"size", "eq", "ne", "__not__", "dim", "__is__", "__isnot__"}
-        names = (
-            [kind[6:] for kind in g.operators if kind.startswith("aten::")]
-            for g in self.report.fusion_groups
-        )
-        return [" ".join(name for name in group if name not in scalar) for group in names]
 
 
 def test_shape_checks_and_flags_do_not_split_a_region():
@@ -129,7 +98,7 @@ def test_a_refused_operator_runs_between_groups():
     ("middle", "reason"),
     [
         ("h = h[h > 1]", "depends on data"),
-        ("y.add_(h)", "writes in place"),
+        ("y.unsqueeze_(0).squeeze_(0)", "writes in place"),
         ("h = h + torch.rand_like(h) * 0", "random"),
         ("if bool(h.sum() > 0):\n        h = h.neg()", "depends on tensor data"),
     ],
@@ -305,3 +274,26 @@ def test_a_view_of_an_argument_is_fused_until_its_strides_matter():
         assert_same(module(x), np.sin(np.exp(x)) * 2)
     groups = module.forward.get_executor().report().fusion_groups
     assert ["prim::StrictView" in group.operators for group in groups] == [True, False]
+
+
+@pytest.mark.parametrize("rows", ["x[keep > 0]", "x[: int((keep > 0).sum())]"])
+def test_a_size_that_data_decides_needs_no_second_compilation(rows):
+    subject = Subject(f"""
+def forward(x: Tensor, keep: Tensor):
+    return ({rows}.exp() + 1).sum(0)
+""")
+    for seed in range(6):
+        subject(floats(40, 3), floats(40, seed=seed))
+    assert (subject.report.plans, subject.report.guard_misses) == (1, 0)
+    assert subject.groups[-1].endswith("exp add sum")
+
+
+def test_a_refused_node_whose_result_can_wait_splits_no_region():
+    subject = Subject("""
+def forward(x: Tensor):
+    h = x.exp()
+    middle = h.median()
+    return middle, h.sin() + h.cos()
+""")
+    subject(floats(9))
+    assert subject.groups == ["exp sin cos add"]

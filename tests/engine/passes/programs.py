@@ -39,6 +39,8 @@ def main(x: Tensor, y: Tensor, n: int, flag: bool):
     counts = [1]
     pair = (x + 1, y + 1)
     k = 1
+    ids = (y[0] > 0).long() * (y.size(0) - 1)
+    named = {"p": a.neg(), "q": y}
 """
 # Every tensor is square and of one size, so any expression fits anywhere.
 FRESH = [
@@ -46,12 +48,15 @@ FRESH = [
     *("torch.tanh({t} @ {t})", "{t}.clone()", "({t} * 1)", "torch.ones_like(x)", "(x * y)"),
     *("({t} + {i} % 3)", "torch.stack({l}).mean(0)", "({t} + {t}.mean())", "{t}.softmax(0)"),
     *("(x + torch.ones([1]))", "torch.cat([{t}, {t}])[1::2]", "torch.tanh(y)"),
+    *("{t}[ids]", "{t}[:, ids.flip(0)]", "{t}.gather(0, ids.expand_as(x))", "{t}.cumsum(1).cos()"),
+    *("{t}.index_add(0, ids, x).sin()", "({t} + x[ids > 0].sum(0)).tanh()"),
 ]
 VIEWS = [
     *("{t}.t()", "{t}[:]", "{t}.detach()", "{t}.contiguous()", "{t}.unsqueeze(0).unbind(0)[0]"),
     *("torch.dropout({t}, 0.5, False)", "{t}.float()", "{l}[0]", "{l}[-1]", "pair[0]", "pair[1]"),
     *("[{t}, {t}][1]", "({t} if {c} else {t})", "helper({t}, {t}, {c})[0]", "{t}.type_as(x)"),
     *("{t}.reshape(-1).view(x.size())", "{t}.clone().relu_()", "({t} * 2).t().neg_()"),
+    *("named['p']", "named['q']", "{t}.flatten().reshape(x.size())"),
 ]
 INTEGERS = ["n", "k", "2", "len({l})", "len(counts)", "counts[-1]", "{v}.size()[0]", "{v}.dim()"]
 CONDITIONS = ["flag", "not flag", "True", "False", "n > 1", "k % 2 == 0", "len({l}) > 2"]
@@ -66,8 +71,12 @@ STATEMENTS = [
     *("{v} = torch.jit.wait(torch.jit.fork(scale, {v}))", "assert k + n != 6"),
     *("{l} += [{t}]", "counts[-1] = {i}", "counts = list({v}.size())", "{v} = rows({t})"),
     *("{l} = list({l})", "{l}.extend({l}[:2])", "{v} = Box({t}).scaled()"),
+    *("{v}[:, 1:] = {t}[:, :-1] * 1", "{v}[::2] *= 0.5", "{v}.diagonal().zero_()"),
+    *("{v}[ids] = {t}[0] * 1", "{v}.index_add_(1, ids, {t} * 0.25)", "{v}[:, ids > 0] = 0.5"),
+    *("{v}.scatter_add_(0, ids.expand_as(x), {t} * 0.25)", "{v}.chunk(2, 1)[0].neg_()"),
+    *("{v}.contiguous()[-1] = 0.125", "named['p'] = {t}", "named['q'] = {t}", "{v}[k % 2] = 0.5"),
 ]
-RESULTS = [*TENSORS, *LISTS, "counts", "pair", "k", "a * 1", "b * 1", "c * 1"]
+RESULTS = [*TENSORS, *LISTS, "counts", "pair", "k", "named", "a * 1", "b * 1", "c * 1"]
 
 
 class ProgramWriter:

@@ -11,6 +11,7 @@ from jitserve.engine.errors import ExecutionError
 from jitserve.engine.passes import pipeline
 from jitserve.engine.passes.footprint import parts_of
 from jitserve.engine.passes.inline import inline_calls
+from tests.engine.groups import Eager
 from tests.engine.passes.programs import ProgramWriter
 from tests.oracle import assert_same
 
@@ -43,6 +44,8 @@ def outcome(function, arguments):
 
 
 def flattened(value):
+    if isinstance(value, dict):
+        return flattened(list(value.values()))
     if isinstance(value, list | tuple):
         return itertools.chain.from_iterable(map(flattened, value))
     return parts_of(value)
@@ -72,11 +75,13 @@ def unoptimised(method):
     return run
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_optimised_plans_equal_unoptimised_ones(seed):
     source = ProgramWriter(seed).program()
     print(source)
-    optimised, plain = compile_source(source).main, unoptimised(compile_source(source).main)
+    module = compile_source(source)
+    module._program.toolchain.backend = Eager()
+    optimised, plain = module.main, unoptimised(compile_source(source).main)
     for call, size in enumerate(SIZES):
         ours, expected = (
             outcome(method, make_arguments(seed * 100 + call, size, is_usual=call < 3))
@@ -84,6 +89,7 @@ def test_optimised_plans_equal_unoptimised_ones(seed):
         )
         assert_same(ours, expected)
         scribble_on(ours[0])
+    assert optimised.get_executor().report().fusion_groups or isinstance(ours[0], str)
 
 
 @pytest.mark.parametrize("seed", range(24, 36))

@@ -128,7 +128,7 @@ class _Entry:
         self._require(cpython.is_plain_array(array, expected.dtype, expected.rank))
         for axis, size in enumerate(expected.shape):
             self._match(cpython.array_size(array, axis), size)
-        for axis in expected.long_axes:
+        for axis in expected.long_axes if 0 not in expected.shape else ():
             stride = self.sizes(expected.strides[axis] * expected.dtype.itemsize)
             is_single = cpython.array_size(array, axis).equals(1)
             self._require(cpython.array_stride(array, axis).equals(stride) | is_single)
