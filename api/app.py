@@ -1,15 +1,16 @@
 """Puts the service and every protocol together."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 
 from ..service import Service, Settings
+from ..service.extras import needs_extra
 from ..service.pipelines import Processor
+from ..service.pipelines.host import Processors
 from . import console
 from .http.app import App, Startup
 from .http.families import RouteFamily
-from .http.processing import ProcessorHost
 from .native import FAMILIES
-from .native import processors as processor_routes
 from .torchserve import inference, management
 from .triton import routes as triton_routes
 
@@ -24,15 +25,18 @@ def create_app(
     """The server as an ASGI app, to run by itself or to mount in another.
 
     `settings` come from the environment by default. `on_start` gets the open service before the
-    first request, to register modules. `processors` are keyed by `MODULE/METHOD`, or by `MODULE`
-    for its `forward`. `families` are more routes, behind the same gate.
+    first request, to register modules. `processors` are keyed by `MODULE[:VERSION][/METHOD]`.
+    `families` are more routes, behind the same gate.
     """
     service = Service(settings)
-    host = ProcessorHost(processors or {})
-    adapters = [
-        triton_routes.family,
-        processor_routes.create_family(host),
-        inference.create_family(host),
-        management.family,
-    ]
-    return App(service, [*families, *FAMILIES, *adapters, console.family], on_start, host)
+    for address, processor in (processors or {}).items():
+        Processors.of(service).add(address, processor)
+    adapters = [triton_routes.family, inference.family, management.family]
+    companions = [] if service.settings.grpc_port is None else [_grpc_server]
+    return App(service, [*families, *FAMILIES, *adapters, console.family], on_start, companions)
+
+
+def _grpc_server(service: Service) -> AbstractAsyncContextManager[None]:
+    with needs_extra("grpc"):
+        from .triton.grpc_server import serving
+    return serving(service)

@@ -79,7 +79,16 @@ class Admission:
 class Ticket:
     """Close it when the reply has gone, or the caller has."""
 
-    __slots__ = ("_admission", "bytes", "is_repeatable", "module", "priority", "target")
+    __slots__ = (
+        "_admission",
+        "bytes",
+        "is_repeatable",
+        "is_stored",
+        "module",
+        "priority",
+        "target",
+        "whole",
+    )
 
     def __init__(self, admission: Admission, priority: int = 0) -> None:
         self._admission = admission
@@ -87,7 +96,19 @@ class Ticket:
         self.bytes = 0
         self.target: Target | None = None  # whose metrics count a refusal
         self.module: str | None = None  # in whose backlog it has a place
-        self.is_repeatable = True  # False once it has started a call that touches state
+        self.whole: Ticket | None = None  # if it is for a step
+        self.is_stored = False  # as a future, whose calls no full queue may refuse
+        self.is_repeatable = True
+
+    def for_step(self) -> "Ticket":
+        """For a part of the request that may run beside others. It holds no bytes of its own."""
+        step = Ticket(self._admission, self.priority)
+        step.module, step.whole = self.module, self.whole or self
+        return step
+
+    def note_effect(self) -> None:
+        """The request has started a call that touches state."""
+        (self.whole or self).is_repeatable = False
 
     def check_room(self, size: int) -> None:
         """A request must leave as much free as it takes, so smaller ones always find room."""

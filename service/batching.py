@@ -1,5 +1,6 @@
 """Joins calls along the first axis of their tensors, and splits the result again."""
 
+from contextlib import suppress
 from itertools import accumulate, islice, pairwise
 from typing import Any
 
@@ -14,11 +15,13 @@ _SEARCH_DEPTH = 256  # keeps the cost of a batch level when the queue is long
 
 def mark_joinable(job: Job) -> None:
     """A job can be joined if all its tensors have the same, non-zero, number of rows."""
-    arguments = (job.args, job.kwargs)
-    lengths = {leaf.shape[:1] for leaf in leaves(arguments) if isinstance(leaf, np.ndarray)}
+    lengths = {leaf.shape[:1] for leaf in leaves(job.arguments) if isinstance(leaf, np.ndarray)}
     match list(lengths):
         case [(rows,)] if rows:
-            job.rows, job.batch_key = rows, outline(arguments, first_axis=1)
+            if padding := job.target.lane.padding:
+                with suppress(MemoryError):
+                    job.padded = padding.apply(job.args, job.kwargs)
+            job.rows, job.batch_key = rows, outline(job.arguments, first_axis=1)
 
 
 def next_batch(lane: Lane) -> list[Job]:
@@ -35,13 +38,13 @@ def next_batch(lane: Lane) -> list[Job]:
 
 
 def join(jobs: list[Job]) -> Arguments:
-    columns = zip(*(leaves((job.args, job.kwargs)) for job in jobs), strict=True)
+    columns = zip(*(leaves(job.arguments) for job in jobs), strict=True)
 
     def join_column(leaf: Any) -> Any:
         column = next(columns)
         return np.concatenate(column) if isinstance(leaf, np.ndarray) else leaf
 
-    args, kwargs = map_leaves(join_column, (jobs[0].args, jobs[0].kwargs))
+    args, kwargs = map_leaves(join_column, jobs[0].arguments)
     return args, kwargs
 
 
@@ -52,7 +55,16 @@ def split(result: Any, jobs: list[Job]) -> list[Any] | None:
         has_all_rows = isinstance(leaf, np.ndarray) and leaf.shape[:1] == (edges[-1],)
         if leaf is not None and not has_all_rows:
             return None
-    return [_rows_of(result, slice(start, end)) for start, end in pairwise(edges)]
+    parts = [_rows_of(result, slice(start, end)) for start, end in pairwise(edges)]
+    try:
+        return [_trimmed(part, job) for part, job in zip(parts, jobs, strict=True)]
+    except ValueError:
+        return None
+
+
+def _trimmed(result: Any, job: Job) -> Any:
+    padding = job.target.lane.padding
+    return padding.trim(result, job.padded) if padding and job.padded else result
 
 
 def _rows_of(result: Any, rows: slice) -> Any:

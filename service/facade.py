@@ -21,7 +21,7 @@ from .errors import (
 )
 from .futures import StoredFutures
 from .handover import Handover
-from .jobs import CALLER_PRIORITY, FUTURE_PRIORITY, Job, Target
+from .jobs import CALLER_PRIORITY, FUTURE_PRIORITY, Job, Pipelines, Target
 from .logs import log
 from .registry import Registration, Registry, Rollout, Staged
 from .relay import Relay, RemoteTarget
@@ -49,6 +49,7 @@ class Service:
         self.settings = settings or Settings()
         self.admission = Admission(self.settings)
         self._runner = runner or create_runner(self.settings)
+        self.pipelines: Pipelines | None = None
         self.skipped: dict[str, str] = {}  # why a model in a folder is not served, by its name
 
     async def __aenter__(self) -> Self:
@@ -58,7 +59,9 @@ class Service:
             opened.push_async_callback(self._runner.close)
             self._loop = asyncio.get_running_loop()
             self.admission.is_draining = False
-            self._scheduler = Scheduler(self._runner, self.admission, self.settings)
+            self._scheduler = Scheduler(
+                self._runner, self.admission, lambda: self.pipelines, self.settings
+            )
             self._scheduler.tracer = opened.enter_context(open_tracer())
             front = store.fronts.own_id if store.is_shared else None
             self._sessions = Sessions(self._runner, self.settings, front)
@@ -110,6 +113,10 @@ class Service:
     def version(self, name: str, number: int | None = None) -> Version:
         """A module's default version or a given one. `await version.load()` describes it."""
         return self._catalog.find(name, number)
+
+    def version_of(self, target: Target) -> Version:
+        """It may have been deleted since, and be finishing its calls."""
+        return self._catalog.by_key(target.key) or self.version(target.module, target.version)
 
     def choose(self, name: str, sequence: int | str | None = None) -> Version:
         """The version for a call that pins none: its sequence's, or one by the traffic's shares."""
@@ -181,7 +188,7 @@ class Service:
         `timeout` bounds the whole call, and `max_wait` only its time in the queue.
         """
         if ticket and target.touches_state:
-            ticket.is_repeatable = False
+            ticket.note_effect()
         arguments = (args, kwargs or {})
         if type(target) is RemoteTarget:
             job = Job(target, *arguments, timeout, self._loop.create_future())
@@ -201,7 +208,7 @@ class Service:
     ) -> asyncio.Future[Any]:
         job.is_stored, job.priority = False, (ticket and ticket.priority) or CALLER_PRIORITY
         if ticket and ticket.module:  # The request was accepted earlier, so its steps go on.
-            job.has_place = ticket.module == job.target.module
+            job.has_place = ticket.is_stored or ticket.module == job.target.module
         else:
             self.admission.check_open()
         self._scheduler.admit(job)
@@ -223,9 +230,11 @@ class Service:
         priority: int = 0,
     ) -> FutureRecord:
         """Accept a call as a stored future. It is on disk when this returns."""
-        Signature(target.description.schema).bind(args, kwargs)  # A misfit is refused, not stored.
         job = Job(target, args, kwargs or {}, timeout, self._loop.create_future())
         job.priority = priority or FUTURE_PRIORITY
+        if job.is_for_processor:
+            return await self._futures.submit(job, idempotency_key)
+        Signature(target.description.schema).bind(args, kwargs)  # A misfit is refused, not stored.
         if type(target) is RemoteTarget:
             return await self._futures.post(job, idempotency_key)
         copy = self._shadows.copy(target, (job.args, job.kwargs))

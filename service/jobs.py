@@ -6,14 +6,16 @@ from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from .padding import Padded, Padding
 from .runners.protocol import Arguments, Call, MethodDescription
 from .statistics import MethodStatistics
 from .values import size_in_bytes
 
-CALLER_PRIORITY, FUTURE_PRIORITY = 2, 3  # the defaults; 1 is the most urgent
-_PASSES = 7  # Starts in a row that may pass over a less urgent job.
+CALLER_PRIORITY, FUTURE_PRIORITY = 2, 1 << 32  # the defaults; 1 is the most urgent
+PROCESSOR_KEY = "/request"  # A future with this keyword, which no method has, is a processor's.
+MOST_PASSES = 7  # Starts in a row that may pass over a less urgent job.
 _RECENT_CALLS, _RECENT_BYTES, _SAMPLE_SECONDS = 32, 16 << 20, 2.0
 
 # The `traceparent` and `tracestate` of the request that is being answered.
@@ -42,7 +44,7 @@ class Line:
         """The jobs whose priority is served now. So that none starves, the oldest gets turns."""
         urgent, *others = (self.by_priority[each] for each in sorted(self.by_priority))
         self._passes = self._passes + 1 if others else 0
-        if self._passes <= _PASSES:
+        if self._passes <= MOST_PASSES:
             return iter(urgent)
         self._passes = 0
         return iter(min(others, key=lambda jobs: next(iter(jobs)).accepted))
@@ -54,8 +56,10 @@ class Lane:
 
     width: int = 1
     max_batch_rows: int = 0  # 0: never join jobs
+    padding: Padding | None = None
     waiting: Line = field(default_factory=Line)
     running: int = 0
+    passes: int = 0  # by its module's other lanes, since it last started a job
 
 
 @dataclass(eq=False, slots=True)
@@ -144,9 +148,19 @@ class Job:
     queued_bytes: int | None = None  # set while it counts in that backlog itself
     batch_key: Hashable = None  # jobs with equal keys can be joined; None runs alone
     rows: int = 0
+    padded: Padded | None = None
     execution: "Execution | None" = None
     has_run: bool = False
     trace: dict[str, str] = field(default_factory=lambda: trace_headers.get({}))
+
+    @property
+    def is_for_processor(self) -> bool:
+        return self.is_stored and PROCESSOR_KEY in self.kwargs
+
+    @property
+    def arguments(self) -> Arguments:
+        """As the method gets them."""
+        return self.padded.arguments if self.padded else (self.args, self.kwargs)
 
     def fail_if_waiting(self, error: BaseException) -> None:
         if self.execution is None:
@@ -164,3 +178,12 @@ class Execution:
     jobs: list[Job]
     call: Call
     started: float = field(default_factory=time.perf_counter)
+
+
+class Pipelines(Protocol):
+    """What the service needs of the operator's processors, which are built on it."""
+
+    def covers(self, module: str) -> bool: ...
+
+    def start(self, job: Job) -> None:
+        """Complete a job that is for a processor. It takes no slot, though its calls do."""

@@ -1,11 +1,14 @@
 """The jobs that wait, served from the modules in turn."""
 
 from collections.abc import Callable
+from itertools import islice
 
 from .admission import Admission
 from .batching import next_batch
-from .jobs import CALLER_PRIORITY, Job, Lane
+from .jobs import CALLER_PRIORITY, MOST_PASSES, Job, Lane
 from .values import size_in_bytes
+
+_COMPARED_LANES = 16  # Each session is a lane, so there may be very many.
 
 
 class Queues:
@@ -56,9 +59,20 @@ class Queues:
 
 
 def _pop_startable(lanes: dict[Lane, None]) -> Lane | None:
-    while lanes:
-        lane = next(iter(lanes))
-        del lanes[lane]
-        if lane.waiting.by_priority and lane.running < lane.width:
-            return lane
-    return None
+    """The one with the most urgent job, unless the first has been passed over too often."""
+    startable: list[Lane] = []
+    while lanes and not startable:
+        for lane in list(islice(lanes, _COMPARED_LANES)):
+            if lane.waiting.by_priority and lane.running < lane.width:
+                startable.append(lane)
+            else:
+                del lanes[lane]
+    if not startable:
+        return None
+    chosen = first = startable[0]
+    if first.passes < MOST_PASSES:
+        chosen = min(startable, key=lambda lane: min(lane.waiting.by_priority))
+    first.passes += 1
+    chosen.passes = 0
+    del lanes[chosen]
+    return chosen

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
-from ..engine.errors import RunCancelledError, RunTimeoutError
+from ..engine.errors import NotFoundError, RunCancelledError, RunTimeoutError
 from . import batching
 from .admission import Admission
 from .errors import RunInterruptedError
-from .jobs import Execution, Job, MethodHistory, Target
+from .jobs import Execution, Job, MethodHistory, Pipelines, Target
 from .queues import Queues
 from .runners.protocol import Arguments, Call, Runner
 from .settings import Settings
@@ -19,13 +20,20 @@ from .tracing import Tracer
 class Scheduler:
     """Lives on the event loop, and uses callbacks so that a tiny call never leaves its caller."""
 
-    def __init__(self, runner: Runner, admission: Admission, settings: Settings) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        admission: Admission,
+        pipelines: Callable[[], Pipelines | None],
+        settings: Settings,
+    ) -> None:
         self.queues = Queues(admission)
         self.running = 0
         self.tracer: Tracer | None = None
         self._spare: asyncio.Future[Any] | None = None  # the result of a call that gives way
         self._running_by_module: Counter[str] = Counter()
         self._admission = admission
+        self._pipelines = pipelines
         self._runner = runner
         self._max_run_seconds = settings.max_run_seconds
         self._loop = asyncio.get_running_loop()
@@ -85,6 +93,12 @@ class Scheduler:
     def enqueue(self, job: Job) -> None:
         if job.result.done():
             return
+        if job.is_for_processor:
+            if pipelines := self._pipelines():
+                pipelines.start(job)
+            else:
+                job.fail(NotFoundError("the future's processor is no longer attached"))
+            return
         self.queues.line_up(job)
         if self.free_slots <= 0:
             self.cancel_spare()
@@ -124,7 +138,11 @@ class Scheduler:
             self._unfinished.remove(job)
             self.queues.remove(job)
             job.target.release()
-            _record_outcome(job.target.history, (job.args, job.kwargs), job.result, job.accepted)
+            history, result = job.target.history, job.result
+            if not job.is_for_processor:
+                _record_outcome(history, (job.args, job.kwargs), result, job.accepted)
+            elif not result.cancelled() and (error := result.exception()):
+                history.statistics.count_failure(error)  # Its calls have counted themselves.
             if self.tracer and not (job.execution or job.has_run):
                 self.tracer.record_never_run(job)
             if job.execution and all(other.result.done() for other in job.execution.jobs):
@@ -142,7 +160,7 @@ class Scheduler:
     def _start(self, jobs: list[Job]) -> None:
         first, now = jobs[0], time.perf_counter()
         target = first.target
-        args, kwargs = batching.join(jobs) if len(jobs) > 1 else (first.args, first.kwargs)
+        args, kwargs = batching.join(jobs) if len(jobs) > 1 else first.arguments
         execution = Execution(jobs, Call(target.key, target.method, args, kwargs, target.session))
         statistics = target.history.statistics
         statistics.batch_size.observe(len(jobs))
@@ -190,7 +208,7 @@ class Scheduler:
             self.tracer.record_execution(execution, error)
         for job in jobs:
             job.execution, job.has_run = None, True
-        if len(jobs) == 1:
+        if len(jobs) == 1 and not jobs[0].padded:
             if error:
                 jobs[0].fail(error)
             elif not jobs[0].result.done():
@@ -205,10 +223,10 @@ class Scheduler:
                 job.result.set_result(result)
 
     def _retry_alone(self, jobs: list[Job]) -> None:
-        """A failed batch does not say whose fault it was."""
+        """A failed batch does not say whose fault it was, and it may have been the padding's."""
         for job in reversed(jobs):
             if not job.result.done():
-                job.batch_key = None
+                job.batch_key = job.padded = None
                 self.queues.reserve(job, force=True)
                 self.queues.line_up(job, first=True)
 

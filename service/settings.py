@@ -35,6 +35,9 @@ class Settings(BaseSettings):
     port: int = Field(
         default=8000, ge=0, le=65535, description="Port to listen on; 0 picks a free one."
     )
+    grpc_port: int | None = Field(
+        default=None, ge=0, le=65535, description="Port for Triton's gRPC service. Default: off."
+    )
     tls_cert: Path | None = Field(
         default=None, description="PEM certificate chain, to serve HTTPS."
     )

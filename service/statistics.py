@@ -55,6 +55,12 @@ class MethodStatistics:
             vars(error)["counted_in"] = id(self)
             self.outcomes[Failure.of(error).code] += 1
 
+    def count_pipeline(self, seconds: float) -> None:
+        """An answer from a model that only calls others."""
+        self.outcomes["ok"] += 1
+        self.latency.observe(seconds)
+        self.count_direct_start()
+
     def count_direct_start(self) -> None:
         """A call that ran alone and did not wait belongs in the first bucket of both."""
         self.queue_time.counts[0] += 1

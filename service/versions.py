@@ -11,6 +11,8 @@ from typing import Self
 from ..engine.errors import NotFoundError
 from .errors import InvalidRequestError
 from .jobs import Lane, MethodHistory, Target, Usage
+from .options import ModuleOptions
+from .padding import Padding
 from .runners.protocol import Arguments, ModuleDescription, ModuleSpec, Runner
 from .statistics import ShadowReport
 from .store.codec import unpack
@@ -111,13 +113,9 @@ class Version:
             record.digest,
         )
         description = await self._runner.load(spec)
-        for name in record.options.batch:
-            if name not in description.methods or description.methods[name].is_stateful:
-                await self._runner.unload(record.key)
-                problem = (
-                    "touches module state" if name in description.methods else "does not exist"
-                )
-                raise InvalidRequestError(f"cannot batch the method {name!r}: it {problem}")
+        if problem := _obstacle_to_batching(record.options, description):
+            await self._runner.unload(record.key)
+            raise InvalidRequestError(problem)
         self._found, self._targets = description.warnings, self._create_targets(description)
         return description
 
@@ -127,7 +125,8 @@ class Version:
             if method.is_stateful:
                 lane = one_at_a_time
             elif name in record.options.batch:
-                lane = Lane(description.batch_slots, record.options.max_batch_size)
+                padding = Padding(record.options, method.schema) if record.options.pad else None
+                lane = Lane(description.batch_slots, record.options.max_batch_size, padding)
             else:
                 lane = Lane(description.slots)
             history = self.histories[name]
@@ -135,3 +134,18 @@ class Version:
                 record.module, record.number, record.key, name, method, history, lane, self.usage
             )
         return targets
+
+
+def _obstacle_to_batching(options: ModuleOptions, description: ModuleDescription) -> str | None:
+    unknown = []
+    for name in options.batch:
+        if name not in description.methods:
+            return f"cannot batch the method {name!r}: it does not exist"
+        if description.methods[name].is_stateful:
+            return f"cannot batch the method {name!r}: it touches module state"
+        unknown.append(Padding(options, description.methods[name].schema).unknown_names)
+    if (options.pad and not options.batch) or (options.trim and not options.pad):
+        return "the option pad needs batch, and trim needs pad"
+    if unknown and (names := set.intersection(*unknown)):
+        return f"cannot pad {min(names)!r}: no batched method has such an argument"
+    return None

@@ -42,7 +42,7 @@ def serve(
     processor: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="MODULE[/METHOD]=FILE.py[:NAME]",
+            metavar="MODULE[:VERSION][/METHOD]=FILE.py[:NAME]",
             envvar="JITSERVE_PROCESSOR",
             help="Run your own Python before and after a method.",
         ),
@@ -53,6 +53,8 @@ def serve(
 
     Each option is also a variable: --data-dir is JITSERVE_DATA_DIR.
     """
+    from ...service.pipelines.addresses import Address
+    from ...service.pipelines.host import Processors
     from ...service.pipelines.loading import load_processors
     from ...service.repository.config_file import ConfigFile
     from ...service.repository.paths import serve_paths
@@ -73,7 +75,7 @@ def serve(
         await serve_paths(service, paths or [], options)
         if reloader:
             await reloader.start()
-        for module in {key.partition("/")[0] for key in processors} - service.modules.keys():
+        for module in {Address.parse(key).module for key in processors} - service.modules.keys():
             log("a processor's module is not registered yet", logging.WARNING, module=module)
 
     def announce(url: str) -> None:
@@ -82,5 +84,7 @@ def serve(
             typer.echo(curl_line(url, needs_key=bool(settings.api_key or settings.inference_key)))
 
     app = create_app(settings, on_start=register_paths, processors=processors)
-    reloader = declared and Reloader(app.service, declared, flags, app.processors.attach)
+    reloader = declared and Reloader(
+        app.service, declared, flags, Processors.of(app.service).attach
+    )
     run_server(app, announce, reloader.reload if reloader else None)

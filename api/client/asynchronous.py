@@ -6,9 +6,10 @@ import math
 import os
 import secrets
 import time
-from collections.abc import AsyncIterator, Generator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from operator import methodcaller
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -149,9 +150,10 @@ class AsyncMethod:
         kwargs: Mapping[str, Any] | None = None,
         *,
         timeout: float | None = None,
+        priority: int = 0,
     ) -> Any:
         """`timeout` includes the time in the server's queue. Cancelling this cancels the run."""
-        body, headers = self._call(args, kwargs, timeout), {"content-type": MSGPACK}
+        body, headers = self._call(args, kwargs, timeout, priority), {"content-type": MSGPACK}
         reply = await self._connection.request("POST", self._path("/run"), body, headers=headers)
         return reply["stack"][0]
 
@@ -162,15 +164,31 @@ class AsyncMethod:
         *,
         timeout: float | None = None,
         idempotency_key: str | None = None,
+        priority: int = 0,
     ) -> "AsyncFuture":
         """Submit a call that survives the server's restart. A retry never submits it twice."""
-        path, body = self._path("/run-async"), self._call(args, kwargs, timeout)
-        key = header_value("idempotency_key", idempotency_key or secrets.token_hex(16))
-        headers = {"content-type": MSGPACK, "idempotency-key": key}
-        reply = await self._connection.request(
-            "POST", path, body, headers=headers, is_idempotent=True
+        body = self._call(args, kwargs, timeout, priority)
+        return await self._submit("/run-async", body, MSGPACK, {}, idempotency_key)
+
+    async def process(self, /, body: Any, **query: Any) -> Any:
+        """Call the method's processor. Bytes and text go as they are, and the rest as JSON."""
+        content, media_type = _message_of(body)
+        options = {"query": self._query(query), "headers": {"content-type": media_type}}
+        return await self._connection.request("POST", self._path("/process"), content, **options)
+
+    async def process_async(
+        self, body: Any, *, idempotency_key: str | None = None, **query: Any
+    ) -> "AsyncFuture":
+        """Submit a request to the processor as a stored future."""
+        return await self._submit(
+            "/process-async", *_message_of(body), self._query(query), idempotency_key
         )
-        return AsyncFuture(self._connection, reply["id"])
+
+    def stream(self, body: Any, **query: Any) -> AsyncGenerator[Any, None]:
+        """The items that the processor yields, as they come. Closing this cancels it."""
+        content, media_type = _message_of(body)
+        options = {"query": self._query(query), "headers": {"content-type": media_type}}
+        return self._connection.events(self._path("/process"), content, **options)
 
     async def map(self, calls: Iterable[Any], concurrency: int = 8) -> list[Any]:
         """Results in order. Each call is a tuple of arguments, or else the only argument.
@@ -212,15 +230,33 @@ class AsyncMethod:
         path, query = self._path(route), {"version": self.version}
         return await self._connection.request(verb, path, query=query, is_idempotent=True)
 
+    async def _submit(
+        self, route: str, body: bytes, media_type: str, query: Document, key: str | None
+    ) -> "AsyncFuture":
+        key = header_value("idempotency_key", key or secrets.token_hex(16))
+        headers = {"content-type": media_type, "idempotency-key": key}
+        reply = await self._connection.request(
+            "POST", self._path(route), body, query=query, headers=headers, is_idempotent=True
+        )
+        return AsyncFuture(self._connection, reply["id"])
+
+    def _query(self, own: Document) -> Document:
+        return {"version": self.version, "session": self.session, **own}
+
     def _path(self, route: str) -> str:
         return f"{_module_path(self.module)}/methods/{quote(self.name, safe='')}{route}"
 
     def _call(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any] | None, timeout: float | None
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None,
+        timeout: float | None,
+        priority: int,
     ) -> bytes:
         if not isinstance(args, list | tuple):
             raise ArgumentError(f"args must be a list of arguments, not a {type(args).__name__}")
         call = name_enums({"stack": args, "kwargs": dict(kwargs or {})})
+        call |= {"priority": priority} if priority else {}  # An older server would refuse it.
         try:
             return pack(
                 call | {"timeout": timeout, "version": self.version, "session": self.session}
@@ -268,6 +304,17 @@ class AsyncFuture:
 
 def _module_path(name: str) -> str:
     return f"/v1/modules/{quote(name, safe='')}"
+
+
+def _message_of(body: Any) -> tuple[bytes, str]:
+    if isinstance(body, bytes):
+        return body, "application/octet-stream"
+    if isinstance(body, str):
+        return body.encode(), "text/plain; charset=utf-8"
+    try:
+        return json.dumps(body, default=methodcaller("tolist")).encode(), "application/json"
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"the body cannot be sent as JSON: {error}") from error
 
 
 def _upload_of(archive: Archive) -> tuple[Body, int]:

@@ -1,7 +1,7 @@
 """The synchronous client: the asynchronous one, on an event loop in a thread of its own."""
 
 import atexit
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
@@ -53,6 +53,7 @@ class Future(_Twin[AsyncFuture]):
 class Method(_Twin[AsyncMethod]):
     __call__ = _blocking(AsyncMethod.__call__)
     run = _blocking(AsyncMethod.run)
+    process = _blocking(AsyncMethod.process)
     map = _blocking(AsyncMethod.map)
     schema = _blocking(AsyncMethod.schema)
     graph = _blocking(AsyncMethod.graph)
@@ -63,6 +64,21 @@ class Method(_Twin[AsyncMethod]):
     def run_async(self, *args: Any, **options: Any) -> Future:
         """Takes what `AsyncMethod.run_async` does."""
         return Future(self._portal, self._wait(partial(self._inner.run_async, *args, **options)))
+
+    def process_async(self, *args: Any, **options: Any) -> Future:
+        """Takes what `AsyncMethod.process_async` does."""
+        submit = partial(self._inner.process_async, *args, **options)
+        return Future(self._portal, self._wait(submit))
+
+    def stream(self, body: Any, **query: Any) -> Generator[Any, None, None]:
+        """The items that the processor yields, as they come. Closing this cancels it."""
+        items, end = self._inner.stream(body, **query), object()
+        try:
+            while (item := self._wait(lambda: anext(items, end))) is not end:
+                yield item
+        except GeneratorExit:
+            self._wait(items.aclose)
+            raise
 
 
 class Session(_Twin[AsyncSession]):

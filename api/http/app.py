@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any, NoReturn
 
 from fastapi import FastAPI, Request
@@ -14,9 +14,9 @@ from ...service import Service
 from .docs import add_docs
 from .families import RouteFamily
 from .gate import Gate
-from .processing import ProcessorHost
 
 Startup = Callable[[Service], Awaitable[object]]
+Companion = Callable[[Service], AbstractAsyncContextManager[object]]  # open while the app is
 
 # FastAPI can export traces, request bodies and exceptions to an address in the environment.
 _NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
@@ -28,7 +28,7 @@ class App(FastAPI):
         service: Service,
         families: Sequence[RouteFamily],
         on_start: Startup | None,
-        processors: ProcessorHost,
+        companions: Sequence[Companion] = (),
     ) -> None:
         super().__init__(
             title="jitserve",
@@ -42,7 +42,7 @@ class App(FastAPI):
             ),
         )
         self.service = service
-        self.processors = processors
+        self._companions = companions
         self.gate = Gate(service, families)
         self.add_middleware(self.gate.before)
         self._on_start = on_start
@@ -75,6 +75,8 @@ class App(FastAPI):
                 await opening.enter_async_context(self.service)
                 if self._on_start:
                     await self._on_start(self.service)
+                for companion in self._companions:
+                    await opening.enter_async_context(companion(self.service))
                 self._opened = opening.pop_all()
             return self._opened
 

@@ -1,9 +1,9 @@
 """One request and its reply. Every route reads its body through this, within the limits."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Awaitable, Collection
 from contextlib import AbstractAsyncContextManager
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar, cast
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request, Response
@@ -23,6 +23,7 @@ from .bodies import Chunks
 T = TypeVar("T")
 
 SCOPE_KEY = "jitserve.exchange"
+EVENT_STREAM = "text/event-stream"
 _REQUEST_LIMIT, _UPLOAD_LIMIT = "max_request_bytes", "max_upload_bytes"
 _COMPRESSED = (b"gzip", b"x-gzip", b"deflate")
 _DISCONNECT_CHECK_SECONDS = 0.02
@@ -39,16 +40,17 @@ class Reply(NamedTuple):
     def as_response(self) -> Response:
         return Response(self.body, self.status, self.headers, self.media_type)
 
-    async def send(self, send: Send) -> None:
-        body, media_type, status, extra = self
-        headers = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(body))]
+    def start(self, header: tuple[bytes, bytes]) -> Message:
+        _, media_type, status, extra = self
+        headers = [(b"content-type", media_type.encode()), header]
         if extra:
             headers += [(name.encode(), value.encode()) for name, value in extra.items()]
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
+        return {"type": "http.response.start", "status": status, "headers": headers}
 
 
 class Exchange:
+    send: Send  # The gate sets it.
+
     def __init__(
         self, service: Service, access: AccessPolicy, scope: Scope, receive: Receive
     ) -> None:
@@ -57,6 +59,7 @@ class Exchange:
         self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.server: str | None = (scope.get("server") or (None,))[0]
+        self.stream_head: Reply | None = None  # once a stream has begun
         self._access = access
         self._receive = receive
         self._was_msgpack = False
@@ -126,21 +129,35 @@ class Exchange:
             return Reply(await asyncio.to_thread(encode, document), media_type)
         return Reply(encode(document), media_type)
 
-    async def while_connected(self, work: asyncio.Future[T]) -> T:
+    async def send_event(self, head: Reply, data: bytes, name: bytes = b"") -> None:
+        """One server-sent event, at the reader's pace. The first begins the reply as `head`."""
+        if self.stream_head is None:
+            self.stream_head = head
+            await self.send(head.start((b"cache-control", b"no-cache")))
+        event = b"%sdata: %s\n\n" % (name and b"event: %s\n" % name, data)
+        await self.send({"type": "http.response.body", "body": event, "more_body": True})
+
+    async def finish(self, reply: Reply) -> None:
+        """Send the reply, or end the stream."""
+        if self.stream_head is None:
+            await self.send(reply.start((b"content-length", b"%d" % len(reply.body))))
+        await self.send({"type": "http.response.body", "body": reply.body})
+
+    async def while_connected(self, work: Awaitable[T]) -> T:
         """Await `work`, which is cancelled if the caller leaves. Read the body first."""
-        if work.done():
-            return work.result()
-        watchers: list[asyncio.Task[None]] = []
+        if isinstance(work, asyncio.Future) and work.done():
+            return cast(T, work.result())
+        task, watchers = cast(asyncio.Task[Any], asyncio.current_task()), []
 
         def watch() -> None:
-            watchers.append(asyncio.create_task(self._cancel_on_disconnect(work)))
+            watchers.append(asyncio.create_task(self._cancel_on_disconnect(task)))
 
         # Most calls end sooner than this, and so never pay for a task.
         timer = asyncio.get_running_loop().call_later(_DISCONNECT_CHECK_SECONDS, watch)
         try:
             return await work
         except asyncio.CancelledError:
-            if watchers and watchers[0].done():
+            if watchers and watchers[0].done() and not task.uncancel():
                 raise RunCancelledError("the caller disconnected") from None
             raise
         finally:
@@ -148,9 +165,10 @@ class Exchange:
             for watcher in watchers:
                 watcher.cancel()
 
-    async def _cancel_on_disconnect(self, work: asyncio.Future[Any]) -> None:
-        if (await self._receive())["type"] == "http.disconnect":
-            work.cancel()
+    async def _cancel_on_disconnect(self, task: asyncio.Task[Any]) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        task.cancel()
 
     def _limit(self, setting: str) -> int:
         """The limit, unless the declared length already exceeds it."""

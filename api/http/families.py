@@ -43,7 +43,7 @@ class HotRoute(APIRoute):
         exchange.authorize(Role.INFERENCE)
         reply = await self._handler(exchange, *scope["path_params"].values())
         exchange.ticket.take_for_reply(len(reply.body))
-        await reply.send(send)
+        await exchange.finish(reply)
 
 
 async def _undeclared() -> Response:

@@ -46,7 +46,7 @@ class Gate:
             return
         started, status = time.perf_counter(), 0
         exchange = scope[SCOPE_KEY] = Exchange(self._service, self._access, scope, receive)
-        headers, failure, cause = exchange.headers, None, None
+        headers, ticket, failure, cause = exchange.headers, exchange.ticket, None, None
         request_id = headers.get(b"x-request-id")
         if request_id is None or not _REQUEST_ID.fullmatch(request_id):
             request_id = next(self._ids)
@@ -61,9 +61,10 @@ class Gate:
                 status = message["status"]
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id)]
             elif len(message.get("body", b"")) > SMALL_BYTES:
-                return _send_slowly(message, exchange.ticket, send)
+                return _send_slowly(message, ticket, send)
             return send(message)
 
+        exchange.send = send_reply
         try:
             self._access.check_site(
                 headers.get(b"host", b""), headers.get(b"origin"), exchange.server
@@ -73,10 +74,13 @@ class Gate:
             failure, cause = failure_of(error), error
             if failure.code == "internal_error":
                 log("unexpected error", logging.ERROR, error, request_id=request_id.decode())
-            if not status:
-                await self._error_reply(scope, error, failure).send(send_reply)
+            if head := exchange.stream_head:
+                await exchange.send_event(head, JSON.encode(native_error(failure, 0)[0]), b"error")
+                await exchange.finish(head)
+            elif not status:
+                await exchange.finish(self._error_reply(scope, error, failure))
         finally:
-            exchange.ticket.close(cause)
+            ticket.close(cause)
             if parent:
                 trace_headers.set({})  # The connection's next request may inherit this context.
             del scope[SCOPE_KEY], cause  # Cycles would keep the body until the next collection.

@@ -1,89 +1,102 @@
-"""Runs one app's processors, within the same bounds as any other call."""
+"""Carries HTTP requests to processors, and their replies and streams back."""
 
-import asyncio
-from collections.abc import Mapping
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 from urllib.parse import parse_qsl
 
-import numpy as np
-
-from ...engine.threads import available_cpus
 from ...service.jobs import Target
-from ...service.pipelines.processor import Processor, Request
+from ...service.pipelines.host import Processors
+from ...service.pipelines.processor import Message, Processor, Response
 from ...service.sequences import SequenceStep, in_sequence
-from ...service.values import map_leaves
+from ...service.values import size_in_bytes
 from ...service.versions import Version
-from ..wire.documents import JSON, check_fits_json
+from ..wire.documents import JSON, encode_answer
 from . import bodies
-from .exchange import Exchange, Reply
+from .exchange import EVENT_STREAM, Exchange, Reply
 
 _MAIN_PARTS = ("data", "body")
+_FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection")
+
+Turn = tuple[Target, dict[str, Any]]  # with the processor's state
 
 
-class ProcessorHost:
-    def __init__(self, attached: Mapping[str, Processor]) -> None:
-        """The keys are `MODULE/METHOD`, or `MODULE` for its `forward`."""
-        self._attached: dict[str, dict[str, Processor]] = {}
-        for key, processor in attached.items():
-            module, _, method = key.partition("/")
-            self._attached.setdefault(module, {})[method or "forward"] = processor
-        # Loading and storage share asyncio's threads, of which there are a few more than this.
-        self._threads = asyncio.Semaphore(min(available_cpus(), 24))
-
-    def attached_to(self, module: str) -> Mapping[str, Processor]:
-        """By method."""
-        return self._attached.get(module, {})
-
-    def attach(self, module: str, by_method: dict[str, Processor]) -> None:
-        """In place of the module's present ones."""
-        self._attached[module] = by_method
-
-    async def answer(
-        self, exchange: Exchange, processor: Processor, target: Target, session_id: str | None
-    ) -> Reply:
-        exchange.ticket.target = target
-        body, form = await _read_body(exchange)
+async def answer(
+    exchange: Exchange, processor: Processor, target: Target, session_id: str | None = None
+) -> Reply:
+    @asynccontextmanager
+    async def turn() -> AsyncIterator[Turn]:
         state = exchange.service.session(session_id).notes if session_id else {}
+        async with exchange.ticket.place(target.module, session_id):
+            yield target, state
 
-        async def take_turn() -> Reply:
-            async with exchange.ticket.place(target.module, session_id):
-                return await self._process(exchange, processor, target, state, body, form)
+    exchange.ticket.target = target
+    message = await read_message(exchange)
+    return await exchange.while_connected(_respond(exchange, processor, message, turn()))
 
-        return await exchange.while_connected(asyncio.create_task(take_turn()))
 
-    async def answer_in_sequence(
-        self,
-        exchange: Exchange,
-        processor: Processor,
-        version: Version,
-        method: str,
-        step: SequenceStep,
-    ) -> Reply:
-        body, form = await _read_body(exchange)
+async def answer_in_sequence(
+    exchange: Exchange, processor: Processor, version: Version, method: str, step: SequenceStep
+) -> Reply:
+    @asynccontextmanager
+    async def turn() -> AsyncIterator[Turn]:
+        async with in_sequence(exchange.service, exchange.ticket, version, step) as session:
+            with session.target(method) as target:
+                exchange.ticket.target = target
+                yield target, session.notes
 
-        async def take_turn() -> Reply:
-            async with in_sequence(exchange.service, exchange.ticket, version, step) as session:
-                with session.target(method) as target:
-                    exchange.ticket.target, state = target, session.notes
-                    return await self._process(exchange, processor, target, state, body, form)
+    message = await read_message(exchange)
+    return await exchange.while_connected(_respond(exchange, processor, message, turn()))
 
-        return await exchange.while_connected(asyncio.create_task(take_turn()))
 
-    async def _process(
-        self,
-        exchange: Exchange,
-        processor: Processor,
-        target: Target,
-        state: dict[str, Any],
-        body: bytes,
-        form: dict[str, bytes],
-    ) -> Reply:
-        headers = {k.decode("latin-1"): v.decode("latin-1") for k, v in exchange.headers.items()}
-        service, ticket = exchange.service, exchange.ticket
-        request = Request(
-            body, form, exchange.query, headers, state, target, service, self._threads, ticket
-        )
-        return await request.in_thread(_as_reply, await processor.process(request))
+async def read_message(exchange: Exchange) -> Message:
+    """It also gives the ticket the priority that the query names."""
+    body, form = await _read_body(exchange)
+    query = exchange.query
+    if (priority := query.get("priority", "")).isdecimal() and len(priority) < 10:
+        exchange.ticket.priority = int(priority)
+    headers = {k.decode("latin-1"): v.decode("latin-1") for k, v in exchange.headers.items()}
+    return Message(body, form, query, headers, {})
+
+
+async def _respond(
+    exchange: Exchange,
+    processor: Processor,
+    message: Message,
+    turn: AbstractAsyncContextManager[Turn],
+) -> Reply:
+    host = Processors.of(exchange.service)
+    async with (
+        turn as (target, state),
+        host.responding(processor, target, message, exchange.ticket, state) as response,
+    ):
+        if not response.is_stream:
+            return await host.in_thread(_as_reply, response)
+        head = _reply(response, b"", EVENT_STREAM)
+        async for item in response.body:
+            await exchange.send_event(head, await _encoded(host, item))
+        return head
+
+
+async def _encoded(host: Processors, item: Any) -> bytes:
+    is_bulky = size_in_bytes(item) > JSON.bulky_bytes
+    return await host.in_thread(encode_answer, item) if is_bulky else encode_answer(item)
+
+
+def _as_reply(response: Response) -> Reply:
+    body = b"" if response.status in (204, 304) else response.body
+    if isinstance(body, bytes):
+        return _reply(response, body, "application/octet-stream")
+    if isinstance(body, str):
+        return _reply(response, body.encode(errors="replace"), "text/plain; charset=utf-8")
+    return _reply(response, encode_answer(body), JSON.media_type)
+
+
+def _reply(response: Response, body: bytes, media_type: str) -> Reply:
+    headers = {name.lower(): value.strip() for name, value in response.headers.items()}
+    media_type = headers.pop("content-type", media_type)
+    kept = {name: value for name, value in headers.items() if name not in _FRAMING_HEADERS}
+    return Reply(body, media_type, response.status, kept)
 
 
 async def _read_body(exchange: Exchange) -> tuple[bytes, dict[str, bytes]]:
@@ -103,17 +116,3 @@ async def _read_body(exchange: Exchange) -> tuple[bytes, dict[str, bytes]]:
         form = {name: value.encode("latin-1") for name, value in fields}
     candidates = [*(form[name] for name in _MAIN_PARTS if name in form), *form.values(), b""]
     return candidates[0], form
-
-
-def _as_reply(answer: Any) -> Reply:
-    if isinstance(answer, bytes):
-        return Reply(answer, "application/octet-stream")
-    if isinstance(answer, str):
-        return Reply(answer.encode(errors="replace"), "text/plain; charset=utf-8")
-    return Reply(JSON.encode(map_leaves(_without_numpy, answer)), JSON.media_type)
-
-
-def _without_numpy(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        check_fits_json(value.shape)
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

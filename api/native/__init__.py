@@ -1,6 +1,8 @@
 """jitserve's own routes."""
 
-from . import futures, methods, modules, operations, runs, sessions
+from . import futures, methods, modules, operations, processors, runs, sessions
 
 # Hot routes are tried in this order.
-FAMILIES = [each.family for each in (runs, futures, modules, methods, sessions, operations)]
+FAMILIES = [
+    each.family for each in (runs, futures, processors, modules, methods, sessions, operations)
+]

@@ -11,6 +11,7 @@ from ...engine.errors import JitError
 from ...service.errors import InvalidRequestError
 from ...service.jobs import Target
 from ...service.runners.protocol import Arguments
+from ...service.store.futures import FutureRecord
 from ..http.exchange import Exchange, Reply
 from ..http.families import RouteFamily, parameter
 from ..wire.arguments import decode_arguments
@@ -20,7 +21,7 @@ from .models import ErrorReply, FutureReply, RunReply, RunRequest
 family = RouteFamily("runs", error_model=ErrorReply)
 
 _FIELDS = RunRequest.__struct_fields__
-_IDEMPOTENCY_KEY = parameter(
+IDEMPOTENCY_KEY = parameter(
     "Idempotency-Key", "header", "string", "A repeat with this key gets the first call's future."
 )
 
@@ -41,7 +42,7 @@ async def run(exchange: Exchange, name: str, method: str) -> Reply:
     "POST",
     f"{METHOD}/run-async",
     body=RunRequest,
-    parameters=[_IDEMPOTENCY_KEY],
+    parameters=[IDEMPOTENCY_KEY],
     response_model=FutureReply,
     status_code=202,
 )
@@ -54,6 +55,10 @@ async def run_async(exchange: Exchange, name: str, method: str) -> Reply:
         future = await exchange.service.submit(
             target, args, kwargs, request.timeout, key, priority=request.priority
         )
+    return await accepted(exchange, future)
+
+
+async def accepted(exchange: Exchange, future: FutureRecord) -> Reply:
     location = {"location": exchange.url_of(f"/v1/futures/{future.id}")}
     reply = await exchange.reply({"id": future.id, "state": future.state})
     return reply._replace(status=202, headers=location)

@@ -1,6 +1,6 @@
 """An operator's own Python, run before and after a method."""
 
 from ...service.errors import InvalidRequestError
-from ...service.pipelines import Processor, Request, images
+from ...service.pipelines import PerInstance, Processor, Request, Response, images
 
-__all__ = ["InvalidRequestError", "Processor", "Request", "images"]
+__all__ = ["InvalidRequestError", "PerInstance", "Processor", "Request", "Response", "images"]

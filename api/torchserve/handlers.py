@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from ...engine.errors import ExecutionError
 from ...engine.ir import types
 from ...service.errors import InvalidRequestError
 from ...service.pipelines import Processor, Request, images
+from ...service.pipelines.envelopes import instances_in
 from ...service.repository.torchserve.handlers import Labels
 from ...service.runners.protocol import Arguments
+from ...service.values import leaves, map_leaves
 from ..wire.arguments import decode_arguments
 from ..wire.tensors import Array, read_tensor
 
@@ -30,25 +33,30 @@ class TensorHandler(Processor):
         self._takes_bare = takes_bare
 
     async def process(self, request: Request) -> Any:
-        args, kwargs = await request.in_thread(self._arguments, request)
-        return await request.run(*args, **kwargs)
+        (args, kwargs), count = await request.in_thread(self._arguments, request)
+        result = await request.run(*args, **kwargs)
+        return result if count is None else {"predictions": _rows_of(result, count)}
 
-    def _arguments(self, request: Request) -> Arguments:
+    def _arguments(self, request: Request) -> tuple[Arguments, int | None]:
+        """Also how many instances they hold, if they came in KServe's envelope."""
         try:
             document = _unwrapped(request.json())
         except InvalidRequestError as error:
             raise InvalidRequestError(f"{error}; {self._advice}") from error
         method = request.target.description
         names = {argument.name for argument in method.schema.arguments}
-        stack, kwargs = [document], {}
         has_stack = isinstance(document, dict) and isinstance(document.get("stack"), list)
         if not (has_stack or self._takes_bare):  # Its sender expects the handler's answer.
             raise InvalidRequestError(self._advice)
+        instances = None if "instances" in names else instances_in(document)
+        if instances is not None:
+            document = _as_batch(instances if "data" in names else [*map(_unwrapped, instances)])
+        stack, kwargs = [document], {}
         if isinstance(document, dict) and document.keys() <= names:
             stack, kwargs = [], document
         elif has_stack:
             stack = document["stack"]
-        return decode_arguments(method, stack, kwargs)
+        return decode_arguments(method, stack, kwargs), len(instances) if instances else None
 
 
 class ImageHandler(Processor):
@@ -127,6 +135,25 @@ BUILT_IN: dict[str, type[ImageHandler]] = {
     "image_segmenter": ImageSegmenter,
     "object_detector": ObjectDetector,
 }
+
+
+def _as_batch(instances: list[Any]) -> Any:
+    """Each instance is one row: of the first argument, or of several by name."""
+    if not instances:
+        raise InvalidRequestError("instances is empty")
+    if not isinstance(first := instances[0], dict):
+        return instances
+    if not all(isinstance(each, dict) and each.keys() == first.keys() for each in instances):
+        raise InvalidRequestError("the instances must all have the same keys")
+    return {name: [each[name] for each in instances] for name in first}
+
+
+def _rows_of(result: Any, count: int) -> Any:
+    """A prediction for each instance, if every tensor of the result has a row for each."""
+    tensors = list(leaves(result))
+    if all(isinstance(each, np.ndarray) and each.shape[:1] == (count,) for each in tensors):
+        return [map_leaves(itemgetter(row), result) for row in range(count)]
+    return result
 
 
 def _json_or_text(request: Request) -> Any:

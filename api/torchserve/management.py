@@ -9,6 +9,7 @@ from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from ...engine.errors import NotFoundError
+from ...engine.limits import check_limit
 from ...service import ModuleOptions, Service
 from ...service.errors import InvalidRequestError
 from ...service.repository.paths import stored_sources
@@ -18,9 +19,11 @@ from ...service.repository.torchserve.registration import (
     find_version,
     register_archive,
 )
+from ...service.sources import head_of
 from ...service.versions import Version
 from ..http.exchange import CurrentExchange
 from ..http.families import RouteFamily
+from ..wire.documents import parse_document
 from .errors import error_format
 
 family = RouteFamily("torchserve", ("/models",), error_format)
@@ -75,17 +78,21 @@ async def describe_model(
 async def register_model(
     exchange: CurrentExchange, query: Annotated[RegisterQuery, Query()]
 ) -> Status:
-    """Register the archive that `url` names in the model store, or else the one in the body."""
-    service, options = exchange.service, ModuleOptions()
-    overrides = Overrides(query.model_name, query.url, query.handler, query.batch_size, True)
+    """Register the archive that `url` names in the model store, or else the one in the body.
+
+    The parameters may also come as a JSON body.
+    """
+    service = exchange.service
     if query.url:
-        path = await _in_model_store(service, query.url)
-        version, _ = await register_archive(service, path, options, overrides)
+        version = await _register(service, query)
     else:
         async with service.stored(exchange.upload()) as path:
-            if not path.stat().st_size:
-                raise InvalidRequestError("give the parameter url, or send an archive as the body")
-            version, _ = await register_archive(service, path, options, overrides)
+            if head_of(path).lstrip().startswith("{"):
+                check_limit("source_bytes", path.stat().st_size)
+                given = query.model_dump(exclude_none=True) | parse_document(path.read_bytes())
+                version = await _register(service, RegisterQuery.model_validate(given))
+            else:
+                version = await _register(service, query, path if path.stat().st_size else None)
     done = f'Model "{version.record.module}" Version: {Origin.of(version).version} registered'
     return Status(status="; ".join([done, *version.warnings]))
 
@@ -118,6 +125,14 @@ async def unregister_model(
     else:
         await service.delete_version(name, number)
     return Status(status=f'Model "{name}" unregistered')
+
+
+async def _register(service: Service, query: RegisterQuery, upload: Path | None = None) -> Version:
+    path = await _in_model_store(service, query.url) if query.url else upload
+    if path is None:
+        raise InvalidRequestError("give the parameter url, or send an archive as the body")
+    overrides = Overrides(query.model_name, query.url, query.handler, query.batch_size, True)
+    return (await register_archive(service, path, ModuleOptions(), overrides))[0]
 
 
 async def _in_model_store(service: Service, url: str) -> Path:

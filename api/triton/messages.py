@@ -1,4 +1,4 @@
-"""The bodies of an inference: a JSON object, perhaps with raw tensors behind it."""
+"""The HTTP bodies of an inference: a JSON object, perhaps with raw tensors behind it."""
 
 import asyncio
 import json
@@ -8,12 +8,11 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
 from ...service.errors import InvalidRequestError, TooLargeError
 from ...service.repository.triton import tensors
 from ...service.repository.triton.config import ModelConfig
-from ...service.repository.triton.sequences import Parameters
 from ...service.repository.triton.tensors import Tensors, about
 from ..http.exchange import Exchange, Reply
 from ..wire.documents import JSON, MAX_JSON_ELEMENTS, encode_in_pieces, is_bulky, parse_document
@@ -46,14 +45,14 @@ class OutputParameters(Struct):
 
 class Output(Struct):
     name: str
-    parameters: OutputParameters = field(default_factory=OutputParameters)
+    parameters: OutputParameters | None = None
 
 
 class InferRequest(Struct):
     inputs: list[Input]
     outputs: list[Output] = []
     id: str = ""
-    parameters: Parameters = field(default_factory=Parameters)
+    parameters: dict[str, Any] = {}
 
 
 class ReplyTensor(NamedTuple):
@@ -101,7 +100,7 @@ def _decode(inputs: list[Input], raw: memoryview) -> Tensors:
     for each in inputs:
         size = each.parameters.binary_data_size if each.parameters else None
         with about("input", each.name):
-            dtype = _dtype_called(each.datatype)
+            dtype = dtype_called(each.datatype)
             if each.name in decoded:
                 raise ValueError("it is given twice")
             if size is not None:
@@ -116,7 +115,7 @@ def _decode(inputs: list[Input], raw: memoryview) -> Tensors:
     return decoded
 
 
-def _dtype_called(datatype: str) -> DType:
+def dtype_called(datatype: str) -> DType:
     """Takes NumPy's and torch's spellings too."""
     if datatype in tensors.DTYPES:
         return tensors.DTYPES[datatype]
@@ -140,7 +139,7 @@ def decode_only_input(config: ModelConfig, raw: memoryview) -> Tensors:
     dtype, shape = tensors.dtype_of(only.datatype), config.full_shape(only.dims, rows=1)
     with about("input", only.name):
         if dtype == tensors.STRINGS:
-            return {only.name: _from_json([str(raw, "utf-8")], dtype, [1] * len(shape))}
+            return {only.name: tensors.shaped_strings([bytes(raw)], [1] * len(shape))}
         variable = len(raw) // (abs(math.prod(shape)) * dtype.itemsize or 1)
         sizes = [variable if size == -1 else size for size in shape]
         return {only.name: tensors.from_raw(raw, dtype, sizes)}
@@ -175,4 +174,5 @@ def _json_data(name: str, tensor: Array) -> bytes:
         raise TooLargeError(f"output {name!r} is too large for JSON; ask for binary_data")
     if tensor.dtype != tensors.STRINGS and np.isfinite(tensor).all():
         return encode_in_pieces(tensor.ravel())
-    return json.dumps(tensor.ravel().tolist()).encode()  # Like Triton, it writes a bare NaN.
+    items = tensors.as_text("output", name, tensor).ravel().tolist()
+    return json.dumps(items).encode()  # Like Triton, it writes a bare NaN.

@@ -1,131 +1,250 @@
-"""One version of a module, as the protocol sees it."""
+"""One version of a module, as the protocol sees it over HTTP and gRPC alike."""
 
-import asyncio
 import re
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ...engine.errors import NotFoundError
+from ...engine.ir import types
 from ...service import Service
 from ...service.errors import InvalidRequestError, OverloadedError
 from ...service.jobs import Target
+from ...service.pipelines.ensembles import Emit, Ensemble, Step
+from ...service.pipelines.host import Processors
 from ...service.repository.triton.binding import METHOD
-from ...service.repository.triton.config import CONFIG_KEY, ModelConfig, QueuePolicy
+from ...service.repository.triton.config import (
+    CONFIG_KEY,
+    DynamicBatching,
+    ModelConfig,
+    QueuePolicy,
+)
 from ...service.repository.triton.contracts import BareContract, ConfiguredContract, Contract
-from ...service.repository.triton.sequences import ImplicitInputs, Parameters
-from ...service.repository.triton.tensors import Tensors, about, classify
-from ...service.runners.protocol import MethodDescription
+from ...service.repository.triton.declared import DeclaredTensors
+from ...service.repository.triton.pipelines import ensemble_of
+from ...service.repository.triton.sequences import ImplicitInputs
+from ...service.repository.triton.tensors import STRINGS, Tensors, about, classify
 from ...service.sequences import SequenceStep, in_sequence
 from ...service.sources import decode_text
 from ...service.versions import Version
-from ..http.exchange import Exchange, Reply
-from .messages import (
-    InferRequest,
-    Output,
-    ReplyTensor,
-    decode_inputs,
-    decode_only_input,
-    encode_reply,
-)
+from .inference import Inference
+from .processed import ProcessorContract
 from .statistics import Counters
 
-_MICROSECOND = 1e-6
+_MOST_NESTED_ENSEMBLES = 8
 
 
 class Model:
-    def __init__(self, service: Service, version: Version, method: MethodDescription) -> None:
+    def __init__(self, service: Service, version: Version) -> None:
         """Reads the version's side files. It keeps no reference to the version."""
-        record = version.record
-        self.name, self.number = record.module, record.number
-        self.contract = _contract_of(self.name, record.metadata.get(CONFIG_KEY), method)
-        self.config = config = self.contract.config
-        self.counters = Counters()
+        record, method = version.record, version.target(METHOD).description
+        self.name, self.number, self.counters = record.module, record.number, Counters()
+        self._service, self._processors = service, Processors.of(service)
+        self._is_bare = CONFIG_KEY not in record.metadata
+        self._contract: Contract | None = None  # An ensemble or a Python model has none.
+        if self._is_bare:
+            self._contract = BareContract(self.name, method)
+            config = self._contract.config
+        else:
+            config = ModelConfig.model_validate(record.metadata[CONFIG_KEY])
+            if not (config.is_ensemble or config.is_python):
+                self._contract = ConfiguredContract(config, method.schema)
+        self._config = config
+        self._declared = DeclaredTensors(config)
+        self._ensemble = ensemble_of(config) if config.is_ensemble else None
+        self._takes_text = any(_may_be_text(each.type) for each in method.schema.arguments)
+        self._processed: ProcessorContract | None = None
         self._implicit = ImplicitInputs(config, partial(_read_side_file, version))
         self._labels = {
             output.name: _lines(_read_side_file(version, output.label_filename))
             for output in config.output
             if output.label_filename
         }
-        policy = config.dynamic_batching and config.dynamic_batching.default_queue_policy
-        self._queue_policy = policy or QueuePolicy()
+        batching = config.dynamic_batching or DynamicBatching()
+        self._default_priority = batching.default_priority_level
+        unconfigured = QueuePolicy(allow_timeout_override=self._is_bare)
+        self._queue_policy = batching.default_queue_policy or unconfigured
 
-    async def infer(
-        self, exchange: Exchange, target: Target, request: InferRequest | None, raw: memoryview
-    ) -> Reply:
-        start, exchange.ticket.target = time.perf_counter(), target
+    @property
+    def config(self) -> ModelConfig:
+        processed = self._processor_for({})
+        return processed.config if processed else self._config
+
+    async def check_ready(self, depth: int = 0) -> None:
+        """Raises if a processor or a step's model is missing."""
+        self._check_depth(depth)
+        self._processor_for({})
+        for step in self._ensemble.steps if self._ensemble else ():
+            version = self._service.version(step.module, step.version)
+            await (await model_of(self._service, version)).check_ready(depth + 1)
+
+    async def infer(self, target: Target, request: Inference) -> Tensors | None:
+        """The outputs; or None, if they were a stream and went to `request.emit`."""
+        decoded, ticket = time.perf_counter(), request.ticket
+        ticket.priority = ticket.priority or request.parameters.priority or self._default_priority
         try:
-            if request:
-                inputs = await decode_inputs(exchange, request, raw)
+            if self._ensemble:
+                outputs = await self._run_ensemble(self._ensemble, target, request)
+            elif processed := self._processor_for(request.inputs):
+                outputs = await self._process(processed, target, request)
             else:
-                inputs = decode_only_input(self.config, raw)
-                request = InferRequest([], parameters=Parameters(binary_data_output=True))
-            decoded = time.perf_counter()
-            running = self._start(exchange, target, inputs, request.parameters)
-            result = await exchange.while_connected(running)
+                outputs = await self._run_method(target, request)
             computed = time.perf_counter()
-            reply = await self._reply(request, result)
-        except Exception:
-            self.counters.fail.add(time.perf_counter() - start)
+            outputs = outputs and self._classified(outputs, request)
+        except Exception as error:
+            self.counters.fail.add(time.perf_counter() - request.started)
+            if request.depth:  # The ticket counts it for the outermost model.
+                target.history.statistics.count_failure(error)
             raise
-        rows = max(map(len, inputs.values()), default=1) if self.config.max_batch_size else 1
-        self.counters.count_success(rows, start, decoded, computed)
-        return reply
+        if self._contract is None:  # No call of its own has counted it.
+            target.history.statistics.count_pipeline(computed - decoded)
+        rows = max(map(len, request.inputs.values()), default=1) if self._has_rows(request) else 1
+        self.counters.count_success(rows, request.started, decoded, computed)
+        return outputs
 
-    def _start(
-        self, exchange: Exchange, target: Target, inputs: Tensors, parameters: Parameters
-    ) -> asyncio.Future[Any]:
-        is_bare = isinstance(self.contract, BareContract)
-        if parameters.sequence_id and (is_bare or self.config.sequence_batching):
-            return asyncio.create_task(self._run_in_sequence(exchange, inputs, parameters))
-        if self.config.sequence_batching:
-            raise InvalidRequestError(f"a request to {self.name} needs a sequence_id")
-        return self._run(exchange, target, self.contract.kwargs(inputs, {}), parameters)
+    async def _run_method(self, target: Target, request: Inference) -> Tensors:
+        assert self._contract
+        if self._is_in_sequence(request):
+            async with self._turn(target, request) as (in_session, notes):
+                implicit = self._implicit.for_request(request.parameters, notes.get("state"))
+                result = await self._call(self._contract, in_session, request, implicit)
+                notes["state"] = self._implicit.next_state(result)
+        else:
+            result = await self._call(self._contract, target, request, {})
+        return self._contract.outputs(result, list(request.outputs), request.inputs)
 
-    def _run(
-        self, exchange: Exchange, target: Target, kwargs: dict[str, Any], parameters: Parameters
-    ) -> asyncio.Future[Any]:
-        policy, service = self._queue_policy, exchange.service
+    def _call(
+        self, contract: Contract, target: Target, request: Inference, implicit: Tensors
+    ) -> Any:
+        policy, service = self._queue_policy, self._service
+        kwargs = contract.kwargs(request.inputs, implicit)
         if policy.max_queue_size and service.backlog(self.name).jobs >= policy.max_queue_size:
             raise OverloadedError(f"the queue of {self.name} is at its max_queue_size")
-        wait = parameters.timeout or policy.default_timeout_microseconds
-        seconds = wait * _MICROSECOND if policy.timeout_action == "REJECT" else 0
-        return service.run(target, [], kwargs, max_wait=seconds or None, ticket=exchange.ticket)
+        wait = policy.seconds_to_wait(request.parameters.timeout)
+        return service.run(target, [], kwargs, max_wait=wait, ticket=request.ticket)
 
-    async def _run_in_sequence(
-        self, exchange: Exchange, inputs: Tensors, parameters: Parameters
-    ) -> Any:
+    async def _process(
+        self, contract: ProcessorContract, target: Target, request: Inference
+    ) -> Tensors | None:
+        async with self._turn(target, request) as (target, state):
+            message = contract.message(
+                request, self._implicit.for_request(request.parameters, None)
+            )
+            async with self._processors.responding(
+                contract.processor, target, message, request.ticket, state
+            ) as response:
+                response.raise_for_status()
+                if not response.is_stream:
+                    return contract.outputs(response.body, request)
+                async for item in response.body:
+                    await request.emit(self._classified(contract.outputs(item, request), request))
+                return None
+
+    async def _run_ensemble(
+        self, ensemble: Ensemble, target: Target, request: Inference
+    ) -> Tensors | None:
+        declared, sequence = self._declared, request.parameters.sequence_id
+
+        async def perform(step: Step, inputs: Tensors, emit: Emit) -> Tensors | None:
+            service = self._service
+            version = choose_version(service, step.module, step.version, sequence)
+            outputs, now = dict.fromkeys(step.outputs, 0), time.perf_counter()
+            inner = replace(request, inputs=inputs, outputs=outputs, emit=emit, started=now)
+            inner.ticket, inner.depth = request.ticket.for_step(), request.depth + 1
+            model = await model_of(service, version)
+            with version.target(METHOD) as step_target:
+                return await model.infer(step_target, inner)
+
+        def for_caller(outputs: Tensors) -> Tensors:
+            return {n: declared.for_caller(n, each, request.inputs) for n, each in outputs.items()}
+
+        async def emit(outputs: Tensors) -> None:
+            await request.emit(self._classified(for_caller(outputs), request))
+
+        self._check_depth(request.depth)
+        declared.check_inputs(request.inputs)
+        wanted = declared.output_names(list(request.outputs))
+        order = f"ensemble/{self.name}/{sequence!r}" if sequence else None
+        async with request.ticket.place(self.name, order):
+            outputs = await ensemble.run(declared.for_model(request.inputs), wanted, perform, emit)
+        return outputs and for_caller(outputs)
+
+    def _processor_for(self, inputs: Tensors) -> ProcessorContract | None:
+        """One answers if it says so, if there is no method, or if only it could take the inputs."""
+        processor = self._processors.attached_to(self.name, self.number).get(METHOD)
+        if processor is None or self._ensemble:
+            if self._config.is_python:
+                raise NotFoundError(
+                    f"the Python model {self.name} has no processor; see --processor"
+                )
+            return None
+        has_text = any(tensor.dtype == STRINGS for tensor in inputs.values())
+        if not (
+            processor.v2_inputs or self._config.is_python or (has_text and not self._takes_text)
+        ):
+            return None
+        if self._processed is None or self._processed.processor is not processor:
+            self._processed = ProcessorContract(self._config, processor)
+        return self._processed
+
+    def _is_in_sequence(self, request: Inference) -> bool:
+        if self._config.sequence_batching and not request.parameters.sequence_id:
+            raise InvalidRequestError(f"a request to {self.name} needs a sequence_id")
+        can_be = self._is_bare or self._config.sequence_batching
+        return bool(request.parameters.sequence_id and can_be)
+
+    @asynccontextmanager
+    async def _turn(
+        self, target: Target, request: Inference
+    ) -> AsyncIterator[tuple[Target, dict[str, Any]]]:
         """A sequence is a session, so it also has its own copy of the module's attributes."""
-        settings, service = self.config.sequence_batching, exchange.service
-        idle = settings.max_sequence_idle_microseconds * _MICROSECOND if settings else None
+        if not self._is_in_sequence(request):
+            async with request.ticket.place(self.name):
+                yield target, {}
+            return
+        settings, parameters = self._config.sequence_batching, request.parameters
+        idle = settings.max_sequence_idle_microseconds / 1e6 if settings else None
         step = SequenceStep(
             parameters.sequence_id, parameters.sequence_start, parameters.sequence_end, idle
         )
-        version = service.version(self.name, self.number)
-        async with in_sequence(service, exchange.ticket, version, step) as session:
-            implicit = self._implicit.for_request(parameters, session.notes.get("state"))
-            with session.target(METHOD) as target:
-                kwargs = self.contract.kwargs(inputs, implicit)
-                result = await self._run(exchange, target, kwargs, parameters)
-            session.notes["state"] = self._implicit.next_state(result)
-            return result
+        version = self._service.version_of(target)
+        async with in_sequence(self._service, request.ticket, version, step) as session:
+            with session.target(METHOD) as in_session:
+                yield in_session, session.notes
 
-    async def _reply(self, request: InferRequest, result: Any) -> Reply:
-        tensors = self.contract.outputs(result, [each.name for each in request.outputs])
-        outputs = []
-        for each in request.outputs or map(Output, tensors):
-            tensor, wishes = tensors[each.name], each.parameters
-            if wishes.classification:
-                labels = self._labels.get(each.name, [])
-                is_batch = self.contract.has_batch_axis(tensor)
-                with about("output", each.name):
-                    tensor = classify(tensor, wishes.classification, labels, is_batch)
-            by_default = request.parameters.binary_data_output
-            is_raw = by_default if wishes.binary_data is None else wishes.binary_data
-            outputs.append(ReplyTensor(each.name, tensor, is_raw))
-        head = {"id": request.id} if request.id else {}
-        head |= {"model_name": self.name, "model_version": str(self.number)}
-        return await encode_reply(head, outputs)
+    def _classified(self, outputs: Tensors, request: Inference) -> Tensors:
+        for name, count in request.outputs.items():
+            if count:
+                tensor, has_batch_axis = outputs[name], self._config.max_batch_size > 0
+                is_batch = tensor.ndim > 1 if self._is_bare else has_batch_axis
+                with about("output", name):
+                    outputs[name] = classify(tensor, count, self._labels_of(name), is_batch)
+        return outputs
+
+    def _labels_of(self, output: str) -> list[str]:
+        """An ensemble's output has the labels of the step that makes it, unless it has its own."""
+        if output in self._labels or not self._ensemble:
+            return self._labels.get(output, [])
+        for step in self._ensemble.steps:
+            for own, name in step.outputs.items():
+                if name == output:
+                    model = _models.get(self._service.version(step.module, step.version))
+                    return model._labels_of(own) if model else []
+        return []
+
+    def _has_rows(self, request: Inference) -> bool:
+        return self._config.max_batch_size > 0 and all(x.ndim for x in request.inputs.values())
+
+    def _check_depth(self, depth: int) -> None:
+        if depth > _MOST_NESTED_ENSEMBLES:
+            raise InvalidRequestError(
+                f"{self.name} is inside more than {_MOST_NESTED_ENSEMBLES} ensembles, "
+                "as happens when one contains itself"
+            )
 
 
 _models: WeakKeyDictionary[Version, Model] = WeakKeyDictionary()
@@ -136,18 +255,22 @@ async def model_of(service: Service, version: Version) -> Model:
     if version.description is None:
         await version.load()
     if version not in _models:
-        _models[version] = Model(service, version, version.target(METHOD).description)
+        _models[version] = Model(service, version)
     return _models[version]
+
+
+def choose_version(
+    service: Service, name: str, number: int | None, sequence: int | str | None
+) -> Version:
+    return service.choose(name, sequence) if number is None else service.version(name, number)
 
 
 def counters_of(version: Version) -> Counters:
     return _models[version].counters if version in _models else Counters()
 
 
-def _contract_of(name: str, config: Any, method: MethodDescription) -> Contract:
-    if config is None:
-        return BareContract(name, method)
-    return ConfiguredContract(ModelConfig.model_validate(config), method.schema)
+def _may_be_text(type_: types.Type) -> bool:
+    return type_ in (types.STR, types.ANY) or any(map(_may_be_text, type_.contained))
 
 
 def _read_side_file(version: Version, name: str) -> bytes:

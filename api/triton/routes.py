@@ -2,39 +2,32 @@
 
 import base64
 from collections.abc import Callable
-from importlib import metadata
-from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import Depends, Request, Response
 from pydantic import BaseModel
 
-from ...engine.errors import NotFoundError
-from ...service import ModuleOptions, Service
 from ...service.errors import Failure, InvalidRequestError
-from ...service.registry import check_name
-from ...service.repository.paths import register_source, stored_models
 from ...service.repository.triton.binding import METHOD
-from ...service.repository.triton.config import CONFIG_KEY, PLATFORM, ModelConfig, TensorConfig
-from ...service.repository.triton.folders import ModelFiles, is_model_folder, register_model
-from ...service.statistics import MethodStatistics
 from ...service.versions import Version
 from ..http.exchange import CurrentExchange, Exchange, Reply
 from ..http.families import RouteFamily, request_body
-from .messages import read_message
-from .model import counters_of, model_of
+from . import operations
+from .inference import Inference
+from .messages import (
+    InferRequest,
+    OutputParameters,
+    ReplyTensor,
+    decode_inputs,
+    decode_only_input,
+    encode_reply,
+    read_message,
+)
+from .model import choose_version, model_of
 
-_EXTENSIONS = [
-    "binary_tensor_data",
-    "classification",
-    "model_configuration",
-    "model_repository",
-    "sequence",
-    "statistics",
-]
 _MODEL = "/v2/models/{name}"
 _MODEL_VERSION = "/v2/models/{name}/versions/{version}"
-_FILE_PREFIX = "file:"
+_NO_WISHES = OutputParameters()
 
 
 def _error_format(failure: Failure, status: int) -> tuple[Any, int]:
@@ -58,14 +51,16 @@ class LoadRequest(BaseModel):
     parameters: LoadParameters = LoadParameters()
 
 
-def _find(service: Service, name: str, version: str | None) -> Version:
-    if version is not None and not (version.isdecimal() and len(version) <= 18):
-        raise NotFoundError(f"{name} has no version {version!r}")
-    return service.version(name, None if version is None else int(version))
+class UnloadParameters(BaseModel):
+    unload_dependents: bool = False
+
+
+class UnloadRequest(BaseModel):
+    parameters: UnloadParameters | None = None
 
 
 async def _named_version(exchange: CurrentExchange, request: Request, name: str) -> Version:
-    return _find(exchange.service, name, request.path_params.get("version"))
+    return operations.find(exchange.service, name, request.path_params.get("version"))
 
 
 NamedVersion = Annotated[Version, Depends(_named_version)]
@@ -85,16 +80,31 @@ def _model_route(suffix: str) -> Callable[[Callable[..., Any]], None]:
 @family.hot("POST", f"{_MODEL_VERSION}/infer")
 async def infer(exchange: Exchange, name: str, version: str | None = None) -> Reply:
     """Run `forward` on named tensors, sent as JSON or as raw bytes."""
-    service = exchange.service
-    found = _find(service, name, version)
-    await model_of(service, found)
-    exchange.ticket.target = found.target(METHOD)  # A request that cannot be read counts here.
-    request, raw = await read_message(exchange)
-    sequence = request.parameters.sequence_id if request else None
-    found = found if version else service.choose(name, sequence)
+    service, ticket, number = exchange.service, exchange.ticket, operations.number_of(name, version)
+    await model_of(service, found := service.version(name, number))
+    ticket.target = found.target(METHOD)  # A request that cannot be read counts here.
+    message, raw = await read_message(exchange)
+    is_bare = message is None
+    message = message or InferRequest([], parameters={"binary_data_output": True})
+    wishes = {each.name: each.parameters or _NO_WISHES for each in message.outputs}
+    request = Inference(ticket, exchange.headers, message.parameters)
+    request.outputs = {name: each.classification for name, each in wishes.items()}
+    found = choose_version(service, name, number, request.parameters.sequence_id)
     model = await model_of(service, found)
     with found.target(METHOD) as target:
-        return await model.infer(exchange, target, request, raw)
+        ticket.target = target
+        if is_bare:
+            request.inputs = decode_only_input(model.config, raw)
+        else:
+            request.inputs = await decode_inputs(exchange, message, raw)
+        tensors = await exchange.while_connected(model.infer(target, request))
+    outputs, by_default = [], request.parameters.binary_data_output
+    for output, tensor in (tensors or {}).items():
+        is_raw = wishes.get(output, _NO_WISHES).binary_data
+        outputs.append(ReplyTensor(output, tensor, by_default if is_raw is None else is_raw))
+    head = {"id": message.id} if message.id else {}
+    head |= {"model_name": name, "model_version": str(model.number)}
+    return await encode_reply(head, outputs)
 
 
 @family.public.get("/v2/health/live")
@@ -110,146 +120,68 @@ async def server_ready(exchange: CurrentExchange, response: Response) -> dict[st
 
 @family.inference.get("/v2")
 async def server_metadata() -> dict[str, Any]:
-    return {"name": "jitserve", "version": metadata.version("jitserve"), "extensions": _EXTENSIONS}
+    return operations.server_metadata()
 
 
 @family.inference.get("/v2/models/stats")  # Declared first, or `stats` would be a model's name.
 async def all_statistics(exchange: CurrentExchange) -> dict[str, Any]:
-    return {"model_stats": [*map(_statistics, _all_versions(exchange.service))]}
+    return operations.statistics(exchange.service)
 
 
 @_model_route("/stats")
 async def model_statistics(
-    exchange: CurrentExchange, request: Request, found: NamedVersion
+    exchange: CurrentExchange, request: Request, name: str
 ) -> dict[str, Any]:
-    siblings = _versions_of(exchange.service, found.record.module)
-    versions = [found] if "version" in request.path_params else siblings
-    return {"model_stats": [*map(_statistics, versions)]}
+    return operations.statistics(exchange.service, name, request.path_params.get("version"))
 
 
 @_model_route("/ready")
 async def model_ready(exchange: CurrentExchange, found: NamedVersion) -> dict[str, Any]:
-    model = await model_of(exchange.service, found)
-    return {"name": model.name, "ready": True}
+    await operations.check_ready(exchange.service, found)
+    return {"name": found.record.module, "ready": True}
 
 
 @_model_route("")
 async def model_metadata(exchange: CurrentExchange, found: NamedVersion) -> dict[str, Any]:
-    config = (await model_of(exchange.service, found)).config
-    versions = _versions_of(exchange.service, config.name)
-    return {
-        "name": config.name,
-        "versions": [str(version.record.number) for version in versions],
-        "platform": PLATFORM,
-        "inputs": [_tensor_metadata(config, each) for each in config.input],
-        "outputs": [_tensor_metadata(config, each) for each in config.output],
-    }
+    return await operations.model_metadata(exchange.service, found)
 
 
 @_model_route("/config")
 async def model_configuration(exchange: CurrentExchange, found: NamedVersion) -> dict[str, Any]:
-    return (await model_of(exchange.service, found)).config.as_json()
+    return await operations.model_configuration(exchange.service, found)
 
 
 @family.inference.post("/v2/repository/index", openapi_extra=request_body(IndexRequest))
 async def repository_index(exchange: CurrentExchange) -> list[dict[str, str]]:
     """The versions that are served, and the models in the model store that are not."""
-    request, service = IndexRequest.model_validate(await exchange.document()), exchange.service
-    index = [
-        {**_identity(version), "state": "READY", "reason": _remarks(service, version)}
-        for version in _all_versions(service)
-    ]
-    if not request.ready:
-        unloaded = sorted((await stored_models(service)).keys() - service.modules.keys())
-        index += [
-            {"name": name, "state": "UNAVAILABLE", "reason": service.skipped.get(name, "unloaded")}
-            for name in unloaded
-        ]
-    return index
+    request = IndexRequest.model_validate(await exchange.document())
+    return await operations.index(exchange.service, request.ready)
 
 
 @family.management.post("/v2/repository/models/{name}/load")
 async def load_model(exchange: CurrentExchange, name: str) -> Response:
     """Load or reload a model from the model store, or from the files in the request."""
-    check_name(name)
-    service, parameters = (
-        exchange.service,
-        LoadRequest.model_validate(await exchange.document()).parameters,
-    )
-    options, uploaded = _present_options(service, name), _uploaded_files(parameters)
-    sources = (await stored_models(service)).get(name, [])
-    if uploaded or parameters.config is not None:
-        files = ModelFiles(uploaded) if uploaded else await _present_files(service, name, sources)
-        await register_model(service, name, files, options, parameters.config)
-    else:
-        for source in sources:
-            await register_source(service, source, options)
-        await service.version(name).load()
+    parameters = LoadRequest.model_validate(await exchange.document()).parameters
+    await operations.load(exchange.service, name, parameters.config, _uploaded_files(parameters))
     return Response()
 
 
 @family.management.post("/v2/repository/models/{name}/unload")
 async def unload_model(exchange: CurrentExchange, name: str) -> Response:
     """Stop serving a model. Its files in the model store stay."""
-    service = exchange.service
-    if name in service.modules or name not in await stored_models(service):
-        await service.delete(name)
+    parameters = UnloadRequest.model_validate(await exchange.document()).parameters
+    await operations.unload(
+        exchange.service, name, bool(parameters and parameters.unload_dependents)
+    )
     return Response()
 
 
 def _uploaded_files(parameters: LoadParameters) -> dict[str, bytes]:
     files = {}
     for key, text in (parameters.model_extra or {}).items():
-        if not key.startswith(_FILE_PREFIX):
-            raise InvalidRequestError(f"the parameter {key!r} is neither config nor file:PATH")
+        name = operations.file_named_by(key)
         try:
-            files[key.removeprefix(_FILE_PREFIX)] = base64.b64decode(text)
+            files[name] = base64.b64decode(text)
         except (ValueError, TypeError) as error:
             raise InvalidRequestError(f"the parameter {key!r} is not base64: {error}") from error
     return files
-
-
-def _present_options(service: Service, name: str) -> ModuleOptions:
-    """A reload keeps them, but for the batching that a configuration asked for."""
-    if name not in service.modules:
-        return ModuleOptions()
-    record = service.version(name).record
-    return record.options.model_copy(update={"batch": []} if CONFIG_KEY in record.metadata else {})
-
-
-async def _present_files(service: Service, name: str, sources: list[Path]) -> ModelFiles:
-    """The model's folder in a repository, or else the versions that are served."""
-    for source in sources:
-        if is_model_folder(source):
-            return ModelFiles.in_folder(source)
-    versions = _versions_of(service, name)
-    for version in versions:
-        await version.check_files()
-    return ModelFiles({f"{each.record.number}/model.pt": each.path for each in versions})
-
-
-def _versions_of(service: Service, name: str) -> list[Version]:
-    return [version for _, version in sorted(service.entry(name).versions.items())]
-
-
-def _all_versions(service: Service) -> list[Version]:
-    return [version for name in sorted(service.modules) for version in _versions_of(service, name)]
-
-
-def _identity(version: Version) -> dict[str, str]:
-    return {"name": version.record.module, "version": str(version.record.number)}
-
-
-def _remarks(service: Service, version: Version) -> str:
-    return "; ".join(filter(None, [service.skipped.get(version.record.module), *version.warnings]))
-
-
-def _statistics(version: Version) -> dict[str, Any]:
-    history = version.histories.get(METHOD)
-    shared = history.statistics if history else MethodStatistics()
-    return _identity(version) | counters_of(version).as_json(shared)
-
-
-def _tensor_metadata(config: ModelConfig, tensor: TensorConfig) -> dict[str, Any]:
-    shape = config.full_shape(tensor.dims)
-    return {"name": tensor.name, "datatype": tensor.datatype, "shape": shape}

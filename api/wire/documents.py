@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from ...service.errors import InvalidRequestError, TooLargeError
 from ...service.sources import decode_text
+from ...service.values import map_leaves
 from .packing import MSGPACK, pack, tag_types
 from .tensors import Array, nested_lists, spell_float, tensor_object
 
@@ -66,6 +67,17 @@ def encode_json(document: Any) -> bytes:
     except TypeError:
         pass
     return _encode_json(jsonable(document, _tensor_data))
+
+
+def encode_answer(answer: Any) -> bytes:
+    """A processor's value, with arrays as bare nested lists."""
+    return encode_json(map_leaves(_without_numpy, answer))
+
+
+def _without_numpy(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        check_fits_json(value.shape)
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def _ordinary_tensor(value: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Steps around and between methods."""
 
-from .processor import Processor, Request
+from .envelopes import PerInstance
+from .processor import Processor, Request, Response
 
-__all__ = ["Processor", "Request"]
+__all__ = ["PerInstance", "Processor", "Request", "Response"]

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 from ..errors import InvalidRequestError
 from ..operator_code import import_place
+from . import addresses
 from .processor import Processor
 
-USAGE = "MODULE[/METHOD]=FILE.py[:NAME] or MODULE[/METHOD]=PACKAGE[:NAME]"
+USAGE = f"{addresses.USAGE}=FILE.py[:NAME] or {addresses.USAGE}=PACKAGE[:NAME]"
 
 _DEFAULT_NAME = "processor"
 

@@ -123,7 +123,9 @@ class DeclaredModules:
     ) -> Plan:
         declared = config.modules[name]
         with config.about("modules", name, "path"):
-            plan = await plan_of(self._service, source, declared.options, opened, name)
+            plan = await plan_of(
+                self._service, source, declared.options, opened, name, bool(declared.processor)
+            )
         for index, planned in enumerate(plan.registrations):
             planned = replace(planned, keeps_default=not declared.default, verifies=declared.verify)
             if declared.warm_up:

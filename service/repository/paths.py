@@ -24,6 +24,7 @@ from .triton.config import OtherBackendError
 from .triton.folders import ModelFiles, is_model_folder, plan_of_model
 
 _ARCHIVE_SUFFIXES = (".mar", ".tar.gz", ".tgz")
+_KSERVE_STORE = "model-store"
 _SUFFIXES = (".pt", ".pt2", ".pth", ".jit", ".ts", ".torchscript", ".py", ".ir", *_ARCHIVE_SUFFIXES)
 
 
@@ -66,6 +67,7 @@ async def plan_of(
     options: ModuleOptions,
     opened: AsyncExitStack,
     name: str | None = None,
+    has_processor: bool = False,
 ) -> Plan:
     """It is good until `opened` closes."""
     if _is_archive(source):
@@ -74,7 +76,8 @@ async def plan_of(
         return Plan([await registration_of_archive(service, archive, options, overrides)])
     name = name or _name_of(source)
     if source.is_dir():
-        return await plan_of_model(service, name, ModelFiles.in_folder(source), options, opened)
+        files = ModelFiles.in_folder(source)
+        return await plan_of_model(service, name, files, options, opened, None, has_processor)
     return Plan([Registration(name, source, options=options, only_if_new=True)])
 
 
@@ -165,11 +168,13 @@ def sources_at(path: Path) -> list[Path]:
     if not path.is_dir() or _is_source(path):
         return [path]
     sources, unreadable = [], []
+    if (store := path / _KSERVE_STORE).is_dir() and not _is_source(store):
+        sources = sources_at(store)
     for entry in sorted(path.iterdir()):
         try:
             if entry.name.startswith("."):
                 continue
-            if _is_source(entry) or any(entry.glob("[1-9]*/model.*")):  # of any backend
+            if _is_source(entry) or any(entry.glob("[0-9]*/model.*")):  # of any backend
                 sources.append(entry)
         except OSError:
             unreadable.append(entry)

@@ -14,7 +14,9 @@ def fingerprint_of(source: Path) -> str:
     """The SHA-256 of a file, or one of all the files that a model's folder may hold. It blocks."""
     if not source.is_dir():
         return digest_of(source)
-    folders = [source, *filter(Path.is_dir, _visible(source))]
+    inner = list(filter(Path.is_dir, _visible(source)))
+    innermost = [path for folder in inner for path in _visible(folder) if path.is_dir()]
+    folders = [source, *inner, *(path for path in innermost if path.name != "__pycache__")]
     files = [path for folder in folders for path in _visible(folder) if path.is_file()]
     return digest_of_json({file.relative_to(source).as_posix(): digest_of(file) for file in files})
 

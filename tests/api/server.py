@@ -8,12 +8,14 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from jitserve.api.client import AsyncClient
+from tests.programs import ENDLESS
 
 COMMAND = [sys.executable, "-m", "jitserve.api.cli"]
 PATIENCE_SECONDS = 120  # Nothing takes this long, even on a loaded machine.
@@ -70,6 +72,11 @@ class Server:
         self.kill()
         self.start()
 
+    @property
+    def grpc_address(self):
+        """Start it with `--grpc-port=0`."""
+        return [entry["address"] for entry in self.log_entries if "address" in entry][-1]
+
     def client(self, **options):
         return AsyncClient(self.url, **options)
 
@@ -121,6 +128,16 @@ class Server:
 
     def state(self, future_id):
         return self.future(future_id, wait=0)["state"]
+
+    @contextmanager
+    def busy(self, basics):
+        """With `--concurrency=1`, calls wait in their queues until this ends."""
+        blocker = self.submit(basics, "spin", ENDLESS)
+        wait_until(lambda: self.state(blocker) == "running")
+        try:
+            yield
+        finally:
+            self.http.delete(f"/v1/futures/{blocker}")
 
     def metric(self, name, **labels):
         """The sum of the samples that have this name and these labels."""

@@ -2,12 +2,12 @@
 
 import asyncio
 import gzip
-from contextlib import contextmanager
 
 import pytest
 
 from jitserve.api.client import OverloadedError
-from tests.api.server import Server, error_of, eventually, wait_until
+from jitserve.service.jobs import Job, Line
+from tests.api.server import Server, error_of, eventually
 from tests.programs import BASICS, ENDLESS, counter_archive
 
 LIMITS = {
@@ -29,19 +29,8 @@ def narrow(tmp_path_factory):
         yield server
 
 
-@contextmanager
-def busy(server):
-    """Calls wait in their queues until this ends."""
-    blocker = server.submit("a", "spin", ENDLESS)
-    wait_until(lambda: server.state(blocker) == "running")
-    try:
-        yield
-    finally:
-        server.http.delete(f"/v1/futures/{blocker}")
-
-
 def test_a_full_queue_refuses_at_once_and_affects_nothing_else(narrow):
-    with busy(narrow):
+    with narrow.busy("a"):
         queued = [narrow.submit("a", "add", n, 0) for n in range(6)]
         for route in ("run", "run-async"):
             refusal = narrow.post("a", "add", 1, 1, route=route)
@@ -57,7 +46,7 @@ def test_a_full_queue_refuses_at_once_and_affects_nothing_else(narrow):
 
 
 def test_a_queue_is_bounded_by_bytes(narrow):
-    with busy(narrow):
+    with narrow.busy("a"):
         queued = narrow.submit("b", "identity", [0.5] * 2000)
         refusal = narrow.post("b", "identity", [0.5] * 2000)
         assert "max_queue_bytes=10000" in error_of(refusal, 503)["message"]
@@ -65,14 +54,14 @@ def test_a_queue_is_bounded_by_bytes(narrow):
 
 
 def test_a_timeout_includes_the_time_in_the_queue(narrow):
-    with busy(narrow):
+    with narrow.busy("a"):
         assert error_of(narrow.post("b", "add", 1, 1, timeout=0.05), 504)["code"] == "timeout"
         assert narrow.metric("jitserve_queue_requests") == 0
 
 
 async def test_the_client_waits_out_an_overload(narrow):
     async with narrow.client() as patient, narrow.client(retries=0) as hasty:
-        with busy(narrow):
+        with narrow.busy("a"):
             for _ in range(6):
                 narrow.submit("b", "add", 0, 0)
             with pytest.raises(OverloadedError):
@@ -85,10 +74,35 @@ async def test_the_client_waits_out_an_overload(narrow):
         assert await call == 3
 
 
+async def test_a_waiting_caller_goes_before_futures_and_a_call_may_name_its_priority(narrow):
+    async with narrow.client() as client:
+        with narrow.busy("a"):
+            ordinary = narrow.submit("b", "spin", ENDLESS)
+            live = asyncio.create_task(client.method("b", "add")(1, 2))
+            urgent = await client.method("b", "add").run_async([3, 4], priority=1)
+            await eventually(lambda: narrow.metric("jitserve_queue_requests", module="b") == 3)
+        try:
+            assert (await asyncio.wait_for(live, 30), await urgent.result(30)) == (3, 7)
+        finally:
+            narrow.http.delete(f"/v1/futures/{ordinary}")
+
+
+def test_urgent_calls_do_not_starve_the_others():
+    line = Line()
+    jobs = [Job(None, [], {}, None, None, priority=n) for n in [3, 2] + [1] * 20]
+    for job in jobs:
+        line.add(job, first=False)
+    order = []
+    for _ in jobs:
+        line.discard(job := next(line.choose()))
+        order.append(job.priority)
+    assert order == [1] * 7 + [3] + [1] * 7 + [2] + [1] * 6
+
+
 def test_only_compatible_calls_are_joined(narrow):
     narrow.register("joined", BASICS, batch="scale")
     calls = [([[1.0]], 2), ([[2.0], [3.0]], 2), ([[4.0]], 3), ([[5.0, 6.0]], 2), ([[7.0]], 2)]
-    with busy(narrow):
+    with narrow.busy("a"):
         futures = [narrow.submit("joined", "scale", *call) for call in calls]
     results = [narrow.future(each)["stack"][0]["data"] for each in futures]
     assert results == [[[2]], [[4], [6]], [[12]], [[10, 12]], [[14]]]
@@ -98,7 +112,7 @@ def test_only_compatible_calls_are_joined(narrow):
 
 def test_a_bad_call_fails_alone(narrow):
     narrow.register("mixed", BASICS, batch="lookup")
-    with busy(narrow):
+    with narrow.busy("a"):
         futures = [narrow.submit("mixed", "lookup", [n]) for n in (1, 99, 2)]
     first, bad, last = map(narrow.future, futures)
     assert (first["stack"][0]["data"], bad["state"], last["stack"][0]["data"]) == (

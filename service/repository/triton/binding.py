@@ -12,7 +12,7 @@ from ....engine.ir.specs import ContainerSpec, Spec, TensorSpec
 from ....engine.runtime.expected import ExpectedTensor
 from ...values import Array
 from .config import InputConfig, ModelConfig, OutputConfig
-from .tensors import DATATYPES, STRINGS, Tensors
+from .tensors import DATATYPES, STRINGS, Tensors, as_text
 
 METHOD = "forward"
 
@@ -65,7 +65,7 @@ class InputBinding:
         if self._takes_dict:
             return {self._schema.arguments[0].name: dict(sorted(inputs.items()))}
         return {
-            argument.name: _as_argument(inputs[name], argument.type)
+            argument.name: _as_argument(as_text("input", name, inputs[name]), argument.type)
             for name, argument in self._arguments.items()
             if name in inputs
         }

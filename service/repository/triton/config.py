@@ -15,10 +15,16 @@ T = TypeVar("T")
 CONFIG_KEY = "triton_config"  # in a version's metadata
 MAX_CONFIG_BYTES = 1 << 20
 PLATFORM, BACKEND = "pytorch_libtorch", "pytorch"
+ENSEMBLE, PYTHON = "ensemble", "python"  # a platform, and a backend
 
 
 class OtherBackendError(InvalidRequestError):
     """A model that is not TorchScript."""
+
+
+def _unless_unset(default: Any) -> BeforeValidator:
+    """Protobuf cannot tell an empty or zero value from none."""
+    return BeforeValidator(lambda value: value or default)
 
 
 def _as_map(value: Any) -> Any:
@@ -90,10 +96,50 @@ class TensorConfig(Typed):
 class InputConfig(TensorConfig):
     format: str = "FORMAT_NONE"  # only a note for clients, to Triton too
     optional: bool = False
+    allow_ragged_batch: bool = False
 
 
 class OutputConfig(TensorConfig):
     label_filename: str = ""
+
+
+Names = Annotated[Repeated[str], Field(min_length=1)]
+OneName = Annotated[Names, Field(max_length=1)]
+
+
+class BatchInput(Section):
+    kind: Literal[
+        "BATCH_ELEMENT_COUNT",
+        "BATCH_ACCUMULATED_ELEMENT_COUNT",
+        "BATCH_ACCUMULATED_ELEMENT_COUNT_WITH_ZERO",
+        "BATCH_MAX_ELEMENT_COUNT_AS_SHAPE",
+        "BATCH_ITEM_SHAPE",
+        "BATCH_ITEM_SHAPE_FLATTEN",
+    ] = "BATCH_ELEMENT_COUNT"
+    target_name: Names
+    data_type: Literal["TYPE_INT32", "TYPE_FP32"]
+    source_input: OneName
+
+
+class BatchOutput(Section):
+    kind: Literal["BATCH_SCATTER_WITH_INPUT_SHAPE"] = "BATCH_SCATTER_WITH_INPUT_SHAPE"
+    target_name: Names
+    source_input: OneName
+
+
+class EnsembleStep(Section):
+    model_name: str
+    model_version: Annotated[int, Field(ge=-1, lt=10**18)] = -1
+    input_map: Map[str] = {}
+    output_map: Map[str] = {}
+
+
+class EnsembleScheduling(Section):
+    step: Repeated[EnsembleStep] = []
+
+
+class TransactionPolicy(Section):
+    decoupled: bool = False  # only a note for clients: a processor streams if it yields
 
 
 class Latest(Section):
@@ -122,7 +168,14 @@ class VersionPolicy(Section):
 class QueuePolicy(Section):
     timeout_action: Literal["REJECT", "DELAY"] = "REJECT"
     default_timeout_microseconds: Count = 0
+    allow_timeout_override: bool = False
     max_queue_size: Count = 0
+
+    def seconds_to_wait(self, asked_microseconds: int) -> float | None:
+        """A request may shorten the timeout, if it may change it at all."""
+        asked = asked_microseconds if self.allow_timeout_override else 0
+        wait = min(filter(None, (asked, self.default_timeout_microseconds)), default=0)
+        return wait / 1e6 if wait and self.timeout_action == "REJECT" else None
 
 
 class DynamicBatching(Section):
@@ -130,6 +183,8 @@ class DynamicBatching(Section):
 
     preferred_batch_size: Repeated[int] = []
     max_queue_delay_microseconds: Count = 0
+    priority_levels: Count = 0
+    default_priority_level: Count = 0
     default_queue_policy: QueuePolicy | None = None
 
 
@@ -163,13 +218,17 @@ class State(Typed):
     initial_state: Repeated[InitialState] = []
 
 
+class Oldest(BaseModel, extra="allow", defer_build=True):
+    preferred_batch_size: Repeated[int] | None = None
+
+
 class SequenceBatching(Section):
     only_shown = ("oldest", "direct")
 
-    max_sequence_idle_microseconds: Count = 1_000_000
+    max_sequence_idle_microseconds: Annotated[Count, _unless_unset(1_000_000)] = 1_000_000
     control_input: Repeated[ControlInput] = []
     state: Repeated[State] = []
-    oldest: dict[str, Any] | None = None
+    oldest: Oldest | None = None
     direct: dict[str, Any] | None = None
 
 
@@ -197,16 +256,28 @@ class ModelConfig(Section):
     name: str = ""
     platform: str = PLATFORM
     backend: str = BACKEND
-    default_model_filename: str = "model.pt"
+    default_model_filename: Annotated[str, _unless_unset("model.pt")] = "model.pt"
     version_policy: VersionPolicy = Field(default_factory=lambda: VersionPolicy(latest=Latest()))
     max_batch_size: Count = 0
     input: Repeated[InputConfig] = []
     output: Repeated[OutputConfig] = []
+    batch_input: Repeated[BatchInput] = []
+    batch_output: Repeated[BatchOutput] = []
+    ensemble_scheduling: EnsembleScheduling | None = None
+    model_transaction_policy: TransactionPolicy | None = None
     dynamic_batching: DynamicBatching | None = None
     sequence_batching: SequenceBatching | None = None
     model_warmup: Repeated[WarmUp] = []
     instance_group: Repeated[InstanceGroup] = []
     parameters: Map[dict[str, str]] = {}
+
+    @property
+    def is_ensemble(self) -> bool:
+        return self.platform == ENSEMBLE
+
+    @property
+    def is_python(self) -> bool:
+        return self.backend == PYTHON
 
     def full_shape(self, dims: list[int], rows: int = -1) -> list[int]:
         """`dims` behind the batch axis, if the model has one."""
@@ -217,15 +288,16 @@ class ModelConfig(Section):
         return self.model_dump(exclude_none=True)
 
 
-def read_config(data: bytes, is_json: bool = False) -> tuple[ModelConfig, list[str]]:
+def read_config(
+    data: bytes, is_json: bool = False, has_processor: bool = False
+) -> tuple[ModelConfig, list[str]]:
     """The configuration, and the settings in it that have no effect."""
     if len(data) > MAX_CONFIG_BYTES:
         raise InvalidRequestError(f"the configuration is larger than {MAX_CONFIG_BYTES} bytes")
     try:
         text = decode_text(data, errors="replace")
         document = json.loads(text) if is_json else parse_text_format(text)
-        _check_backend(document)
-        config = ModelConfig.model_validate(document)
+        config = ModelConfig.model_validate(_with_backend(document, has_processor))
     except ValidationError as error:
         problem = error.errors()[0]
         setting = ".".join(map(str, problem["loc"])) or "the configuration"
@@ -236,8 +308,24 @@ def read_config(data: bytes, is_json: bool = False) -> tuple[ModelConfig, list[s
     return config, list(dict.fromkeys(ignored))
 
 
-def _check_backend(document: Any) -> None:
+def check_stands_in(has_processor: bool) -> None:
+    if not has_processor:
+        raise OtherBackendError(
+            "its backend is 'python', and the model.py of a repository is never run; "
+            "a processor can take its place: see --processor"
+        )
+
+
+def _with_backend(document: Any, has_processor: bool) -> Any:
     """Comes first, since another backend's settings need not make sense to us."""
+    if not isinstance(document, dict):
+        return document
+    if document.get("platform") == ENSEMBLE:
+        return document | {"backend": ""}
+    if document.get("backend") == PYTHON:
+        check_stands_in(has_processor)
+        return document | {"platform": ""}
     for setting, ours in (("platform", PLATFORM), ("backend", BACKEND)):
-        if isinstance(document, dict) and (value := document.get(setting) or ours) != ours:
+        if (value := document.get(setting) or ours) != ours:
             raise OtherBackendError(f"its {setting} is {value!r}, and only {ours!r} is served")
+    return document | {"platform": PLATFORM, "backend": BACKEND}

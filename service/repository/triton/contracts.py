@@ -15,8 +15,9 @@ from .binding import (
     position_in,
     positions_of,
 )
-from .config import InputConfig, ModelConfig, OutputConfig, SequenceBatching
-from .tensors import Tensors, about, dtype_of
+from .config import ModelConfig, SequenceBatching
+from .declared import DeclaredTensors, unknown
+from .tensors import Tensors
 
 
 class Contract(Protocol):
@@ -25,10 +26,8 @@ class Contract(Protocol):
     def kwargs(self, inputs: Tensors, implicit: Tensors) -> dict[str, Any]:
         """The call for a request's inputs, and for its sequence's state and control inputs."""
 
-    def outputs(self, result: Any, names: Sequence[str]) -> Tensors:
+    def outputs(self, result: Any, names: Sequence[str], inputs: Tensors) -> Tensors:
         """The outputs of these names, or all of them if there are no names."""
-
-    def has_batch_axis(self, output: Array) -> bool: ...
 
 
 class BareContract:
@@ -39,12 +38,12 @@ class BareContract:
         self._schema = method.schema
 
     def kwargs(self, inputs: Tensors, implicit: Tensors) -> dict[str, Any]:
-        unknown = [name for name in inputs if self._schema.index_of(name) is None]
-        if 0 < len(unknown) < len(inputs) and self.config.input:  # Likely a slip, not an order.
-            raise ArgumentError(f"input {unknown[0]!r} is no argument of {self._schema}")
+        strays = [name for name in inputs if self._schema.index_of(name) is None]
+        if 0 < len(strays) < len(inputs) and self.config.input:  # Likely a slip, not an order.
+            raise ArgumentError(f"input {strays[0]!r} is no argument of {self._schema}")
         return InputBinding(self._schema, list(inputs)).kwargs(inputs)
 
-    def outputs(self, result: Any, names: Sequence[str]) -> Tensors:
+    def outputs(self, result: Any, names: Sequence[str], inputs: Tensors) -> Tensors:
         named = name_result(result, self._schema.returns[0].type)
         if not names:
             return named
@@ -52,76 +51,35 @@ class BareContract:
         for name in names:
             tensor = named[name] if name in named else _at(flat, position_in(name))
             if tensor is None:
-                raise _unknown("output", name, list(named))
+                raise unknown("output", name, list(named))
             chosen[name] = tensor
         return chosen
-
-    def has_batch_axis(self, output: Array) -> bool:
-        return output.ndim > 1
 
 
 class ConfiguredContract:
     def __init__(self, config: ModelConfig, schema: FunctionSchema) -> None:
         """Refuses a configuration that does not fit the signature."""
         self.config = config
-        self._inputs = {each.name: each for each in config.input}
-        self._outputs = {each.name: each for each in config.output}
+        self.declared = DeclaredTensors(config)
         sequences = config.sequence_batching or SequenceBatching()
         implicit = [each.name for each in sequences.control_input]
         implicit += [each.input_name for each in sequences.state]
-        self.binding = InputBinding(schema, list(self._inputs), implicit)
+        names = [each.name for each in config.input]
+        names += [name for each in config.batch_input for name in each.target_name]
+        self.binding = InputBinding(schema, names, implicit)
         self.binding.check_complete()
-        self._positions = positions_of(list(self._outputs))
+        self._positions = positions_of([each.name for each in config.output])
 
     def kwargs(self, inputs: Tensors, implicit: Tensors) -> dict[str, Any]:
-        for name, expected in self._inputs.items():
-            if name not in inputs and not expected.optional:
-                raise ArgumentError(f"input {name!r} is missing; the request has {list(inputs)}")
-        checked = {}
-        for name, tensor in inputs.items():
-            if name not in self._inputs:
-                raise _unknown("input", name, list(self._inputs))
-            with about("input", name):
-                checked[name] = self._checked(tensor, self._inputs[name])
-        if self.config.max_batch_size:
-            self._check_rows({len(tensor) for tensor in inputs.values()})
-        return self.binding.kwargs(checked | implicit)
+        self.declared.check_inputs(inputs)
+        return self.binding.kwargs(self.declared.for_model(inputs) | implicit)
 
-    def outputs(self, result: Any, names: Sequence[str]) -> Tensors:
+    def outputs(self, result: Any, names: Sequence[str], inputs: Tensors) -> Tensors:
         flat, chosen = flatten_result(result), {}
-        for name in names or self._outputs:
-            if name not in self._outputs:
-                raise _unknown("output", name, list(self._outputs))
+        for name in self.declared.output_names(names):
             tensor = pick_output(result, flat, name, self._positions[name])
-            with about("output", name):
-                chosen[name] = self._as_declared(tensor, self._outputs[name])
+            chosen[name] = self.declared.for_caller(name, tensor, inputs)
         return chosen
-
-    def has_batch_axis(self, output: Array) -> bool:
-        return self.config.max_batch_size > 0
-
-    def _checked(self, tensor: Array, expected: InputConfig) -> Array:
-        _check_dtype(tensor, expected.datatype)
-        shape = self.config.full_shape(expected.dims)
-        _check_shape(tensor, shape)
-        if expected.reshape is None:
-            return tensor
-        return _reshaped(tensor, shape, self.config.full_shape(expected.reshape.shape))
-
-    def _as_declared(self, tensor: Array, declared: OutputConfig) -> Array:
-        _check_dtype(tensor, declared.datatype)
-        if declared.reshape is None:
-            return tensor
-        shape = self.config.full_shape(declared.reshape.shape)
-        _check_shape(tensor, shape)
-        return _reshaped(tensor, shape, self.config.full_shape(declared.dims))
-
-    def _check_rows(self, rows: set[int]) -> None:
-        limit = 1 if self.config.sequence_batching else self.config.max_batch_size
-        if len(rows) > 1:
-            raise ArgumentError(f"the inputs have different batch sizes: {sorted(rows)}")
-        if not all(1 <= count <= limit for count in rows):
-            raise ArgumentError(f"the batch size must be from 1 to {limit}, not {max(rows)}")
 
 
 def pick_output(result: Any, flat: list[Array | None], name: str, position: int | None) -> Array:
@@ -136,25 +94,3 @@ def pick_output(result: Any, flat: list[Array | None], name: str, position: int 
 
 def _at(flat: list[Array | None], position: int | None) -> Array | None:
     return flat[position] if position is not None and position < len(flat) else None
-
-
-def _unknown(role: str, name: str, known: list[str]) -> ArgumentError:
-    return ArgumentError(f"the model has no {role} {name!r}; it has {', '.join(known)}", name)
-
-
-def _check_dtype(tensor: Array, datatype: str) -> None:
-    if tensor.dtype != dtype_of(datatype):
-        found = "text" if tensor.dtype == object else tensor.dtype
-        raise ValueError(f"the configuration says {datatype}, but it is {found}")
-
-
-def _check_shape(tensor: Array, shape: list[int]) -> None:
-    pairs = zip(shape, tensor.shape, strict=False)
-    if tensor.ndim != len(shape) or any(wanted not in (-1, size) for wanted, size in pairs):
-        raise ValueError(f"the configuration says shape {shape}, but it is {list(tensor.shape)}")
-
-
-def _reshaped(tensor: Array, source: list[int], target: list[int]) -> Array:
-    """The variable sizes carry over in order."""
-    variable = (size for size, wanted in zip(tensor.shape, source, strict=True) if wanted == -1)
-    return tensor.reshape([next(variable, -1) if size == -1 else size for size in target])

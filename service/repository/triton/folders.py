@@ -2,9 +2,10 @@
 
 import asyncio
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,23 +17,29 @@ from ...errors import InvalidRequestError
 from ...runners.protocol import Arguments
 from ...sources import decode_text, kind_of, open_module
 from ...values import Array
+from ...versions import MAX_SIDE_FILES
 from ..plans import Plan
-from .binding import METHOD, InputBinding
+from .binding import METHOD
 from .config import (
     CONFIG_KEY,
     MAX_CONFIG_BYTES,
+    PYTHON,
     ModelConfig,
     OtherBackendError,
     WarmUpInput,
+    check_stands_in,
     read_config,
 )
 from .contracts import ConfiguredContract
+from .declared import DeclaredTensors
+from .pipelines import ensemble_of, placeholder_source
 from .sequences import ImplicitInputs, Parameters, filled, state_files
 from .tensors import about
 
 CONFIG_FILE = "config.pbtxt"
 
-_VERSION = re.compile(r"[1-9][0-9]{0,17}")
+_VERSION = re.compile(r"0|[1-9][0-9]{0,17}")
+_NOT_EXTRA = re.compile(r"^(model\.|warmup/|config\.pbtxt$)|(^|/)\.|\.pyc?$")
 _NEED_TENSORS = ("max_batch_size", "dynamic_batching", "sequence_batching", "model_warmup")
 
 
@@ -41,11 +48,13 @@ class ModelFiles:
     """A configuration's file names are looked up here, so that none of them becomes a path."""
 
     contents: Mapping[str, Path | bytes]  # by their paths inside the model's folder
+    folders: Sequence[str] = ()  # empty ones too
 
     @classmethod
     def in_folder(cls, folder: Path) -> "ModelFiles":
-        files = (path for pattern in ("*", "*/*") for path in folder.glob(pattern))
-        return cls({path.relative_to(folder).as_posix(): path for path in files if path.is_file()})
+        found = (path for pattern in ("*", "*/*", "*/*/*") for path in folder.glob(pattern))
+        files = {path.relative_to(folder).as_posix(): path for path in found if path.is_file()}
+        return cls(files, [path.name for path in folder.glob("*") if path.is_dir()])
 
     @property
     def versions(self) -> list[int]:
@@ -67,6 +76,14 @@ class ModelFiles:
             raise OtherBackendError(f"it has {others[0]}, and only {wanted} would be served")
         return self.find(wanted)
 
+    def extras(self, number: int, model_file: str) -> dict[str, Path | bytes]:
+        """What a processor may read: the files beside the configuration, and one version's."""
+        shared = {n: n for n in self.contents if not _VERSION.fullmatch(n.partition("/")[0])}
+        own = {n.removeprefix(f"{number}/"): n for n in self.contents if n.startswith(f"{number}/")}
+        names = shared | own
+        kept = [n for n in sorted(names) if n != model_file and not _NOT_EXTRA.search(n)]
+        return {name: self.contents[names[name]] for name in kept[:MAX_SIDE_FILES]}
+
     def read(self, name: str, at_most: int = -1) -> bytes:
         content = self.find(name)
         if isinstance(content, bytes):
@@ -77,7 +94,7 @@ class ModelFiles:
 
 def is_model_folder(path: Path) -> bool:
     return (path / CONFIG_FILE).is_file() or any(
-        file.suffix in (".pt", ".pt2") for file in path.glob("[1-9]*/model.*")
+        file.suffix in (".pt", ".pt2") for file in path.glob("[0-9]*/model.*")
     )
 
 
@@ -101,51 +118,83 @@ async def plan_of_model(
     options: ModuleOptions,
     opened: AsyncExitStack,
     config_json: str | None = None,
+    has_processor: bool = False,
 ) -> Plan:
     """It is good until `opened` closes."""
-    config, ignored = _config_of(name, files, config_json)
-    numbers = config.version_policy.choose(files.versions)
+    has_processor |= bool(service.pipelines and service.pipelines.covers(name))
+    config, ignored = _config_of(name, files, config_json, has_processor)
+    is_pipeline = config.is_ensemble or config.is_python
+    present = files.versions
+    if is_pipeline:  # Its version folders may be empty, and Git keeps no such folder.
+        numbered = map(int, filter(_VERSION.fullmatch, files.folders))
+        present = list({*numbered, *present}) or [1]
+    numbers = config.version_policy.choose(present)
     if not numbers:
         raise InvalidRequestError("it has no numbered version folder that version_policy allows")
     if len(numbers) > service.settings.max_versions:
         raise InvalidRequestError(f"its {len(numbers)} versions exceed the limit max_versions")
     registrations = []
     for number in numbers:
-        content = files.model(number, config.default_model_filename)
+        filename = config.default_model_filename
+        content = placeholder_source(config) if is_pipeline else files.model(number, filename)
         path = await opened.enter_async_context(service.stored(content))
         bare = Registration(name, path, options=options, number=number, only_if_new=True)
-        registration = await asyncio.to_thread(_configured, bare, path, config, files, ignored)
-        registrations.append(registration)
+        configure = _as_pipeline if is_pipeline else partial(_configured, path=path)
+        planned = await asyncio.to_thread(configure, bare, config, files, ignored)
+        side_files = files.extras(number, filename) | dict(planned.side_files)
+        registrations.append(replace(planned, side_files=side_files))
     return Plan(registrations, is_whole=True)
 
 
 def _config_of(
-    name: str, files: ModelFiles, config_json: str | None
+    name: str, files: ModelFiles, config_json: str | None, has_processor: bool
 ) -> tuple[ModelConfig, list[str]]:
     if config_json is not None:
-        config, ignored = read_config(config_json.encode(errors="replace"), is_json=True)
+        config, ignored = read_config(config_json.encode(errors="replace"), True, has_processor)
     elif CONFIG_FILE in files.contents:
         try:
-            config, ignored = read_config(files.read(CONFIG_FILE, MAX_CONFIG_BYTES + 1))
+            config, ignored = read_config(
+                files.read(CONFIG_FILE, MAX_CONFIG_BYTES + 1), False, has_processor
+            )
         except InvalidRequestError as error:
             raise type(error)(f"{CONFIG_FILE}: {error}") from error
     else:
         config, ignored = ModelConfig(), []
+    is_named = config.default_model_filename != "model.pt"
+    models = {file.partition("/")[2] for file in files.contents} & {
+        "model.py",
+        "model.pt",
+        "model.pt2",
+    }
+    if models == {"model.py"} and not (is_named or config.is_ensemble):  # as Triton tells it
+        check_stands_in(has_processor)
+        config = config.model_copy(update={"platform": "", "backend": PYTHON})
     if config.name not in ("", name):
         raise InvalidRequestError(f"the configuration names {config.name!r}, not {name!r}")
     ignored += [f"model_warmup {sample.name!r}" for sample in config.model_warmup[1:]]
     return config.model_copy(update={"name": name}), ignored
 
 
+def _as_pipeline(
+    bare: Registration, config: ModelConfig, files: ModelFiles, ignored: list[str]
+) -> Registration:
+    DeclaredTensors(config)  # Each raises now what it would at the first request.
+    if config.is_ensemble:
+        ensemble_of(config)
+    in_vain = [name for name in ("dynamic_batching", "model_warmup") if getattr(config, name)]
+    described = _described(bare, config, files, ignored + in_vain)
+    return replace(described, kind="source", options=ModuleOptions())
+
+
 def _configured(
-    bare: Registration, path: Path, config: ModelConfig, files: ModelFiles, ignored: list[str]
+    bare: Registration, config: ModelConfig, files: ModelFiles, ignored: list[str], path: Path
 ) -> Registration:
     """Checks the configuration against the method, before it can replace a working version."""
     if not config.input and not config.output:
         in_vain = [name for name in _NEED_TENSORS if getattr(config, name)]
         return replace(bare, metadata={"warnings": _no_effect(ignored + in_vain)})
     method = open_module(path, kind_of(path)).get_method(METHOD)
-    binding = ConfiguredContract(config, method.schema).binding
+    contract = ConfiguredContract(config, method.schema)
     start = Parameters(sequence_id=1, sequence_start=True)
     implicit = ImplicitInputs(config, files.read).for_request(start, None)
     options = bare.options
@@ -154,14 +203,19 @@ def _configured(
         options = options.model_copy(update=batching)
     elif config.dynamic_batching:
         ignored = [*ignored, "dynamic_batching"]
+    warm_up = _warm_up(contract, files, implicit)
+    return replace(_described(bare, config, files, ignored), options=options, warm_up=warm_up)
+
+
+def _described(
+    bare: Registration, config: ModelConfig, files: ModelFiles, ignored: list[str]
+) -> Registration:
     labels = [output.label_filename for output in config.output if output.label_filename]
     warnings = [*_no_effect(ignored), *_encoding_warnings(labels, files)]
     return replace(
         bare,
-        options=options,
         metadata={CONFIG_KEY: config.as_json(), "warnings": warnings},
         side_files={name: files.find(name) for name in labels + state_files(config)},
-        warm_up=_warm_up(config, files, binding, implicit),
     )
 
 
@@ -178,26 +232,29 @@ def _encoding_warnings(labels: list[str], files: ModelFiles) -> Iterator[str]:
 
 
 def _can_batch(config: ModelConfig, method: Method) -> bool:
-    """Only tensors can be joined, and only for a method that keeps no state."""
+    """Only tensors with rows can be joined, and only for a method that keeps no state."""
     has_strings = any(each.datatype == "BYTES" for each in config.input + config.output)
-    return config.max_batch_size > 0 and not has_strings and not method.is_stateful
+    is_ragged = config.batch_input or any(each.allow_ragged_batch for each in config.input)
+    return config.max_batch_size > 0 and not (has_strings or is_ragged or method.is_stateful)
 
 
 def _warm_up(
-    config: ModelConfig, files: ModelFiles, binding: InputBinding, implicit: dict[str, Array]
+    contract: ConfiguredContract, files: ModelFiles, implicit: dict[str, Array]
 ) -> dict[str, Arguments]:
+    config = contract.config
     if not config.model_warmup:
         return {}
-    sample, inputs = config.model_warmup[0], dict(implicit)
+    sample, inputs = config.model_warmup[0], {}
     rows = min(sample.batch_size or 1, config.max_batch_size)
-    reshapes = {each.name: each.reshape.shape for each in config.input if each.reshape}
     for name, spec in sample.inputs.items():
         with about("warm-up input", name):
             row = _warm_up_tensor(spec, files)
-            row = row.reshape(reshapes.get(name, row.shape))
         check_limit("allocation_bytes", rows * row.nbytes)
         inputs[name] = np.repeat(row[np.newaxis], rows, axis=0) if rows else row
-    return {METHOD: ([], binding.kwargs(inputs))}
+    for each in config.batch_input:
+        if each.source_input[0] not in inputs:
+            raise InvalidRequestError(f"model_warmup lacks the input {each.source_input[0]!r}")
+    return {METHOD: ([], contract.binding.kwargs(implicit | contract.declared.for_model(inputs)))}
 
 
 def _warm_up_tensor(spec: WarmUpInput, files: ModelFiles) -> Array:

@@ -25,6 +25,7 @@ class Parameters(Struct):
     sequence_id: int | str = 0
     sequence_start: bool = False
     sequence_end: bool = False
+    priority: Annotated[int, Meta(ge=0)] = 0
     timeout: Annotated[int, Meta(ge=0)] = 0  # microseconds in the queue
 
 

@@ -1,4 +1,4 @@
-"""Triton's tensors and their raw bytes. BYTES is an array of `str` objects here."""
+"""Triton's tensors and their raw bytes. BYTES is an array of `bytes` or `str` objects here."""
 
 import math
 import struct
@@ -64,8 +64,25 @@ def from_raw(data: bytes | memoryview, dtype: DType, shape: list[int]) -> Array:
 def as_raw(tensor: Array) -> bytes:
     if tensor.dtype != STRINGS:
         return tensor.tobytes()
-    items = [item.encode() for item in tensor.flat]
+    items = as_octets(tensor).flat
     return b"".join(_LENGTH.pack(len(item)) + item for item in items)
+
+
+def as_text(role: str, name: str, tensor: Array) -> Array:
+    """With `str` for any `bytes`."""
+    if tensor.dtype != STRINGS:
+        return tensor
+    with about(role, name):
+        items = [item if isinstance(item, str) else item.decode() for item in tensor.flat]
+    return np.array(items, STRINGS).reshape(tensor.shape)
+
+
+def as_octets(tensor: Array) -> Array:
+    """With `bytes` for any `str`."""
+    if tensor.dtype != STRINGS:
+        return tensor
+    items = [item.encode() if isinstance(item, str) else item for item in tensor.flat]
+    return np.array(items, STRINGS).reshape(tensor.shape)
 
 
 def zeros(dtype: DType, shape: list[int]) -> Array:
@@ -106,4 +123,4 @@ def _split_at_lengths(data: bytes | memoryview) -> list[bytes]:
 def shaped_strings(items: list[bytes], shape: list[int]) -> Array:
     if len(items) != math.prod(shape):
         raise ValueError(f"its shape {shape} holds {math.prod(shape)} strings, not {len(items)}")
-    return np.array([item.decode() for item in items], STRINGS).reshape(shape)
+    return np.array(items, STRINGS).reshape(shape)

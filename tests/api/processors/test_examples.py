@@ -1,4 +1,4 @@
-"""The three examples, on one server that was started as their docstrings say."""
+"""The examples, on one server that was started as their docstrings say."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from tests.api.pictures import CLASSES, classifier, picture, top_labels
 from tests.api.server import Server, error_of
+from tests.api.triton.calls import grpc_stream, inputs_for, strings
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 TEXTS = ["a cat", "two small dogs chase a cat", "smörgås"]
@@ -25,6 +26,18 @@ class Encoder(nn.Module):
         tokens = self.words(input_ids)
         scores = (tokens @ tokens.transpose(1, 2)).masked_fill(attention_mask[:, None] == 0, -1e9)
         return (scores.softmax(-1) @ tokens,)
+
+
+class NextWord(nn.Module):
+    """Its choice depends on every word so far."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.words = nn.Embedding(9, 9)
+
+    def forward(self, input_ids: Tensor):
+        return (self.words(input_ids).cumsum(1) * 7).sin() - 9 * (torch.arange(9) < 2)
 
 
 class Loudness(nn.Module):
@@ -56,12 +69,13 @@ def server(tmp_path_factory, tokenizer):
     for name, module, example in [
         ("resnet", classifier(), "image_labels.py"),
         ("bert", Encoder(), "text_embeddings.py:processor"),
+        ("gpt", NextWord(), "text_generation.py"),
         ("vad", Loudness(), "voice_detection.py"),
     ]:
         torch.jit.script(module).save(folder / f"{name}.pt")
         arguments += [f"{name}.pt", "--processor", f"{name}={EXAMPLES / example}"]
     env = {"LABELS": "classes.txt", "TOKENIZER": "tokenizer.json"}
-    with Server(folder, *arguments, env=env, cwd=folder) as running:
+    with Server(folder, *arguments, "--grpc-port=0", env=env, cwd=folder) as running:
         yield running
 
 
@@ -106,3 +120,18 @@ def test_interleaved_streams_each_hear_what_one_whole_recording_would(server):
     events = [event for answer in answers[0] for event in answer["events"]]
     assert events == [{"start": 4 * 0.032}, {"end": 11 * 0.032}]
     assert "needs a session" in error_of(process(server, "vad", content=b""), 400)["message"]
+
+
+async def test_text_is_generated_token_by_token(server, tokenizer):
+    ids, model = tokenizer.encode("a cat").ids, NextWord()
+    for _ in range(6):
+        ids.append(int(model(torch.tensor([ids]))[0, -1].argmax()))
+    expected = [f" {tokenizer.id_to_token(each)}" for each in ids[2:]]
+    async with server.client() as client:
+        items = client.method("gpt").stream("a cat", max_tokens=6)
+        assert [item["text"] async for item in items] == expected
+    with grpc_stream(server) as (triton, next_reply):
+        prompt = inputs_for(prompt=strings(b"a cat"))
+        triton.async_stream_infer("gpt", prompt, parameters={"max_tokens": 6})
+        assert [next_reply().as_numpy("text").item().decode() for _ in expected] == expected
+    assert "empty" in error_of(process(server, "gpt", content=""), 400)["message"]

@@ -128,3 +128,23 @@ def test_keys_hold_and_a_restart_adds_no_version(start_server, store):
     server.crash_and_restart()
     assert best_label(server, "folder", headers=run) == next(iter(top_labels(picture())))
     assert len(server.http.get("/models/animals/all", headers=run).json()) == 1
+
+
+def test_kserves_layout_is_served_and_a_json_body_registers(start_server, tmp_path):
+    (store := tmp_path / "mounted/model-store").mkdir(parents=True)
+    (store.parent / "config").mkdir()
+    (store.parent / "config/config.properties").write_text("model_store=/mnt/models/model-store")
+    make_archive(store, "first", classifier())
+    server = start_server(store.parent)
+    reply = server.http.post(
+        "/models", json={"url": "first.mar", "model_name": "second", "batch_size": 2}
+    )
+    assert reply.status_code == 200, reply.text
+    assert server.http.get("/v1/models").json() == {"models": ["first", "second"]}
+    assert server.http.get("/models/second").json()[0]["batchSize"] == 2
+    assert server.http.post("/models", json={"model_name": "third"}).status_code == 400
+    for text, cause in (("batchSize: [4", "not valid YAML"), ("- 4", "must hold settings")):
+        bad = make_archive(
+            tmp_path, "bad", classifier(), files={"c.yaml": text}, config_file="c.yaml"
+        )
+        assert cause in server.http.post("/models", content=bad.read_bytes()).json()["message"]

@@ -133,3 +133,28 @@ def test_json_may_have_a_byte_order_mark_and_a_bare_nan(server):
 )
 def test_every_form_of_labels(labels):
     assert parse_labels(json.dumps(labels).encode("utf-16")) == {"0": "a", "1": "b"}
+
+
+def test_kserves_instances_get_predictions(server):
+    instances = [{"data": BASE64}, {"data": {"b64": BASE64}}, transformed(PICTURE).tolist()]
+    reply = server.http.post("/v1/models/animals:predict", json={"instances": instances})
+    assert len(reply.json()["predictions"]) == 3
+    for prediction in reply.json()["predictions"]:
+        assert_labels(prediction)
+    assert server.http.get("/v1/models/animals").json() == {"name": "animals", "ready": True}
+    assert "animals" in server.http.get("/v1/models").json()["models"]
+    assert server.http.get("/v1/models/absent").status_code == 404
+
+
+def test_instances_of_tensors_are_rows(server):
+    server.register(
+        "rows", "def forward(a: Tensor, b: Optional[Tensor] = None):\n    return a * 2, a.sum(1)"
+    )
+
+    def predict(instances):
+        return server.http.post("/v1/models/rows:predict", json={"instances": instances})
+
+    for instances in ([[1, 2], [3, 4]], [{"a": [1, 2]}, {"a": [3, 4]}]):
+        assert predict(instances).json() == {"predictions": [[[2, 4], 3], [[6, 8], 7]]}
+    assert [predict(each).status_code for each in ([], [{"a": [1]}, {"b": [1]}])] == [400, 400]
+    server.http.delete("/v1/modules/rows")

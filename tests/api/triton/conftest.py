@@ -14,7 +14,7 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def server(tmp_path_factory, repository):
-    with Server(tmp_path_factory.mktemp("triton"), repository) as running:
+    with Server(tmp_path_factory.mktemp("triton"), repository, "--grpc-port=0") as running:
         yield running
 
 

@@ -158,7 +158,7 @@ SPIN = (
     "max_batch_size: 8\n"
     + tensors("input", "steps", data_type="INT64", dims="[1]")
     + tensors("output", "value", data_type="INT64", dims="[1]")
-    + "dynamic_batching { default_queue_policy { max_queue_size: 6 } }"
+    + "dynamic_batching { default_queue_policy { max_queue_size: 6 allow_timeout_override: true } }"
 )
 
 
