@@ -299,6 +299,12 @@ class Service:
     async def inspect(self, target: Target, view: View) -> Any:
         return await self._runner.inspect(target.key, target.method, view)
 
+    async def profile(self, target: Target) -> dict[str, Any]:
+        """Repeat a recent call, and say what share of it ran outside compiled groups, and why."""
+        if (sample := target.history.sample) is None:
+            raise InvalidRequestError("there is no quick call to repeat: call the method first")
+        return await self._runner.profile(target.key, target.method, sample)
+
     async def flush(self, target: Target) -> None:
         await self._runner.flush(target.key, target.method)
 

@@ -27,6 +27,8 @@ _HISTOGRAMS = {
 _EXECUTOR_COUNTERS = {
     "guard_hits": "Guards that passed.",
     "guard_misses": "Guards that failed, so that a fallback ran.",
+    "group_runs": "Calls that a compiled group answered.",
+    "group_declines": "Calls that a compiled group left to NumPy.",
     "compile_seconds": "Time spent building plans.",
 }
 
@@ -53,6 +55,7 @@ class Snapshot:
         yield self._requests()
         yield from self._histograms()
         yield from self._executor_counters()
+        yield self._last_declines()
         yield from self._queues()
         yield from self._rollouts()
         yield self._responses()
@@ -85,6 +88,14 @@ class Snapshot:
                 if name in method.debug_state:
                     family.add_metric(method.labels, method.debug_state[name])
             yield family
+
+    def _last_declines(self) -> Metric:
+        text = "1 for each reason for which a group last declined a call."
+        family = GaugeMetricFamily("jitserve_last_decline", text, labels=[*_LABELS, "reason"])
+        for method in self.methods:
+            for reason in method.debug_state.get("last_declines", ()):
+                family.add_metric([*method.labels, reason], 1)
+        return family
 
     def _queues(self) -> Iterator[Metric]:
         calls = GaugeMetricFamily("jitserve_queue_requests", "Waiting calls.", labels=["module"])

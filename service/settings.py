@@ -50,6 +50,9 @@ class Settings(BaseSettings):
     data_dir: Path = Field(
         default=Path("jitserve-data"), description="Where modules and futures are kept."
     )
+    cache_dir: Path | None = Field(
+        default=None, description="Where compiled plans are kept. Default: cache/ in data_dir."
+    )
     database_url: str | None = _secret("postgresql://…, to share modules and futures among fronts.")
     files_url: str | None = Field(
         default=None, description="file:///FOLDER or s3://BUCKET/PREFIX, to share their files."
@@ -144,6 +147,11 @@ class Settings(BaseSettings):
             if not limit.partition("=")[2].isdecimal():
                 raise ValueError(f"{limit!r} is not NAME=NUMBER")
         return limits
+
+    @property
+    def cache_folder(self) -> Path | None:
+        """Ray's workers are on machines that may not have the data directory."""
+        return self.cache_dir or (None if self.runner == "ray" else self.data_dir / "cache")
 
     @property
     def engine_limits(self) -> dict[str, int]:

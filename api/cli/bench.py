@@ -3,6 +3,7 @@
 import copy
 from array import array
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from time import perf_counter
 from typing import Annotated
@@ -12,6 +13,7 @@ import typer
 
 from ...engine import Method, get_num_threads
 from ...service.errors import InvalidRequestError
+from ...service.runners.breakdown import outside_groups
 from ...service.runners.protocol import Arguments
 from ...service.values import leaves
 from .bench_remote import Load, bench_server
@@ -91,10 +93,12 @@ def bench(
             with waiting("Warming up and compiling"):
                 report["warm_up_seconds"] = [timer.time_call() for _ in range(warm_up)]
             report |= statistics_of(_measure(timer.time_call, seconds, runs))
-            report["compile_seconds"] = chosen.get_executor().report().compile_seconds
+            plans = chosen.get_executor().report()
+            report["compile_seconds"] = plans.compile_seconds
+            report["fusion_groups"] = list(map(asdict, plans.fusion_groups))
             if profile:
                 with waiting("Profiling"):
-                    report["profile"] = _profile(chosen, arguments, report)
+                    report |= _profile(chosen, arguments, report)
     if as_json:
         print_json(report)
     else:
@@ -139,12 +143,12 @@ def _measure(time_call: Callable[[], float], seconds: float, runs: int | None) -
                 drawn = now
 
 
-def _profile(method: Method, arguments: Arguments, report: Report) -> list[Report]:
+def _profile(method: Method, arguments: Arguments, report: Report) -> Report:
     affordable = max(int(_PROFILE_SECONDS * report["calls_per_second"]), 1)
     runs = min(affordable, report["runs"], _MOST_PROFILED_RUNS)
     entries = method.profile(*arguments, runs=runs)
     total = sum(entry.seconds for entry in entries)
-    return [
+    rows = [
         {
             "name": entry.name,
             "location": entry.location,
@@ -154,6 +158,7 @@ def _profile(method: Method, arguments: Arguments, report: Report) -> list[Repor
         }
         for entry in entries
     ]
+    return {"profile": rows, "outside_groups": outside_groups(entries)}
 
 
 def _show(report: Report) -> None:
@@ -162,8 +167,27 @@ def _show(report: Report) -> None:
     start = report["load_seconds"], first_call, report["compile_seconds"]
     say("load {}, first call {}, compiling {}".format(*map(format_seconds, start)))
     show_latency(report)
+    _show_groups(report["fusion_groups"])
     if report.get("profile"):
         _show_profile(report["profile"])
+        _show_outside(report["outside_groups"])
+
+
+def _show_groups(groups: list[Report]) -> None:
+    runs, declines = (sum(group[count] for group in groups) for count in ("runs", "declines"))
+    say(f"\nCompiled groups: {len(groups)}, with {runs} runs and {declines} declines", bold=True)
+    for group in groups:
+        if group["declines"]:
+            operators = sum(group["operators"].values())
+            share = f"{group['declines']} of {group['runs'] + group['declines']} calls"
+            say(f"  a group of {operators} operators declined {share}: {group['last_decline']}")
+
+
+def _show_outside(outside: Report) -> None:
+    say(f"\nOutside compiled groups: {outside['share']:.1%} of a call", bold=True)
+    if operators := outside["operators"][:_REGIONS_SHOWN]:
+        rows = [(f"{each['share']:.1%}", each["name"], each["reason"]) for each in operators]
+        print_table(("share", "operator", "reason"), rows, numeric=("share",))
 
 
 def _show_profile(entries: list[Report]) -> None:

@@ -58,6 +58,12 @@ async def get_debug_state(exchange: CurrentExchange, target: CurrentTarget) -> d
     return dict(await exchange.service.inspect(target, "debug-state"))
 
 
+@family.management.post(f"{METHOD}/profile")
+async def profile_method(exchange: CurrentExchange, target: CurrentTarget) -> dict[str, Any]:
+    """Time a recent call again: its share outside compiled groups, by operator and reason."""
+    return await exchange.service.profile(target)
+
+
 @family.management.post(f"{METHOD}/flush", status_code=204)
 async def flush_plans(exchange: CurrentExchange, target: CurrentTarget) -> None:
     """Drop the method's profiles and plans, so that it is specialised afresh."""

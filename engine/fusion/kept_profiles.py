@@ -23,7 +23,8 @@ class KeptProfiles:
 
     def __init__(self, place: str) -> None:
         self._place = place
-        self._version = ""  # of what was loaded or saved
+        self._version = ""  # of what was loaded or noted
+        self._unsaved: tuple[str, list[_Row]] | None = None
 
     @classmethod
     def of_method(cls, graph: Graph, options: Any) -> "KeptProfiles":
@@ -45,12 +46,16 @@ class KeptProfiles:
         values, blocks = _parts(graph)
         return {(values[value], blocks[block]): profile for value, block, profile in rows}
 
-    def save(self, graph: Graph, profiles: Profiles) -> None:
+    def note(self, graph: Graph, profiles: Profiles) -> None:
         values, blocks = ({part: n for n, part in enumerate(parts)} for parts in _parts(graph))
         rows = [(values[v], blocks[b], profile) for (v, b), profile in profiles.items()]
-        self._version = key_of(rows)
-        if cache := disk_cache():
-            cache.save(self._place, (_outline(graph), rows))
+        self._version, self._unsaved = key_of(rows), (_outline(graph), rows)
+
+    def save(self) -> None:
+        """Only once the plan is built: one that ends the process must not be tried again."""
+        if self._unsaved and (cache := disk_cache()):
+            cache.save(self._place, self._unsaved)
+        self._unsaved = None
 
     def forget(self) -> None:
         if cache := disk_cache():

@@ -232,6 +232,10 @@ class GraphExecutor:
                 report.fusion_groups += _group_reports(plans.final.graph)
         report.guard_hits = sum(guard.hits for guard in report.guards)
         report.guard_misses = sum(guard.misses for guard in report.guards)
+        groups = report.fusion_groups
+        report.group_runs = sum(group.runs for group in groups)
+        report.group_declines = sum(group.declines for group in groups)
+        report.last_declines = sorted({g.last_decline for g in groups if g.last_decline})
         return report
 
     @property
@@ -293,7 +297,7 @@ class GraphExecutor:
     def _observed(self, plans: _Plans, profiler: Profiler) -> tuple[Graph, Profiles]:
         graph, profiles = profiler.results()
         if kept := self._kept(plans):
-            kept.save(graph, profiles)
+            kept.note(graph, profiles)
         return graph, profiles
 
     def _next_profiling_state(self, plans: _Plans) -> ExecutionPlan:
@@ -324,6 +328,8 @@ class GraphExecutor:
             graph, profiles = observed()
             stage = Stage(is_dynamic, depth, plans.earlier_sizes)
             plans.unfused = fuse(graph, profiles, self._toolchain.backend, stage)
+            if plans.kept:
+                plans.kept.save()
             self._settle(plans, graph)
         except Exception as error:  # a fault in the optimiser must not cost the answer
             self._settle(plans, self.simplified_graph().copy())
@@ -355,6 +361,4 @@ def _unshaped_copy(graph: Graph) -> Graph:
 def _group_reports(graph: Graph) -> Iterator[GroupReport]:
     for node in graph.walk():
         if isinstance(node, FusionGroup):
-            (operators, inputs), counter = node.summary, node.counter
-            counts = counter.hits, counter.declines, counter.last_decline
-            yield GroupReport(node.s("backend"), dict(operators), list(inputs), *counts)
+            yield GroupReport.of(node)

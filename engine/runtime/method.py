@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import ArgumentError
 from ..ir import Function, Graph
+from ..ir.types import ANY
 from .executor import GraphExecutor
 from .future import Future
 from .launchers import Launcher
+from .run import run_to_completion
 from .signature import Signature
 from .timing import ProfileEntry, time_plan
 from .torch_tensors import TorchSignature
@@ -130,13 +132,21 @@ class Method:
         return executor.run_async(stack, launcher, timeout=timeout, finish=finish)
 
     def profile(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, runs: int = 10
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None = None,
+        runs: int = 10,
+        *,
+        timeout: float | None = None,
     ) -> list[ProfileEntry]:
-        """Warm up, then time each operator and fusion group. The module's state is left alone."""
+        """Warm up, then time each operator and fusion group. The module's state is left alone.
+
+        `timeout` is for each run.
+        """
         inputs = [self.owner.new_session()._object, *self.normalize(args, kwargs)]
         for _ in range(_RUNS_TO_SETTLE):
-            self.get_executor().call(*inputs)
-        return time_plan(self.get_executor(), inputs, runs)
+            run_to_completion(self.get_executor(), inputs, ANY, timeout)
+        return time_plan(self.get_executor(), inputs, runs, timeout)
 
     def __repr__(self) -> str:
         return f"<Method {self.schema}>"

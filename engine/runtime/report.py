@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..fusion import Unfused
+from ..fusion.group_node import FusionGroup
 from ..fusion.guards import GuardCounter
 from ..ir import Graph
 from .plan import ExecutionPlan
@@ -16,6 +17,12 @@ class GroupReport:
     runs: int = 0  # calls that it answered
     declines: int = 0  # calls that it left to NumPy
     last_decline: str | None = None  # the reason
+
+    @classmethod
+    def of(cls, node: FusionGroup) -> "GroupReport":
+        (operators, inputs), counter = node.summary, node.counter
+        counts = counter.hits, counter.declines, counter.last_decline
+        return cls(node.s("backend"), dict(operators), list(inputs), *counts)
 
 
 @dataclass
@@ -32,6 +39,9 @@ class ExecutorReport:
     guards: list[GuardCounter] = field(default_factory=list)
     fusion_groups: list[GroupReport] = field(default_factory=list)
     unfused: list[Unfused] = field(default_factory=list)
+    group_runs: int = 0  # these three are of all groups together
+    group_declines: int = 0
+    last_declines: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -13,6 +13,8 @@ from .code import PlainLinker
 from .executor import GraphExecutor
 from .run import Callee, Steps, run_to_completion
 
+_UNANSWERED = "no compiled group covered it in this call"
+
 
 @dataclass
 class ProfileEntry:
@@ -20,14 +22,17 @@ class ProfileEntry:
     location: str
     calls: int = 0
     seconds: float = 0.0  # over all runs
+    unfused: str | None = None  # why it ran on NumPy; None for a compiled group
 
 
-def time_plan(executor: GraphExecutor, inputs: Sequence[Any], runs: int) -> list[ProfileEntry]:
+def time_plan(
+    executor: GraphExecutor, inputs: Sequence[Any], runs: int, timeout: float | None = None
+) -> list[ProfileEntry]:
     """Run an instrumented twin of the current plan. The costliest entries come first."""
     entries: dict[tuple[str, str], ProfileEntry] = {}
     callee = _TimingLinker(executor, entries).whole_plan()
     for _ in range(runs):
-        run_to_completion(callee, inputs, ANY)
+        run_to_completion(callee, inputs, ANY, timeout)
     return sorted((e for e in entries.values() if e.calls), key=lambda entry: -entry.seconds)
 
 
@@ -35,6 +40,7 @@ class _TimingLinker(PlainLinker):
     def __init__(self, executor: GraphExecutor, entries: dict[tuple[str, str], ProfileEntry]):
         super().__init__()
         self._executor, self._entries = executor, entries
+        self._reasons = {(u.operator, u.location): u.reason for u in executor.report().unfused}
 
     def whole_plan(self) -> Callee:
         return self.piece(self._executor.current_graph(), self._executor.function_name)
@@ -45,6 +51,8 @@ class _TimingLinker(PlainLinker):
     def instrument(self, node: Node, kernel: Callable[..., Any]) -> Callable[..., Any]:
         key = node.label if isinstance(node, FusionGroup) else node.kind, str(node.source_range)
         entry = self._entries.setdefault(key, ProfileEntry(*key))
+        if not isinstance(node, FusionGroup):
+            entry.unfused = self._reasons.get(key, _UNANSWERED)
 
         def record(started: float) -> None:
             entry.calls += 1

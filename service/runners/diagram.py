@@ -9,10 +9,12 @@ import numpy as np
 
 from ...engine import GraphExecutor, Method
 from ...engine.fusion import Deferred
+from ...engine.fusion.group_node import FusionGroup
 from ...engine.fusion.guards import GUARD_KINDS, GuardCounter, is_guarded
 from ...engine.ir import Block, Function, Graph, Node, Value, constant_of
 from ...engine.ir.extract import free_values
 from ...engine.ir.types import TensorType, Type
+from ...engine.runtime.report import GroupReport
 from ..values import valid_text
 
 Role = Literal["value", "operator", "control", "guard", "group"]
@@ -34,6 +36,7 @@ class Box:
     unfused: str | None = None  # why it stayed on NumPy
     backend: str | None = None
     guard: GuardCounter | None = None
+    group: GroupReport | None = None
     panels: "list[Panel]" = field(default_factory=list)
 
 
@@ -113,6 +116,7 @@ class _Drawing:
         elif node.has_attribute("Subgraph"):
             box.role = "group" if node.has_attribute("backend") else "control"
             box.backend = node.s("backend") if box.role == "group" else None
+            box.group = GroupReport.of(node) if isinstance(node, FusionGroup) else None
             box.panels = [self._graph(node.g("Subgraph"), "", f"{id_}.0.")]
         elif function := _deferred_function(node):
             box.role, box.title = "control", "deferred"

@@ -11,12 +11,14 @@ from ...engine import InlineLauncher, Launcher, Method, Module, memory
 from ...engine.errors import JitError, NotFoundError, RunTimeoutError
 from ..errors import Failure
 from ..sources import open_module
+from .breakdown import outside_groups
 from .description import describe
 from .diagram import diagram_of
 from .heap import ModuleHeap
 from .launchers import TinyCalls
 from .protocol import Arguments, ModuleDescription, ModuleSpec, View
 
+_PROFILED_RUNS = 3
 _WARM_UP_RUNS = 4
 _WARM_UP_SECONDS = 10.0
 
@@ -29,6 +31,9 @@ class HostedModule:
         if spec.is_eval:
             Module.eval(self._saved)  # The model may have a method of that name.
         described = describe(self._saved)
+        for name in described.methods:
+            with suppress(JitError), memory.exempt():  # A call of it will report the error.
+                self._saved.get_method(name).get_executor().restore()
         self.description = replace(
             described, warnings=(*described.warnings, *self._warm(spec, described))
         )
@@ -60,6 +65,13 @@ class HostedModule:
         if view == "plan-diagram":
             return asdict(diagram_of(method))
         return str(method.graph if view == "graph" else method.current_plan())
+
+    def profile(self, name: str, arguments: Arguments) -> dict[str, Any]:
+        method = self._saved.get_method(name)
+        args, kwargs = copy.deepcopy(arguments)
+        return outside_groups(
+            method.profile(args, kwargs, _PROFILED_RUNS, timeout=_WARM_UP_SECONDS)
+        )
 
     def flush(self, name: str) -> None:
         self.tiny_calls.forget()

@@ -7,7 +7,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ...engine import Future, Launcher, Method, ThreadPoolLauncher, set_limits, set_num_threads
+from ...engine import (
+    Future,
+    Launcher,
+    Method,
+    ThreadPoolLauncher,
+    set_cache_dir,
+    set_limits,
+    set_num_threads,
+)
 from ...engine.backends import backend_for
 from ...engine.errors import NotFoundError
 from ...engine.threads import available_cpus
@@ -15,7 +23,7 @@ from ..settings import Settings
 from .heap import return_memory
 from .hosted import HostedModule
 from .launchers import create_launcher
-from .protocol import Call, ModuleDescription, ModuleSpec, View
+from .protocol import Arguments, Call, ModuleDescription, ModuleSpec, View
 from .results import plain_result
 
 
@@ -34,6 +42,7 @@ class LocalRunner:
         if self._settings.threads:
             set_num_threads(self._settings.threads)
         set_limits(**self._settings.engine_limits)
+        self._former_cache = set_cache_dir(self._settings.cache_folder)
         self._loop = asyncio.get_running_loop()
         self._launcher = create_launcher(self._settings.launcher, self.capacity)
         self._compiler = ThreadPoolLauncher(1)
@@ -46,6 +55,7 @@ class LocalRunner:
         stopping = threading.Thread(target=self._stop_threads, daemon=True)
         stopping.start()
         await asyncio.to_thread(stopping.join, max(self._settings.drain_seconds, 1))
+        set_cache_dir(self._former_cache)
 
     async def load(self, spec: ModuleSpec) -> ModuleDescription:
         module = await asyncio.to_thread(HostedModule, spec, self._settings.device, self._compiler)
@@ -80,6 +90,9 @@ class LocalRunner:
 
     async def inspect(self, key: str, method: str, view: View) -> Any:
         return await asyncio.to_thread(self._module(key).inspect, method, view)
+
+    async def profile(self, key: str, method: str, arguments: Arguments) -> dict[str, Any]:
+        return await asyncio.to_thread(self._module(key).profile, method, arguments)
 
     async def flush(self, key: str, method: str) -> None:
         await asyncio.to_thread(self._module(key).flush, method)

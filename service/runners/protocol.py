@@ -86,5 +86,8 @@ class Runner(Protocol):
     async def inspect(self, key: str, method: str, view: View) -> Any:
         """IR text for the graph and the plan; for the other views, a dict fit for JSON."""
 
+    async def profile(self, key: str, method: str, arguments: Arguments) -> dict[str, Any]:
+        """Time a few calls on the saved state, and say what ran outside compiled groups."""
+
     async def flush(self, key: str, method: str) -> None:
         """Drop a method's plans, so that it is profiled again."""

@@ -18,7 +18,7 @@ export function ancestorIds(id) {
   return steps.flatMap((_, i) => (i % 2 ? [steps.slice(0, i).join(".")] : []));
 }
 
-export function operatorsIn(box) {
+function operatorsIn(box) {
   return box.panels
     .flatMap((panel) => [...allBoxes(panel)])
     .filter(({ role }) => role === "operator");
@@ -31,6 +31,11 @@ export function titleOf(box) {
 export function subtitleOf(box) {
   if (box.guard)
     return `${counted(box.guard.hits, "hit")} · ${counted(box.guard.misses, "miss", "misses")}`;
+  if (box.group) {
+    const { runs, declines, operators } = box.group;
+    if (declines) return `${counted(runs, "run")} · ${counted(declines, "decline")}`;
+    return counted(Object.values(operators).reduce((sum, count) => sum + count, 0), "operator");
+  }
   if (box.panels.length) return counted(operatorsIn(box).length, "operator");
   return box.outputs.join(", ");
 }

@@ -31,6 +31,7 @@ class PlanTab {
   #drawn = null;
   #selected = null;
   #found = []; // the ids that match the search
+  #outside = null; // the last measurement of the time outside compiled groups
   #isLoading = false;
 
   #viewport = new Viewport("Plan diagram", (target) => this.#onClick(target));
@@ -117,6 +118,7 @@ class PlanTab {
     );
     if (isNewPlan || !this.#boxes.has(this.#selected)) this.#selected = null;
     if (isNewPlan) {
+      this.#outside = null;
       this.#startOver(initiallyCollapsed(plan));
       this.#step(1); // to the first match of a search that was typed earlier
     } else {
@@ -171,7 +173,18 @@ class PlanTab {
       this.#query.value = text;
       this.#search();
     };
-    return planSummary(this.#plan, this.#state, { goTo: (id) => this.#goTo(id), search });
+    const actions = { goTo: (id) => this.#goTo(id), search, measure: () => this.#measure() };
+    return planSummary(this.#plan, this.#state, { ...actions, outside: this.#outside });
+  }
+
+  async #measure() {
+    try {
+      this.#outside = await request(`${this.#path}/profile`, { method: "POST" });
+      this.#report(null);
+      this.#highlight();
+    } catch (error) {
+      this.#report(error);
+    }
   }
 
   #onClick(target) {

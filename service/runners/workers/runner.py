@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from ....engine.errors import NotFoundError
 from ...errors import OverloadedError, WorkerLostError
 from ...settings import Settings
-from ..protocol import Call, ModuleDescription, ModuleSpec, View
+from ..protocol import Arguments, Call, ModuleDescription, ModuleSpec, View
 from .router import Router
 from .worker import Operation
 
 _ANSWER_SECONDS = 10.0  # A stuck worker must not hold up the metrics.
-_COUNTERS = ("guard_hits", "guard_misses", "compile_seconds")
+_COUNTERS = ("guard_hits", "guard_misses", "compile_seconds", "group_runs", "group_declines")
 
 
 class _Loaded(NamedTuple):
@@ -57,7 +57,14 @@ class PooledRunner(ABC):
             raise OverloadedError("no worker is available to answer")
         if view != "debug-state":
             return answers[0]
-        return answers[0] | {name: sum(each[name] for each in answers) for name in _COUNTERS}
+        sums = {name: sum(each[name] for each in answers) for name in _COUNTERS}
+        reasons = sorted({reason for each in answers for reason in each["last_declines"]})
+        return answers[0] | sums | {"last_declines": reasons}
+
+    async def profile(self, key: str, method: str, arguments: Arguments) -> dict[str, Any]:
+        for worker in self._module(key).router.pool.holders(key):
+            return dict(await worker.ask("profile", key, method, arguments))
+        raise OverloadedError("no worker is available to answer")
 
     async def flush(self, key: str, method: str) -> None:
         await self._ask_holders("flush", key, method)

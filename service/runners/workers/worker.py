@@ -8,7 +8,16 @@ from typing import Any, Literal, NamedTuple
 from ...errors import WorkerLostError
 
 Operation = Literal[
-    "start", "load", "unload", "run", "cancel", "open_session", "close_session", "inspect", "flush"
+    "start",
+    "load",
+    "unload",
+    "run",
+    "cancel",
+    "open_session",
+    "close_session",
+    "inspect",
+    "profile",
+    "flush",
 ]
 
 _numbers = itertools.count()

@@ -24,6 +24,21 @@ def test_the_table_names_each_region_and_its_source(jitserve):
     assert "aten::index_select" in shown or "prim::FusionGroup" in shown
 
 
+def test_declines_and_the_time_outside_groups_are_told(jitserve, tmp_path):
+    model = tmp_path / "count.py"
+    resized = "torch.upsample_linear1d(x * 1e30 * 1e30, [8192], False)"
+    model.write_text(f"def forward(x):\n    return {resized}.nonzero()")
+    report = jitserve.json("bench", model, "zeros:1x1x4096", "--runs", 3)
+    (group,), outside = report["fusion_groups"], report["outside_groups"]
+    assert (group["runs"], group["declines"]) == (7, 0)
+    assert [each["name"] for each in outside["operators"]] == ["aten::nonzero"]
+    assert 0 < outside["share"] < 1
+
+    shown = jitserve("bench", model, "ones:1x1x4096", "--runs", 3).stdout
+    assert "declined 7 of 7 calls: the input of a linear resize is not finite" in shown
+    assert "Outside compiled groups" in shown
+
+
 def test_every_measured_call_gets_the_arguments_that_were_given(jitserve):
     call = "bench", "tools.py", "-m", "double_in_place", "ones:1", "-n", 3, "--no-profile"
     assert "profile" not in jitserve.json(*call)

@@ -21,6 +21,10 @@ def forward(xs: List[Tensor], named: Dict[str, Tensor], pair: Tuple[int, str] = 
             mask: Optional[Tensor] = None, flag: bool = True):
     return {"total": float(torch.cat(xs).sum() + named["k"].sum())}, pair, mask is None, flag
 """
+DECLINING = """
+def forward(x: Tensor):
+    return torch.nonzero(torch.upsample_linear1d((x * x)[None, None], [8192], False))[0]
+"""
 FUSIBLE = """
 def forward(x: Tensor):
     y = torch.sigmoid(x * 2 + 1) * torch.tanh(x)
@@ -166,6 +170,29 @@ def test_the_plan_shows_guards_groups_and_reasons_as_they_appear(page, server):
 
     click(page, "Flush")
     expect(page.get_by_text("not specialised yet")).to_be_visible()
+
+
+def test_the_plan_shows_declines_and_the_time_outside_groups(page, server):
+    server.register("declining", DECLINING)
+    x = [1.0] * 4096
+
+    def runs_after_a_call():
+        server.run("declining", "forward", x)
+        return server.metric("jitserve_group_runs_total", module="declining")
+
+    wait_until(runs_after_a_call)
+    server.run("declining", "forward", [1e30] * 4096)
+    server.run("declining", "forward", x)
+    page.goto(f"{server.url}/#/modules/declining/forward/plan")
+    expect(page.locator(".inspector .notice")).to_contain_text(
+        "the input of a linear resize is not finite"
+    )
+    expect(page.locator(".box.group > .detail")).to_have_text("2 runs · 1 decline")
+
+    click(page, "Measure")
+    expect(page.locator(".inspector")).to_contain_text(re.compile(r"\d\.\d% of a call"))
+    page.get_by_role("button", name=re.compile("aten::nonzero: .*%")).click()
+    expect(box(page, "nonzero")).to_have_class(re.compile("selected"))
 
 
 def test_a_graph_of_a_thousand_nodes_can_be_searched_panned_and_zoomed(page, server):

@@ -11,7 +11,8 @@ import numpy as np
 from jitserve.engine import ThreadPoolLauncher, get_num_threads, register_operator
 
 FLAGS = ["--launcher", f"{__name__}:launcher"]
-ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[3])}
+_IMPORTED_FROM = [str(Path(__file__).parents[3]), *filter(None, [os.environ.get("PYTHONPATH")])]
+ENVIRONMENT = {"PYTHONPATH": os.pathsep.join(_IMPORTED_FROM)}
 
 
 def launcher():

@@ -102,6 +102,30 @@ def test_plans_can_be_inspected_and_flushed(server):
     assert not server.http.get(f"{method}/debug-state").json()["is_optimized"]
 
 
+DECLINING = """
+def forward(x: Tensor):
+    return torch.nonzero(torch.upsample_linear1d((x * x)[None, None], [8192], False)).size(0)
+"""
+
+
+def test_declines_and_the_time_outside_groups_are_told(server):
+    server.register("declining", DECLINING, replicas=1)
+    profile = "/v1/modules/declining/methods/forward/profile"
+    assert "call the method first" in error_of(server.http.post(profile), 400)["message"]
+
+    def count_after_a_call(name, element):
+        server.run("declining", "forward", [element] * 4096)
+        return server.metric(f"jitserve_group_{name}_total", module="declining")
+
+    wait_until(lambda: count_after_a_call("declines", 1e30))
+    reason = "the input of a linear resize is not finite"
+    assert server.metric("jitserve_last_decline", module="declining", reason=reason) == 1
+    wait_until(lambda: count_after_a_call("runs", 1.0))
+    outside = server.http.post(profile).json()
+    assert outside["share"] == pytest.approx(sum(each["share"] for each in outside["operators"]))
+    assert "aten::nonzero" in [each["name"] for each in outside["operators"]]
+
+
 def test_a_new_version_takes_over_unless_it_fails_to_load(server):
     server.register("adder", adding(1), replicas=1)
     assert server.run("adder", "forward", 10) == 11
