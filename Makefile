@@ -1,16 +1,32 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+ARM := build/aarch64
+ARM_TESTS := elementary.py heads.py integers.py loops.py reductions.py
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: serve test lint bench
+.PHONY: serve test test-aarch64 lint bench
 
 serve: $(VENV)/.runtime
 	$(BIN)/jitserve serve --example
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -ra -n 2 --dist loadfile
+
+# The compiler's own tests, which need no torch, on an emulated arm64.
+test-aarch64: $(ARM)/.ready
+	PYTHONPATH=build/typing:$(ARM)/packages qemu-aarch64 -L $(ARM)/aarch64-conda-linux-gnu/sysroot \
+		$(ARM)/bin/python -m pytest -q $(addprefix tests/engine/backends/llvm/test_,$(ARM_TESTS))
+
+$(ARM)/.ready: pyproject.toml | $(BIN)/pip
+	micromamba create -q -y -p $(abspath $(ARM)) --platform linux-aarch64 -c conda-forge \
+		python=3.12 sysroot_linux-aarch64 libstdcxx
+	$(BIN)/pip install -q --target $(ARM)/packages --python-version 3.12 --only-binary :all: \
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
+		blake3 filelock llvmlite ml-dtypes msgspec numpy pytest pytest-asyncio threadpoolctl
+	mkdir -p build/typing && ln -sfn ../.. build/typing/jitserve
+	touch $@
 
 # mypy needs the package's real name, which the link gives it.
 lint: $(VENV)/.dev

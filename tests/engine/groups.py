@@ -20,7 +20,7 @@ from jitserve.engine.ir.objects import type_of
 from jitserve.engine.ir.types import TENSOR, OptionalType, TensorType, unshaped
 from jitserve.engine.ops.dispatch import aten as kernels
 from jitserve.engine.runtime.executor import Toolchain
-from tests.oracle import assert_same
+from tests.tolerances import assert_same
 
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, 1e-30, -1e-7, 1e-3, 0.5, -0.5, 1, 1.5, 2.5]
 SPECIAL += [-1, 3, -5, 7, -11, -19, 21, -45, -70, 88, 95, -120, 1e6, -1e6, 1e30, -1e30]
