@@ -100,12 +100,10 @@ class Normalize(Composite):
 
 @dataclass(frozen=True)
 class Attention(Composite):
-    """Operands: query, key, value, the scale, and perhaps a mask of bools or of floats to add.
-
-    A query that may see no key gives zeros.
-    """
+    """Operands: query, key, value, the scale, and perhaps a mask of bools or of floats to add."""
 
     is_causal: bool
+    blind_gives_zeros: bool = True  # for a query that may see no key; otherwise it gives NaN
 
     def expand(self, *operands: Term) -> Term:
         query, key, value, scale, *masks = operands
@@ -119,7 +117,9 @@ class Attention(Composite):
         peak = highest(scores, [-1])
         powers = exp(scores - select(equal(peak, -np.inf), 0, peak))
         sums = total(powers, [-1])
-        result = matmul(powers, widen(value)) * (1 / select(equal(sums, 0), 1, sums))
+        result = matmul(powers, widen(value)) * (
+            1 / select(equal(sums, 0), int(self.blind_gives_zeros), sums)
+        )
         return convert(result, query.dtype)
 
 

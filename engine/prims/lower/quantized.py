@@ -27,11 +27,12 @@ from ..elementwise import (
 )
 from ..joins import pad
 from ..reductions import highest, reduce, total
-from ..sources import constant
+from ..sources import constant, iota
 from ..term import Term
 from ..views import along, new_axis, reshape, swap_last, without_axes
 from ..weights import number_in
 from .operands import Quantized
+from .products import linear
 from .registry import lowers, rule_named
 
 lowers_quantized = partial(lowers, quantized=True)
@@ -90,20 +91,30 @@ def _sums(x: Term, zero_point: Term, layer: Layer) -> Term:
     weight = layer.weight
     assert isinstance(weight, QuantizedTensor)
     is_symmetric = weight.dtype == INT8 and not np.any(weight.quantizer.zero_point)
-    require(x.dtype == UINT8 and is_symmetric, "only quint8 times symmetric qint8 has a lowering")
+    if x.dtype != UINT8 or not is_symmetric or (isinstance(layer, ConvLayer) and layer.transposed):
+        return _sums_in_floats(convert(x, FLOAT32) - convert(zero_point, FLOAT32), layer)
     steps = constant(integers_of(weight))
     offsets = total(convert(steps, INT32), range(1, steps.ndim)) * convert(zero_point, INT32)
     if not isinstance(layer, ConvLayer):
         sums = products.matmul(x if x.ndim > 1 else new_axis(x, 0), swap_last(steps))
         sums = reshape(sums, (*x.shape[:-1], steps.shape[0]))
         return convert(sums - _per_output(offsets, sums, layer), FLOAT32)
-    require(not layer.transposed, "a transposed quantized convolution has no lowering")
     image = x if x.ndim == steps.ndim else new_axis(x, 2)  # torch packs 1-d as 2-d of height 1
     margins = ((0, 0),) * len(layer.stride)
     window = products.Convolution(tuple(layer.stride), margins, tuple(layer.dilation), layer.groups)
     sums = window(pad(image, [(n, n) for n in layer.padding], zero_point), steps)
     sums = sums if x.ndim == steps.ndim else without_axes(sums, [2])
     return convert(sums - _per_output(offsets, sums, layer), FLOAT32)
+
+
+def _sums_in_floats(centered: Term, layer: Layer) -> Term:
+    steps = constant(layer.steps)
+    if not isinstance(layer, ConvLayer):
+        return linear(centered, steps, None)
+    image = centered if centered.ndim == steps.ndim else new_axis(centered, 2)
+    window = layer.stride, layer.padding, layer.dilation, layer.transposed, layer.output_padding
+    sums: Term = rule_named("convolution")(image, steps, None, *window, layer.groups)
+    return sums if centered.ndim == steps.ndim else without_axes(sums, [2])
 
 
 def _per_output(values: Any, like: Term, layer: Layer) -> Term:
@@ -132,16 +143,18 @@ def _chosen_quantizer(x: Term, levels: int) -> tuple[Term, Term]:
     return convert(maximum(SMALLEST_SCALE, scale), FLOAT32), rint(0 - low / scale)
 
 
-def dynamic_linear(relu: bool, x: Term, packed: ScriptObject, reduce_range: bool = False) -> Term:
-    layer = unpack(packed)
+def dynamic_linear(layer: Layer, reduce_range: bool, x: Term) -> Term:
     if isinstance(layer.weight, QuantizedTensor):
         scale, zero_point = _chosen_quantizer(x, 127 if reduce_range else 255)
         sums = _sums(_quantized(x, scale, zero_point, UINT8), Convert(UINT8)(zero_point), layer)
         result = sums * (_per_output(layer.scale, sums, layer) * scale)
     else:
-        result = rule_named("linear")(x, constant(layer.weight), None)
-    if layer.bias is not None:
-        result += constant(layer.bias)
+        result = linear(x, constant(layer.weight), None)
+    return result if layer.bias is None else result + constant(layer.bias)
+
+
+def _dynamic_layer(relu: bool, x: Term, packed: ScriptObject, reduce_range: bool = False) -> Term:
+    result = dynamic_linear(unpack(packed), reduce_range, x)
     return maximum(0, result) if relu else result
 
 
@@ -149,7 +162,24 @@ for _suffix, _relu in (("", False), ("_relu", True)):
     for _layer in ("linear", "conv1d", "conv2d", "conv3d"):
         lowers_quantized(f"quantized::{_layer}{_suffix}")(partial(static_layer, _relu))
     for _kind in ("dynamic", "dynamic_fp16"):
-        lowers(f"quantized::linear{_suffix}_{_kind}")(partial(dynamic_linear, _relu))
+        lowers(f"quantized::linear{_suffix}_{_kind}")(partial(_dynamic_layer, _relu))
+for _rank in (1, 2, 3):
+    lowers_quantized(f"quantized::conv_transpose{_rank}d")(partial(static_layer, False))
+
+
+@lowers("quantized::embedding_byte")
+def embedding(packed: ScriptObject, indices: Term, pruned_weights: bool) -> Any:
+    return rule_named("embedding")(constant(unpack(packed)), indices)
+
+
+@lowers("quantized::embedding_bag_byte")
+def embedding_bag(packed: ScriptObject, ids: Term, offsets: Term | None, *options: Any) -> Any:
+    """Torch sums each bag, whatever the mode."""
+    _, _, _, weights, _, has_last_offset = options
+    offsets = iota(ids.shape[0]) * ids.shape[1] if offsets is None else offsets
+    flat = [x if x is None else reshape(x, [x.numel]) for x in (ids, weights)]
+    arguments = flat[0], offsets, False, 0, False, flat[1], has_last_offset
+    return rule_named("embedding_bag")(constant(unpack(packed)), *arguments)[0]
 
 
 def _on_integers(name: str, x: Quantized, *arguments: Any) -> Any:

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 from ...ir.conditions import conditions_in_force
+from ...ir.objects import ScriptObject
 from ...ir.refusal import require
-from ...ir.sizes import require_shape, size_of
+from ...ir.sizes import require_same, require_shape, size_of
+from ...ops.quantized.packed import unpack
 from ..composites import sigmoid
 from ..elementwise import maximum, tanh
 from ..joins import concat
@@ -14,6 +17,7 @@ from ..loops import carry, finish_loop
 from ..term import FLOATS, Term
 from ..views import flipped, new_axis, pieces, selected, transpose
 from .products import linear
+from .quantized import dynamic_linear
 from .registry import lowers
 
 # From what the input and the state add to the gates, and the old states, the new states.
@@ -37,24 +41,41 @@ def _gru(from_input: Term, from_state: Term, states: list[Term]) -> list[Term]:
     return [(states[0] - candidate) * keep + candidate]
 
 
-def _one_direction(
-    cell: Cell, x: Term, initial: list[Term], parameters: list[Term], has_biases: bool
-) -> list[Term]:
+class Layers(NamedTuple):
+    """The products of one layer in one direction."""
+
+    of_input: Callable[[Term], Term]
+    of_state: Callable[[Term], Term]
+    projection: Callable[[Term], Term] | None = None
+
+
+def _float_layers(parameters: list[Term], has_biases: bool) -> Layers:
+    biases = parameters[2:4] if has_biases else []
+    matrices = [*parameters[:2], *parameters[2 + len(biases) :]]
+    pairs = zip_longest(matrices, biases)
+    return Layers(*(partial(linear, weight=matrix, bias=bias) for matrix, bias in pairs))
+
+
+def _quantized_layers(parameters: list[ScriptObject], has_biases: bool) -> Layers:
+    weights = unpack(parameters[0])
+    layers = weights.w_ih, weights.w_hh
+    return Layers(*(partial(dynamic_linear, each.layer, each.reduce_range) for each in layers))
+
+
+def _one_direction(cell: Cell, x: Term, initial: list[Term], layers: Layers) -> list[Term]:
     """The last states, and then all outputs."""
-    of_input, of_state, *rest = parameters
-    input_bias, state_bias, *projection = rest if has_biases else [None, None, *rest]
     index = conditions_in_force().new_loop_index()
-    from_input = selected(linear(x, of_input, input_bias), 0, size_of(index))
+    from_input = selected(layers.of_input(x), 0, size_of(index))
     states = carry(index, initial)
-    updated = cell(from_input, linear(states[0], of_state, state_bias), states)
-    for matrix in projection:
-        assert matrix is not None
-        updated[0] = linear(updated[0], matrix, None)
+    updated = cell(from_input, layers.of_state(states[0]), states)
+    if layers.projection:
+        updated[0] = layers.projection(updated[0])
     return finish_loop(index, x.shape[0], states, updated, updated[:1])
 
 
 def recurrent(
     cell: Cell,
+    layers_of: Callable[[Any, bool], Layers],
     x: Term,
     initial: Term | list[Term],
     parameters: Any,
@@ -64,6 +85,7 @@ def recurrent(
     train: bool,
     bidirectional: bool,
     batch_first: bool,
+    *quantization_options: Any,
 ) -> tuple[Term, ...]:
     require(x.ndim == 3 and isinstance(has_biases, bool), "packed sequences have no lowering")
     require(x.dtype in FLOATS, "half precision rounds after each gate")
@@ -80,7 +102,7 @@ def recurrent(
             turn = partial(flipped, axis=0) if place > layer else lambda steps: steps
             states = [selected(state, 0, place) for state in initial]
             own = parameters[place * each : (place + 1) * each]
-            *last, steps = _one_direction(cell, turn(x), states, own, has_biases)
+            *last, steps = _one_direction(cell, turn(x), states, layers_of(own, has_biases))
             outputs.append(turn(steps))
             last_states.append([new_axis(state, 0) for state in last])
         x = concat(outputs, 2)
@@ -88,7 +110,24 @@ def recurrent(
     return x, *(concat(states, 0) for states in zip(*last_states, strict=True))
 
 
-lowers("lstm")(partial(recurrent, _lstm))
-lowers("gru")(partial(recurrent, _gru))
-lowers("rnn_tanh")(partial(recurrent, lambda x, h, _: [tanh(x + h)]))
-lowers("rnn_relu")(partial(recurrent, lambda x, h, _: [maximum(0, x + h)]))
+def _quantized_step(cell: Cell, x: Term, state: Term | list[Term], *parameters: Any) -> Any:
+    states = state if isinstance(state, list) else [state]
+    for part in states:
+        require_same(part.shape[0], x.shape[0])
+    pairs = zip(parameters[:2], (x, states[0]), strict=True)
+    from_input, from_state = (dynamic_linear(unpack(layer), True, given) for layer, given in pairs)
+    updated = cell(from_input, from_state, states)
+    return tuple(updated) if isinstance(state, list) else updated[0]
+
+
+_CELLS: dict[str, Cell] = {
+    "lstm": _lstm,
+    "gru": _gru,
+    "rnn_tanh": lambda x, h, _: [tanh(x + h)],
+    "rnn_relu": lambda x, h, _: [maximum(0, x + h)],
+}
+for _name, _cell in _CELLS.items():
+    lowers(_name)(partial(recurrent, _cell, _float_layers))
+    lowers(f"quantized::quantized_{_name}_cell_dynamic")(partial(_quantized_step, _cell))
+for _name in ("lstm", "gru"):
+    lowers(f"quantized_{_name}")(partial(recurrent, _CELLS[_name], _quantized_layers))

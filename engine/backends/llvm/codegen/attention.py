@@ -64,7 +64,9 @@ def write_attention(writer: KernelWriter, head: Attend) -> Size:
             total = _softmax(
                 writer, head, at, scores.advance(I8, row * row_bytes), seen_by(at), seen
             )
-            scales.advance(element, row).store(1 / select(total.equals(0), 1, total))
+            scales.advance(element, row).store(
+                1 / select(total.equals(0), int(head.blind_gives_zeros), total)
+            )
 
         def mix(number: Value) -> None:
             across = Strip.part(code, columns, writer.length, number, mixing.width)

@@ -32,8 +32,14 @@ class Rows:
         )
         self.most = min(most, self._total) if isinstance(self._total, int) else most
         self.counts = block_counts(self._total, self._each)
-        self.items = {a: n for a, n in outer if a not in self._axes}
+        # What lies inside the rows, as a convolution's groups do, is walked inside their blocks.
+        batches, last = (
+            [(a, n) for a, n in outer if a not in self._axes],
+            max(self._axes, default=0),
+        )
+        self.items = {a: n for a, n in batches if a < last}
         self.items[ROW_BLOCK] = divide_up(self._total, self._each)
+        self.items.update(batches)
 
     def block(self, item: Indices) -> "RowBlock":
         code = self._writer.code

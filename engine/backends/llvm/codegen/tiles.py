@@ -52,7 +52,7 @@ class Tiling:
     @property
     def vector(self) -> Type:
         sums = self.arithmetic.sums
-        return ELEMENT_TYPES[sums].times(host().vector_bytes // sums.itemsize)
+        return ELEMENT_TYPES[sums].times(min(self.width, host().vector_bytes // sums.itemsize))
 
     @property
     def vectors(self) -> int:

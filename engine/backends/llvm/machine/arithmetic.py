@@ -44,7 +44,8 @@ def _word_dots(row: Value, columns: Value, sums: Value) -> Value:
 
 def _bfloat16_dots(row: Value, columns: Value, sums: Value) -> Value:
     pairs = (x.regrouped(Type("bfloat")) for x in (row, columns))
-    return sums.code.call(sums.type, "llvm.x86.avx512bf16.dpbf16ps.512", sums, *pairs)
+    callee = f"llvm.x86.avx512bf16.dpbf16ps.{sums.type.lanes * 32}"
+    return sums.code.call(sums.type, callee, sums, *pairs)
 
 
 _PLAIN = {

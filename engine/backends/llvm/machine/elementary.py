@@ -1,30 +1,48 @@
 """Elementary functions of vectors.
 
 In float32 they are polynomials, good to a few units in the last place over the whole range, tails
-and subnormals included. In float64 they call the C library for each lane.
+and subnormals included. In float64 all but `exp` and `tanh` call the C library for each lane.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from functools import cache, wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .functions import Function
-from .values import F32, F64, I1, I32, Value, select
+from .values import F32, F64, I1, I32, I64, Type, Value, select
 
 Unary = Callable[[Value], Value]
 
-_FRACTION_BITS, _EXPONENT_BIAS = 23, 127
+_FRACTION_BITS = 23
 _SMALLEST_NORMAL = 2.0**-126
 # A multiple of the first part is exact in float32, which makes range reduction exact too.
 _LN2_HIGH = round(math.log(2) * 2**12) / 2**12
-_LN2_LOW = math.log(2) - _LN2_HIGH
+_LN2_LOW = float(Decimal(2).ln() - Decimal(_LN2_HIGH))
 _EXP_IS_ZERO, _EXP_IS_INFINITE, _EXPM1_IS_MINUS_ONE = -104.0, 89.0, -20.0
 _EXP_IS_SUBNORMAL = -87.0
-_TANH_IS_ONE, _ERF_IS_ONE, _TAIL_IS_ZERO = 10.0, 4.0, 6.0
+_ERF_IS_ONE, _TAIL_IS_ZERO = 4.0, 6.0
 _LARGEST_QUICK_ANGLE = 1e4
+
+
+class _Format(NamedTuple):
+    type: Type
+    bits: Type
+    fraction_bits: int
+    exponent_bias: int
+    exp_terms: int
+    exp_is_zero: float
+    exp_is_infinite: float
+    tanh_is_one: float
+
+
+_FORMATS = {
+    32: _Format(F32, I32, _FRACTION_BITS, 127, 8, _EXP_IS_ZERO, _EXP_IS_INFINITE, 10.0),
+    64: _Format(F64, I64, 52, 1023, 14, -746.0, 710.0, 20.0),
+}
 
 
 def maximum(x: Value, y: Value) -> Value:
@@ -93,20 +111,22 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 def _round_product(x: Value, factor: float) -> tuple[Value, Value]:
     """The whole number nearest to `x * factor`, as a float and as an integer."""
     # A sum this large has no room for a fraction, and its low bits are the integer.
-    shift = x.like(1.5 * 2**_FRACTION_BITS)
+    format_ = _FORMATS[x.type.bits]
+    shift = x.like(1.5 * 2**format_.fraction_bits)
     shifted = multiply_add(x, factor, shift)
-    return shifted - shift, shifted.reinterpret(I32) - shift.reinterpret(I32)
+    return shifted - shift, shifted.reinterpret(format_.bits) - shift.reinterpret(format_.bits)
 
 
 def _power_of_two(exponent: Value) -> Value:
-    return ((exponent + _EXPONENT_BIAS) << _FRACTION_BITS).reinterpret(F32)
+    format_ = _FORMATS[exponent.type.bits]
+    return ((exponent + format_.exponent_bias) << format_.fraction_bits).reinterpret(format_.type)
 
 
 def _split_exponential(x: Value) -> tuple[Value, Value]:
     """The `n` and the small `excess` for which exp(x) = 2**n * (1 + excess)."""
     whole, n = _round_product(x, 1 / math.log(2))
     rest = multiply_add(whole, -_LN2_LOW, multiply_add(whole, -_LN2_HIGH, x))
-    taylor = [1 / math.factorial(k) for k in range(2, 8)]
+    taylor = [1 / math.factorial(k) for k in range(2, _FORMATS[x.type.bits].exp_terms)]
     return n, multiply_add(_polynomial(rest, taylor), rest * rest, rest)
 
 
@@ -117,11 +137,11 @@ def _moderate_expm1(x: Value) -> Value:
     return multiply_add(scale, excess, scale - 1)
 
 
-@_in_float32
 def exp(x: Value) -> Value:
     # Underflow is slow on some CPUs, and masked attention would meet it all the time.
-    vanishes = x < _EXP_IS_ZERO
-    n, excess = _split_exponential(at_most(select(vanishes, 0, x), _EXP_IS_INFINITE))
+    format_ = _FORMATS[x.type.bits]
+    vanishes = x < format_.exp_is_zero
+    n, excess = _split_exponential(at_most(select(vanishes, 0, x), format_.exp_is_infinite))
     half = n >> 1  # 2**n itself may be out of range
     return select(vanishes, 0, (excess + 1) * _power_of_two(half) * _power_of_two(n - half))
 
@@ -187,9 +207,8 @@ def log1p(x: Value) -> Value:
     return select(rounded.equals(1) | x.equals(math.inf), x, corrected)
 
 
-@_in_float32
 def tanh(x: Value) -> Value:
-    growth = _moderate_expm1(2 * at_most(abs(x), _TANH_IS_ONE))
+    growth = _moderate_expm1(2 * at_most(abs(x), _FORMATS[x.type.bits].tanh_is_one))
     return (growth / (growth + 2)).intrinsic("copysign", x)
 
 

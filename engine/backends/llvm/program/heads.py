@@ -14,7 +14,7 @@ ZERO_SCAN = 64  # the least depth of a product that skips zeros: it looks at so 
 WINOGRAD_OUTPUTS, WINOGRAD_INPUTS = 4, 6  # along each side of a tile
 WINOGRAD_POINTS = 0.5**0.5, 2**0.5  # and their negatives; they round less than 1 and 2 do
 WINOGRAD_SKEW = 16  # floats after each place of the tiles, so that places share no set of a cache
-_WIDEST_PANEL_BYTES = 256
+_NARROWEST_VECTOR_BYTES, _WIDEST_PANEL_BYTES = 16, 256
 
 
 class Panels(NamedTuple):
@@ -38,6 +38,9 @@ class Panels(NamedTuple):
 def panel_width(columns: Size, sums: DType) -> int:
     """The width that takes least time, counting the columns beyond the matrix's own."""
     count, lanes = example_of(columns), host().vector_bytes // sums.itemsize
+
+    if count <= lanes // 2:  # as in a group of a convolution
+        return max(lanes // 2, _NARROWEST_VECTOR_BYTES // sums.itemsize)
 
     def cost(width: int) -> float:
         vectors = width // lanes  # a row's broadcast and its epilogue are spread over them
@@ -127,6 +130,7 @@ class Attend(Head):
     value_panels: Panels
     queries: int
     mask_step: Size
+    blind_gives_zeros: bool
 
     @property
     def multiply_adds(self) -> Size:

@@ -68,6 +68,7 @@ def _attention(t: Translator, term: Term, op: Attention) -> View:
         key_panels=key_panels,
         value_panels=value_panels,
         queries=block,
+        blind_gives_zeros=op.blind_gives_zeros,
         mask_step=mask_views[0].strides[-1] if masks else 0,
     )
     last = term.ndim - 1

@@ -4,12 +4,17 @@ from dataclasses import replace
 
 from ....ir.dtypes import FLOAT32
 from ....ir.sizes import divide_up, example_of, product
-from ....prims.composites import Attention, Composite
+from ....prims.composites import Attention, Composite, Normalize
 from ....prims.computation import Computation
+from ....prims.elementwise import sqrt
 from ....prims.joins import pad
 from ....prims.products import Convolution
+from ....prims.reductions import mean
 from ....prims.rewrites import Uses, rewritten
+from ....prims.rewrites.attention import recognise_attention
+from ....prims.rewrites.simplify import simplify
 from ....prims.term import Term
+from ....prims.views import broadcast, reshape
 from ..program.heads import WINOGRAD_OUTPUTS
 from .formulas import formula_of
 from .winograd import WINOGRAD_SPARE, WinogradConvolution
@@ -19,7 +24,9 @@ _FEWEST_WINOGRAD_TILES = 8  # with fewer, reading filters that are four times as
 
 
 def prepared(computation: Computation) -> Computation:
-    return rewritten(computation, _expand_composite, _pad_first)
+    return rewritten(
+        rewritten(computation, recognise_attention), _expand_composite, _pad_first, simplify
+    )
 
 
 def is_claimed(op: Composite) -> bool:
@@ -27,9 +34,29 @@ def is_claimed(op: Composite) -> bool:
 
 
 def _expand_composite(term: Term, uses: Uses) -> Term | None:
+    if isinstance(term.op, Normalize) and _is_of_groups(term, term.op):
+        return _group_norm(term.operands[0], term.op.eps)
     if isinstance(term.op, Composite) and not is_claimed(term.op) and not term.is_known:
         return term.op.expand(*term.operands)
     return None
+
+
+def _is_of_groups(term: Term, op: Normalize) -> bool:
+    is_image = term.ndim >= 4 and len(term.operands) == 1 and term.shape[2] != 1
+    return is_image and op.axes == tuple(range(2, term.ndim))
+
+
+def _group_norm(grouped: Term, eps: float) -> Term:
+    """By way of a sum for each channel, so that vectors can lie along all channels at once."""
+    batch, groups, members, *sizes = grouped.shape
+    x, ones = reshape(grouped, (batch, groups * members, *sizes)), [1] * len(sizes)
+
+    def mean_of_group(values: Term) -> Term:
+        by_channel = reshape(mean(values, range(2, x.ndim)), (batch, groups, members))
+        return reshape(broadcast(mean(by_channel, [2]), by_channel.shape), (*x.shape[:2], *ones))
+
+    centred = x - mean_of_group(x)
+    return reshape(centred * (1 / sqrt(mean_of_group(centred * centred) + eps)), grouped.shape)
 
 
 def _pad_first(term: Term, uses: Uses) -> Term | None:

@@ -37,3 +37,12 @@ def test_powers_are_as_close(exponent):
     (ours,) = Script("x ** y", x=ARGUMENTS, y=y).compile()(ARGUMENTS, y)
     with np.errstate(all="ignore"):
         assert_close(ours, ARGUMENTS.astype(np.float64) ** y)
+
+
+@pytest.mark.parametrize("name", ["exp", "tanh"])
+def test_float64_is_as_close(name):
+    every_magnitude = (np.arange(50_000, dtype=np.uint64) * (2**64 // 50_000)).view(np.float64)
+    x = np.concatenate([every_magnitude, np.linspace(-750, 750, 50_001), [np.inf, -np.inf]])
+    (ours,) = Script(f"x.{name}()", x=x).compile()(x)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_max_ulp(ours, EXACT[name](x), maxulp=4)

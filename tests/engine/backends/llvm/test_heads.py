@@ -47,6 +47,7 @@ def test_a_wide_matrix_that_is_no_constant_is_packed_on_each_call():
         ((2, 3, 19, 17), (20, 3, 7, 7), {"stride": 2, "padding": 3}),
         ((1, 130, 5, 6), (70, 130, 3, 3), {"stride": 2}),
         ((1, 24, 9, 11), (36, 8, 3, 3), {"groups": 3, "dilation": 2}),
+        ((1, 16, 19, 11), (16, 4, 3, 3), {"groups": 4}),
         ((2, 20, 9, 11), (20, 1, 3, 3), {"groups": 20}),
         ((1, 40, 9, 13), (40, 1, 5, 5), {"groups": 40, "stride": 2}),
         ((1, 9, 4, 5, 6), (17, 9, 3, 2, 3), {}),
@@ -106,6 +107,19 @@ def test_attention_over_several_blocks(is_causal):
     program = Calls(attend, *(floats(*shape, seed=n) for n, shape in enumerate(shapes)))
     assert multiplying_heads_of(program.check()) == ["Attend"]
     program.check([(3, 1, 20), (3, 17, 20), (3, 17, 70)])
+
+
+def test_attention_that_is_spelt_out_is_one_kernel():
+    def attend(aten, x, mask):
+        scores = aten.div(aten.matmul(x, aten.transpose(x, -1, -2)), 3.0)
+        return aten.matmul(aten.softmax(aten.add(scores, mask), -1), x)
+
+    x, mask = floats(2, 3, 37, 8), floats(2, 1, 37, 37)
+    fused = Calls(attend, x, mask).check()
+    assert multiplying_heads_of(fused) == ["Attend"]
+    mask[0, 0, 5] = -np.inf
+    fused.assert_answers(x, mask)
+    assert np.isnan(fused(x, mask)[0]).any()
 
 
 def test_a_mask_is_not_read_beyond_its_row():

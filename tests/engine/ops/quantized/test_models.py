@@ -68,9 +68,8 @@ def test_static(build, shape):
         ours = load(archive_of(module))
         for _ in range(3):
             np.testing.assert_allclose(ours(x.numpy()), expected, atol=step * 1.001)
-        if build is not Blocks:  # whose transposed layer has no lowering
-            report = ours.forward.get_executor().report()
-            assert [group.runs for group in report.fusion_groups] == [2] and not report.unfused
+        report = ours.forward.get_executor().report()
+        assert [group.runs for group in report.fusion_groups] == [2] and not report.unfused
 
 
 class Recurrent(nn.Module):
@@ -96,12 +95,25 @@ def test_dynamic(build, dtype):
     assert_archive_follows_torch(torch.jit.script(quantized), (x,), (x * 0,), (x.abs() * 1e-4,))
 
 
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.LSTMCell, nn.GRUCell])
+def test_a_dynamic_recurrent_layer_is_one_group(layer):
+    model, x = (
+        nn.Sequential(layer(4, 6)).eval(),
+        randn(5, 4) if "Cell" in str(layer) else randn(7, 2, 4),
+    )
+    archive = archive_of(torch.jit.trace(quantization.quantize_dynamic(model, {layer}), x))
+    assert_follows(ours := load(archive), torch.jit.load(io.BytesIO(archive)), (x,))
+    report = ours.forward.get_executor().report()
+    assert [group.runs for group in report.fusion_groups] == [2] and not report.unfused
+
+
 @pytest.mark.parametrize("table", [nn.Embedding, nn.EmbeddingBag])
 def test_embeddings(table):
     ids, settings = torch.tensor([[1, 4], [0, 0]]), quantization.float_qparams_weight_only_qconfig
     quantized = quantization.quantize_dynamic(nn.Sequential(table(5, 8)).eval(), {table: settings})
     archive = archive_of(torch.jit.trace(quantized, ids))
-    assert_follows(load(archive), torch.jit.load(io.BytesIO(archive)), (ids,))
+    assert_follows(ours := load(archive), torch.jit.load(io.BytesIO(archive)), (ids,))
+    assert [group.runs for group in ours.forward.get_executor().report().fusion_groups] == [2]
 
 
 def test_dynamic_convolution():

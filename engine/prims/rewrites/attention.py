@@ -1,0 +1,32 @@
+"""Finds attention that a model spells out as two products around a softmax."""
+
+from ..composites import Attention, Softmax
+from ..products import Matmul
+from ..term import FLOATS, Term, add, divide, multiply
+from ..views import swap_last
+from .driver import Uses
+
+
+def recognise_attention(term: Term, uses: Uses) -> Term | None:
+    """For a backend whose attention can give NaN for a query that sees no key, as softmax does."""
+    if not isinstance(term.op, Matmul) or term.is_known or term.dtype not in FLOATS:
+        return None
+    weights, value = term.operands
+    if weights.op != Softmax(weights.ndim - 1):
+        return None
+    steps, scale, masks = [weights, *weights.operands], term.like(1), []
+    if steps[-1].op == add:
+        scores, *masks = steps[-1].operands
+        steps.append(scores)
+    if steps[-1].op in (multiply, divide) and steps[-1].operands[1].ndim == 0:
+        scores, factor = steps[-1].operands
+        scale = steps[-1].op(scale, factor)
+        steps.append(scores)
+    scores = steps[-1]
+    if not isinstance(scores.op, Matmul) or scores.shape != weights.shape:
+        return None
+    query, key = scores.operands
+    if query.dtype != term.dtype or any(uses[step] > 1 for step in steps):
+        return None
+    attention = Attention(is_causal=False, blind_gives_zeros=False)
+    return attention(query, swap_last(key), value, scale, *masks)
