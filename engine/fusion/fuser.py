@@ -1,7 +1,7 @@
 """Puts each worthwhile region of a profiled graph behind a guard, with a fallback beside it."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
@@ -15,9 +15,10 @@ from ..limits import get_limits
 from ..passes.alias import AliasAnalysis
 from ..passes.dead_code import eliminate_dead_code
 from .containers import ContainerRegion
+from .decoding import compile_decoding_loop
 from .group_node import FusionGroup
 from .groups import Group, compile_region
-from .guards import GuardCounter, insert_guarded_if
+from .guards import Assumptions, GuardCounter, insert_guarded_if
 from .inputs import Path, Source
 from .profiles import Profiles, has_tensor_work
 from .regions import Region, Stage, Survey, find_regions
@@ -62,6 +63,7 @@ class _Fuser:
         self._blocks_run = {block for _, block in survey.profiles}
         self._regions: list[tuple[Region, Group, Extract]] = []
         self._scripts: list[tuple[Script, CompiledGroup, Extract]] = []
+        self._decoding_loops: list[tuple[Node, CompiledGroup, list[Value], Extract]] = []
         self._taken: set[Node] = set()  # by a group of either kind
         self._blocks_not_run: list[tuple[Block, Extract]] = []
         self._replacements: dict[Value, Value] = {}
@@ -83,8 +85,9 @@ class _Fuser:
         for node in block.nodes:
             if node.kind == "prim::Loop" and node not in self._taken and self._script_finder:
                 refusal = self._attempt(partial(self._plan_script, self._script_finder, node))
-                if not has_tensor_work(node.blocks[0]):
-                    reasons[node] = refusal
+                if refusal and has_tensor_work(node.blocks[0]):
+                    refusal = self._attempt(partial(self._plan_decoding_loop, node))
+                reasons[node] = refusal
         for node, reason in reasons.items():
             if node not in self._taken:
                 self._note(node, reason)
@@ -122,6 +125,12 @@ class _Fuser:
         self._scripts.append((script, finder.backend.compile_script(script), body))
         self._taken.update(script.nodes)
 
+    def _plan_decoding_loop(self, loop: Node) -> None:
+        compiled, taken = compile_decoding_loop(loop, self._survey)
+        body = extract([loop], loop.outputs, self._survey.is_rebuilt)
+        self._decoding_loops.append((loop, compiled, taken, body))
+        self._taken.add(loop)
+
     def _note(self, node: Node, reason: str) -> None:
         makes_tensor = any(isinstance(value.type, TensorType) for value in node.outputs)
         is_control_flow = node.kind == "prim::Loop" or any(map(has_tensor_work, node.blocks))
@@ -136,7 +145,9 @@ class _Fuser:
         for region, group, fallback in self._regions:
             self._guard(region, group, fallback, fallback_depth)
         for script, compiled, body in self._scripts:
-            self._replace_script(script, compiled, body.graph)
+            self._replace_script(script, compiled, body)
+        for loop, compiled, taken, body in self._decoding_loops:
+            self._replace_decoding_loop(loop, compiled, taken, body, fallback_depth)
         for block, body in self._blocks_not_run:
             nodes = list(block.nodes)
             block.return_node.remove_all_inputs()
@@ -167,19 +178,44 @@ class _Fuser:
         for node in reversed(region.nodes):
             node.destroy()
 
-    def _replace_script(self, script: Script, compiled: CompiledGroup, unfused: Graph) -> None:
-        """It needs no guard, since it checks its inputs as it copies them."""
-        node = FusionGroup(self._graph, compiled, None, GuardCounter([]), summary_of(unfused))
-        node.copy_metadata(script.nodes[0]).insert_before(script.nodes[0])
-        for value in script.inputs:
+    def _replace_script(self, script: Script, compiled: CompiledGroup, body: Extract) -> None:
+        """It needs no guard, since it takes inputs of any size, and declines other types."""
+        with self._graph.inserting_at(script.nodes[0]):
+            node = self._insert_loop(compiled, script.inputs, body, GuardCounter([]))
+        self._replace(script.nodes, body.outputs, node.copy_metadata(script.nodes[0]))
+
+    def _replace_decoding_loop(
+        self, loop: Node, compiled: CompiledGroup, taken: list[Value], body: Extract, depth: int
+    ) -> None:
+        """Its group is its own guard, and answers a miss with `MISFIT`."""
+        with self._graph.inserting_at(loop):
+            branch, _ = insert_guarded_if(self._graph, Assumptions())
+        with self._graph.inserting_at(branch.blocks[0]):
+            node = self._insert_loop(compiled, taken, body, GuardCounter.of(branch))
+        for value in node.copy_metadata(loop).outputs:
+            branch.blocks[0].register_output(value)
+            branch.add_output().copy_metadata(value)
+        self._call_in(branch.blocks[1], body, depth, {})
+        self._replace([loop], body.outputs, branch)
+
+    def _insert_loop(
+        self, compiled: CompiledGroup, taken: Sequence[Value], body: Extract, counter: GuardCounter
+    ) -> Node:
+        node = FusionGroup(self._graph, compiled, None, counter, summary_of(body.graph))
+        for value in body.inputs:
             node.add_input(self._current(value))
-        node.is_("taken", range(len(script.inputs))).i_("pauses", 1)
-        node.s_("backend", self._survey.backend.name).g_("Subgraph", unfused)
-        for value in script.outputs:
-            self._replacements[value] = node.add_output().copy_metadata(value)
-            value.replace_all_uses_with(self._replacements[value])
-        for original in reversed(script.nodes):
-            original.destroy()
+        for value in body.outputs:
+            node.add_output().copy_metadata(value)
+        node.is_("taken", list(map(body.inputs.index, taken))).i_("pauses", 1)
+        node.s_("backend", self._survey.backend.name).g_("Subgraph", body.graph.copy())
+        return self._graph.insert_node(node)
+
+    def _replace(self, nodes: Sequence[Node], outputs: Sequence[Value], new: Node) -> None:
+        for value, replacement in zip(outputs, new.outputs, strict=True):
+            self._replacements[value] = replacement
+            value.replace_all_uses_with(replacement)
+        for node in reversed(nodes):
+            node.destroy()
 
     def _insert_group(
         self, group: Group, inputs: dict[Source, Value], unfused: Graph, counter: GuardCounter

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..ir import Block, Graph, Node, ProfileIValueOp, ProfileOp, Value, is_constant
 from ..ir import types as script
+from ..ir.extract import free_values
 from ..ir.objects import Device
 from ..ir.profile_node import CallbackNode
 from ..ir.types import TENSOR, TensorType
@@ -16,7 +17,7 @@ from ..prims.computation import Layout
 from .guards import same_value
 
 _PLAIN = (type(None), bool, int, float, str, Device)
-_LONGEST_LIST = 64
+_LONGEST_LIST, _LONGEST_SAMPLE = 64, 4096
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Profile:
     is_stable: bool = False  # every one was `value`
     layout: Layout | None = None  # of every tensor
     items: tuple["Profile", ...] | None = None  # set if all were lists of so many tensors
+    # Under a loop's `loop_key`, a sample of each of its `loop_inputs`. `value` counts its trips.
+    loop_inputs: tuple[Any, ...] | None = None
 
 
 Profiles = dict[tuple[Value, Block], Profile]  # by the block that uses the value
@@ -41,7 +44,11 @@ class Profiler:
         self._remaining_runs = runs
         self._lock = threading.Lock()
         if has_tensor_work(graph.block):
+            loops = [x for x in graph.find_all("prim::Loop") if has_tensor_work(x.blocks[0])]
+            inputs = list(map(loop_inputs, loops))
             self._observe(graph.block)
+            for loop, values in zip(loops, inputs, strict=True):
+                _LoopRecorder().attach(loop, values)
         graph.append_node(ProfileOp(graph, _Recorder(self._count_run)))
 
     @property
@@ -54,7 +61,10 @@ class Profiler:
             graph = self._graph.copy()
         profiles: Profiles = {}
         for node in graph.walk():
-            if isinstance(node, CallbackNode) and isinstance(node.callback, _Recorder):
+            if isinstance(node, CallbackNode) and isinstance(node.callback, _LoopRecorder):
+                node.callback.report(node, profiles)
+                node.destroy()
+            elif isinstance(node, CallbackNode) and isinstance(node.callback, _Recorder):
                 if node.inputs:
                     node.output().replace_all_uses_with(node.input())
                     if node.callback.profile is not None and node.owning_block:
@@ -124,6 +134,55 @@ class _Recorder:
     def __call__(self, stack: list[Any]) -> None:
         stack.pop()
         self._record(*stack)
+
+
+class _LoopRecorder:
+    """It samples what a loop begins with, the first time, and counts the trips."""
+
+    def __init__(self) -> None:
+        self._samples: tuple[Any, ...] | None = None
+        self._entries = self._trips = 0
+
+    def attach(self, loop: Node, inputs: list[Value]) -> None:
+        entry, trip = (ProfileIValueOp(loop.owning_graph, self) for _ in range(2))
+        for value in (loop.input(0), *inputs):
+            entry.add_input(value)
+        entry.insert_before(loop)
+        loop.blocks[0].prepend_node(trip)
+
+    def __call__(self, stack: list[Any]) -> None:
+        if len(stack) == 1:
+            self._trips += 1
+        else:
+            self._entries += 1
+            self._samples = self._samples or tuple(map(_sample, stack[1:-1]))
+        stack.clear()
+
+    def report(self, node: Node, profiles: Profiles) -> None:
+        if node.inputs and node.next and self._entries:
+            trips = self._trips // self._entries
+            profiles[loop_key(node.next)] = Profile(value=trips, loop_inputs=self._samples)
+
+
+def loop_key(loop: Node) -> tuple[Value, Block]:
+    return loop.blocks[0].inputs[0], loop.owning_block or loop.owning_graph.block
+
+
+def loop_inputs(loop: Node) -> list[Value]:
+    """All that it uses from outside, with the items of the literals among that."""
+    found = free_values([loop])
+    for value in found:
+        if value.node.kind in ("prim::ListConstruct", "prim::TupleConstruct"):
+            found += value.node.inputs
+    return list(dict.fromkeys(found))
+
+
+def _sample(seen: Any) -> Any:
+    """A profile, or a list or tuple of samples."""
+    if not isinstance(seen, list | tuple):
+        return _merged(None, seen)
+    kind = list if isinstance(seen, list) else tuple
+    return kind(map(_sample, seen)) if len(seen) <= _LONGEST_SAMPLE else Profile()
 
 
 def _merged(known: Profile | None, seen: Any) -> Profile:

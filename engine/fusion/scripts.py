@@ -7,16 +7,18 @@ from math import prod
 
 from ..backends.protocol import Script, ScriptBackend
 from ..ir import Graph, Node, Value, constant_of, is_constant
-from ..ir.extract import Extract, extract, with_nested
+from ..ir.extract import Extract, extract, used_outside, with_nested
 from ..ir.objects import type_of
 from ..ir.refusal import Refusal, require
 from ..ir.types import TensorType, Type
 from .group_node import Summary
-from .regions import Survey
+from .profiles import Profile, loop_inputs, loop_key
+from .regions import CONSTRUCTORS, Survey
 
 _FEW_TRIPS = 8  # Python is done with so many before a compiled loop has copied its arguments
 _MOST_ELEMENTS = 1024  # script code has no vectors, so larger tensors are better off in regions
 _MOST_NODES = 3000
+_QUERIES = ("prim::dtype", "prim::device")
 
 
 class ScriptFinder:
@@ -41,6 +43,8 @@ class ScriptFinder:
             node = found
             if node.kind == "prim::Constant":
                 continue
+            if not node.has_uses and self._survey.aliases.is_pure(node):
+                return  # it is there for a guard
             if (
                 any(isinstance(value.type, TensorType) for value in node.outputs)
                 and not node.blocks
@@ -55,8 +59,10 @@ class ScriptFinder:
     def _check(self, nodes: list[Node]) -> tuple[Script, Extract]:
         inside = list(with_nested(nodes))
         require(len(inside) <= _MOST_NODES, "it is too long to compile as script code")
+        for node in inside:
+            self._expect_like_sources(node)
         require(all(map(self._is_small, inside)), "its tensors are too large for script code")
-        body = extract(nodes, is_rebuilt=self._is_rebuilt)
+        body = extract(nodes, _with_parts(used_outside(nodes), nodes), self._is_rebuilt)
         script = Script(nodes, body.inputs, body.outputs, self._seen)
         self.backend.check_script(script)
         return script, body
@@ -71,7 +77,7 @@ class ScriptFinder:
             return is_read and all(makes_tensors) and self._survey.is_rebuilt(value)
         if is_constant(value):
             return self._survey.is_rebuilt(value)
-        return value.node.kind in ("prim::dtype", "prim::device") and value.node not in self._taken
+        return value.node.kind in _QUERIES and value.node not in self._taken
 
     def _is_small(self, node: Node) -> bool:
         """Views cost nothing, whatever their size."""
@@ -95,6 +101,32 @@ class ScriptFinder:
             if profile.tensor or isinstance(profile.value, int | float):
                 found[value] = profile.tensor or type_of(profile.value)
         return found
+
+    def _expect_like_sources(self, node: Node) -> None:
+        """For tensors that only a branch uses which has not run. The code checks its guess."""
+        pairs: list[tuple[Value, Value]] = []
+        if node.kind == "prim::Loop":
+            profile = self._survey.profiles.get(loop_key(node), Profile())
+            for value, sample in zip(loop_inputs(node), profile.loop_inputs or (), strict=False):
+                if isinstance(sample, Profile) and sample.tensor:
+                    self._seen.setdefault(value, sample.tensor)
+            for carried in (node.blocks[0].inputs[1:], node.outputs):
+                pairs += zip(carried, node.inputs[2:], strict=True)
+        elif node.kind == "prim::Return" and node.owning_block and node.owning_block.owning_node:
+            pairs += zip(
+                node.owning_block.owning_node.outputs[::-1], node.inputs[::-1], strict=False
+            )
+        for value, source in pairs:
+            if source in self._seen:
+                self._seen.setdefault(value, self._seen[source])
+
+
+def _with_parts(outputs: list[Value], nodes: list[Node]) -> list[Value]:
+    """Another group may make an output again, and then needs what it was made of."""
+    for value in outputs:
+        if value.node.kind in (*CONSTRUCTORS, *_QUERIES):
+            outputs += [x for x in value.node.inputs if x.node in nodes and x not in outputs]
+    return outputs
 
 
 def summary_of(body: Graph) -> Summary:

@@ -46,8 +46,8 @@ class Conditions:
     def new_int(self, example: int, varies: bool = False) -> Size:
         return size_of(Symbol(self, example, varies=varies))
 
-    def new_loop_index(self) -> Symbol:
-        return Symbol(self, 0, least=0, varies=True, is_loop_index=True)
+    def new_loop_index(self, example: int = 0) -> Symbol:
+        return Symbol(self, example, least=0, varies=True, is_loop_index=True)
 
     def is_not_negative(self, size: Size) -> bool:
         holds = example_of(size) >= 0

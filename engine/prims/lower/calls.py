@@ -144,6 +144,6 @@ def _check_arguments(operator: Operator, arguments: list[Any], given: list[Any])
         require(not any(isinstance(x, Term) and 0 in x.shape for x in given), "a tensor is empty")
     if touches_tensors(operator) and any(isinstance(x, Number) for x in given):
         for formal, actual in zip(operator.schema.arguments, arguments, strict=True):
-            is_operand = NUMBER in members_of(formal.type) or formal.name in ("t", "scale")
+            is_operand = NUMBER in members_of(formal.type) or formal.name in ("t", "data", "scale")
             is_unknown = any(isinstance(x, Number) for x in leaves(actual))
             require(is_operand or not is_unknown, f"its {formal.name} is known only at run time")

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...ir.dtypes import BOOL, FLOAT64, INT64, is_floating
 from ...ir.refusal import require
-from ...ir.sizes import Size, divide_up, larger, same, smaller, symbols_of
+from ...ir.sizes import Size, divide_up, is_never_negative, larger, same, smaller, symbols_of
 from .. import elementwise as ew
 from ..term import Literal, Term, add, divide, multiply, negate, subtract
 from ..views import Reshape, reshape
@@ -45,8 +45,11 @@ def _on_sizes(function: Callable[..., Any], *operands: Any) -> Any:
 
 
 def _compare(of_sizes: Callable[..., bool], of_terms: Callable[..., Term], *operands: Any) -> Any:
-    if _are_sizes(*operands) and not any(s.varies for x in operands for s in symbols_of(x)):
-        return of_sizes(*operands)
+    if _are_sizes(*operands):
+        gap = operands[0] - operands[1]
+        is_settled = is_never_negative(gap - 1) or is_never_negative(-gap - 1)
+        if is_settled or not any(symbol.varies for symbol in symbols_of(gap)):
+            return of_sizes(*operands)
     return Number(of_terms(*_terms(*operands)))
 
 

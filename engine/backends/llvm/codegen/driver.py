@@ -118,7 +118,7 @@ class Driver:
         if self._threads > 1 and not kernel.is_serial:
             threads = smaller(smaller(self._threads, items), cost // PER_THREAD)
         parameters = code.stack_words([self._argument(code, sizes, p) for p in function.wanted])
-        sizes.require(bounds_conditions(kernel))
+        sizes.require([*bounds_conditions(kernel), *self.workspace.conditions_for(kernel)])
         item_count, thread_count = sizes(items), sizes(threads)
         if self._may_pause:
             _spend(code, sizes(cost))
@@ -150,8 +150,12 @@ class Driver:
         with code.when((index % LOOKAHEAD).equals(0)):
             self._run_all(loop.ahead)
         self._run_all(loop.body)
+        goes_on = code.constant(I1, True)
+        if loop.goes_on:
+            flag = loop.goes_on.buffer, loop.goes_on.offset
+            goes_on = self._argument(code, self._evaluator(code), flag).load(I8).differs(0)
         _word(code, slot).store(_word(code, slot).load(I64) + 1)
-        code.jump(top)
+        code.branch(goes_on, top, after)
         code.begin(after)
 
     def _argument(self, code: Function, sizes: SizeEvaluator, parameter: Parameter) -> Value:

@@ -176,6 +176,7 @@ class Loop:
     body: list[Statement | Loop]
     conditions: list[Size]  # none may be negative in any iteration
     results: frozenset[Buffer]  # what outlives an iteration
+    goes_on: View | None = None  # a flag that each iteration sets, if it may stop early
 
 
 Step = Statement | Loop

@@ -120,7 +120,8 @@ def _schedule_loop(loop: Loop, threads: int) -> Repeat:
     ahead, rest = split_ahead(loop)
     body = fuse(rest, loop.results, threads)
     used = (view.buffer for task in body for kernel in kernels_in(task) for view in kernel.accesses)
-    return Repeat(loop.index, loop.count, loop.conditions, body, fuse(ahead, used, threads))
+    early = fuse(ahead, used, threads)
+    return Repeat(loop.index, loop.count, loop.conditions, body, early, loop.goes_on)
 
 
 def _lift_to_rows(steps: Sequence[Step]) -> list[Step]:

@@ -18,7 +18,7 @@ _MAX_ELEMENTS = 1 << 13  # a larger result has rows enough to reuse the weights
 
 def split_ahead(loop: Loop) -> tuple[list[Statement], list[Step]]:
     """The statements to run before every `LOOKAHEAD`th iteration, and the rest of the body."""
-    early = _independent_buffers(loop)
+    early = set() if loop.goes_on else _independent_buffers(loop)  # its count is only a bound
     moved = [s for s in loop.body if isinstance(s, Statement) and s.target.buffer in early]
     if not any(isinstance(statement, Product) for statement in moved):
         return [], loop.body

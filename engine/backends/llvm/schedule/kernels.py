@@ -67,6 +67,7 @@ class Repeat:
     conditions: list[Size]
     body: list[Task]
     ahead: list[Task]  # runs before every `LOOKAHEAD`th iteration
+    goes_on: View | None
 
 
 Task = Kernel | Repeat

@@ -3,7 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ....ir.sizes import Size, example_of, is_never_negative
+from ....ir.sizes import (
+    Size,
+    Symbol,
+    example_of,
+    is_never_negative,
+    larger,
+    substituted,
+    varies_in_loop,
+)
 from ..program.views import Buffer, Storage
 from .kernels import Kernel, Repeat, Task, kernels_in
 
@@ -18,7 +26,13 @@ class Workspace:
         self.slot_of: dict[Buffer, int] = {}
         self._threads = threads
         self._vacant: dict[int, int] = {}  # each slot's size for the profiled inputs
+        self._counts: dict[Symbol, Size] = {}  # of the loops, from the outermost in
         self._place_block(tasks, [])
+
+    def conditions_for(self, kernel: Kernel) -> list[Size]:
+        """If none of these is negative, the buffers whose lengths change in a loop have room."""
+        varying = (buffer for buffer in _scratch_of(kernel) if varies_in_loop(buffer.length))
+        return [self._longest(buffer) - buffer.length for buffer in varying]
 
     def _place_block(self, tasks: Sequence[Task], ahead: Sequence[Task]) -> None:
         """A buffer belongs to the innermost block that holds all of its uses."""
@@ -32,6 +46,7 @@ class Workspace:
                 if not is_inner and self._claim(buffer):
                     dying[last_use[buffer]].append(buffer)
             if isinstance(task, Repeat):
+                self._counts[task.index] = task.count
                 self._place_block(task.body, task.ahead)
             self._release(dying[place])
         self._release(kept)
@@ -60,7 +75,14 @@ class Workspace:
 
     def _bytes(self, buffer: Buffer) -> Size:
         copies = self._threads if buffer.storage is Storage.ROW else 1
-        return buffer.length * buffer.dtype.itemsize * copies
+        return self._longest(buffer) * buffer.dtype.itemsize * copies
+
+    def _longest(self, buffer: Buffer) -> Size:
+        """It is taken to be so in the first iteration or in the last."""
+        length = buffer.length
+        for index, count in reversed(self._counts.items()):
+            length = larger(*(substituted(length, {index: end}) for end in (0, count - 1)))
+        return length
 
 
 def _scratch_of(task: Task) -> list[Buffer]:

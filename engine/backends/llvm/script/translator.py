@@ -253,7 +253,15 @@ class Translator:
         self._at_hand.clear()
         self._pause_if_due(top, sum(map(_steps_of, body.nodes)) + 1)
         code.jump_if(self._load(counter) >= self._load(limit), after)
-        goes_on, *ends = self._block(body)
+        try:
+            goes_on, *ends = self._block(body)
+        except _DeadEndError as error:
+            code.require(code.flag(False), str(error))
+            code.jump(after)
+            code.begin(after)
+            if str(error) != RAISES:
+                raise
+            return
         self._assign([counter, *carried], [self._load(counter) + 1, *ends])
         code.branch(converted(code, goes_on, script.BOOL), top, after)
         code.begin(after)

@@ -66,6 +66,9 @@ class Placement:
             )
         return self._memory[join]
 
+    def settle(self, join: Term, memory: View) -> None:
+        self._memory[join] = memory
+
     def places_in(self, join: Term) -> list[View]:
         if join not in self._places:
             self._places[join] = _places_in(join, self._memory[join])

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ....ir.dtypes import FLOAT16, INT64
 from ....ir.refusal import require
-from ....ir.sizes import Size, Symbol, product, size_of, symbols_of
+from ....ir.sizes import Shape, Size, Symbol, product, size_of, symbols_of
 from ....prims import term as terms
 from ....prims.composites import Composite, parts_of
 from ....prims.computation import Computation, FloatPort, Input, Result, TensorPort
 from ....prims.elementwise import Check, Convert
 from ....prims.joins import Concat, Pad
-from ....prims.loops import Carried, Loop, LoopResult, bodies
+from ....prims.loops import Carried, Loop, LoopResult, appended_parts, bodies
 from ....prims.reductions import Reduce, Scan, neutral
 from ....prims.sources import Iota, Parameter
 from ....prims.term import Elementwise, Primitive, Term, add, walk
@@ -73,6 +74,13 @@ def translate(computation: Computation, threads: int) -> Program:
 
 def is_leaf(term: Term) -> bool:
     return is_weight(term) and not isinstance(term.op, Broadcast)
+
+
+class _Home(NamedTuple):
+    """Where a carried term is put for the next iteration, and where it is at the end."""
+
+    updated: View
+    final: View
 
 
 class Translator:
@@ -147,31 +155,55 @@ class Translator:
         return self.builder.map(formula, operands, term.dtype, term.shape, declines_for)
 
     def _loop(self, term: Term, loop: Loop) -> list[View]:
-        """A carried tensor has two copies: an iteration reads one and writes the other."""
         builder, index = self.builder, size_of(loop.index)
         carried, updates, collected = loop.parts(term.operands)
-        pairs = [builder.allocate(x.dtype, (2, *x.shape)) for x in carried]
+        homes = [self._carry(loop, *pair) for pair in zip(carried, updates, strict=True)]
         lists = [builder.allocate(x.dtype, (loop.count, *x.shape)) for x in collected]
-        for x, pair in zip(carried, pairs, strict=True):
-            builder.copy(self.operand_of(x.operands[0]), pair.selected(0, 0))
-            self._views[x] = pair.selected(0, index % 2)
         outer_steps, builder.steps = builder.steps, []
         self.open_loops.append(loop.index)
         outer_views = dict(self._views)  # what the body makes of outer terms is gone after it
         self.run_body(loop.index)
-        places = [pair.selected(0, 1 - index % 2) for pair in pairs]
+        places = [home.updated for home in homes]
         places += [items.selected(0, index) for items in lists]
         for x, place in zip([*updates, *collected], places, strict=True):
-            builder.copy(self.operand_of(x), place)
+            if (source := self.operand_of(x)) != place:
+                builder.copy(source, place)
         conditions = self._conditions.of_loop(loop.index)
         indices = {s for size in conditions for s in symbols_of(size) if s.is_loop_index}
         require(indices <= set(self.open_loops), "a loop's bounds depend on a loop around it")
         self.open_loops.pop()
         self._views = outer_views
         body, builder.steps = builder.steps, outer_steps
-        buffers = frozenset(view.buffer for view in (*pairs, *lists))
-        builder.steps.append(statements.Loop(loop.index, loop.count, body, conditions, buffers))
-        return [*(pair.selected(0, loop.count % 2) for pair in pairs), *lists]
+        results = [*(home.final for home in homes), *lists]
+        buffers, goes_on = frozenset(x.buffer for x in results), places[0] if loop.stops else None
+        builder.steps.append(
+            statements.Loop(loop.index, loop.count, body, conditions, buffers, goes_on)
+        )
+        return results
+
+    def _carry(self, loop: Loop, old: Term, new: Term) -> _Home:
+        """It has two copies, of which an iteration reads one and writes the other.
+
+        But one is enough for a tensor that only has more put at its end, as a cache has.
+        """
+        op = old.op
+        assert isinstance(op, Carried)
+        index, first = size_of(loop.index), op.shape_after(0, old)
+        grows_in_place = bool(appended_parts(old, new))
+        copies = self.builder.allocate(
+            old.dtype, (2 - grows_in_place, *op.shape_after(loop.count, old))
+        )
+
+        def version(trips: Size, shape: Shape) -> View:
+            return replace(copies.selected(0, 0 if grows_in_place else trips % 2), shape=shape)
+
+        if 0 not in first:
+            self.builder.copy(self.operand_of(old.operands[0]), version(0, first))
+        self._views[old], updated = version(index, old.shape), version(index + 1, new.shape)
+        if grows_in_place:
+            self.placement.settle(new, updated)
+        # After a loop that stops, its index counts the iterations.
+        return _Home(updated, version(index if loop.stops else loop.count, copies.shape[1:]))
 
 
 def reducer_for(combiner: Elementwise, term: Term, count: Size) -> Reducer:

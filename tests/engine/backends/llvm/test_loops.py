@@ -113,16 +113,6 @@ def test_indices_that_wrap_or_are_clamped():
     Script(body, x=floats(6, 3)).check([(2, 9)])
 
 
-def test_a_loop_whose_sizes_change_is_left_to_others():
-    body = """
-        h = x[0] * 2
-        for t in range(x.size(0)):
-            h = h + (x[: t + 1] * 2).sum([0])
-        return h
-    """
-    assert "prim::Loop: a size changes in its loop" in Script(body, x=floats(6, 3)).refusals(True)
-
-
 def test_ranges_with_a_start_and_a_step():
     body = """
         h = x[0] * 2

@@ -108,7 +108,7 @@ def test_another_dtype_is_left_to_python():
             total += float(t[i])
         return total
     """
-    main = compiled(source, np.ones(3, np.float32))
+    main = compiled(source, np.ones(30, np.float32))
     assert main(np.arange(4)) == 6
     assert counts(main) == [(1, 1)]
 
