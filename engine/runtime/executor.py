@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 import warnings
@@ -28,6 +29,7 @@ from ..limits import exhaustion_as_limit
 from ..passes.freeze import FrozenModule
 from ..passes.pipeline import canonicalize, optimize
 from .code import Code, PlainLinker, may_suspend
+from .forking import delaying_forks
 from .future import Future
 from .launchers import InlineLauncher, Launcher, Task
 from .plan import ExecutionPlan
@@ -77,9 +79,13 @@ class _Plans:
     unoptimised: ExecutionPlan | None = None
     final: ExecutionPlan | None = None
     final_code: Code | None = None
-    is_compiling: bool = False
+    compiling_process: int | None = None  # a forked child inherits no compilation
     compile_seconds: float = 0.0
     unfused: list[Unfused] = field(default_factory=list)
+
+    @property
+    def is_compiling(self) -> bool:
+        return self.compiling_process == os.getpid()
 
 
 class GraphExecutor:
@@ -157,7 +163,7 @@ class GraphExecutor:
         self, stack: list[Any], remaining_bailout_depth: int | None = None
     ) -> ExecutionPlan:
         """The plan that the next run would use. It runs nothing and does not read the stack."""
-        with self._lock, exhaustion_as_limit():
+        with delaying_forks(), self._lock, exhaustion_as_limit():
             plans = self._plans
             if plans.final is not None:
                 return plans.final
@@ -180,7 +186,7 @@ class GraphExecutor:
 
         Otherwise a plan's first call does so, unless plans are built in the background.
         """
-        with self._lock, exhaustion_as_limit():
+        with delaying_forks(), self._lock, exhaustion_as_limit():
             plans = self._plans
             if self.mode is ExecutorExecutionMode.PROFILING and current_settings().optimize:
                 self._restore(plans)
@@ -309,7 +315,7 @@ class GraphExecutor:
             plans.profiling = ExecutionPlan(graph, self.function_name, plans.linker)
         profiler, profiling = plans.profiler, plans.profiling
         if profiler.is_done and not plans.is_compiling:
-            plans.is_compiling = True
+            plans.compiling_process = os.getpid()
             self._launch_compilation(
                 partial(self._specialize, plans, partial(self._observed, plans, profiler))
             )
@@ -321,6 +327,7 @@ class GraphExecutor:
         except StateError:  # the background launcher was shut down
             task()
 
+    @delaying_forks()
     def _specialize(self, plans: _Plans, observed: Callable[[], tuple[Graph, Profiles]]) -> None:
         started, depth = time.perf_counter(), plans.depth or 0
         is_dynamic = plans.settings.behavior_at(depth) is FusionBehavior.DYNAMIC
@@ -336,7 +343,7 @@ class GraphExecutor:
             warnings.warn(f"{self.function_name} stays unfused: {error!r}", FusionWarning, 1)
         finally:
             plans.compile_seconds += time.perf_counter() - started
-            plans.is_compiling = False
+            plans.compiling_process = None
 
     def _settle(self, plans: _Plans, graph: Graph) -> ExecutionPlan:
         earlier = len(plans.linker.executors)

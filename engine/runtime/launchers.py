@@ -71,6 +71,11 @@ class ThreadPoolLauncher:
         self.workers = get_num_threads() if workers is None else workers
         if self.workers < 1:
             raise ArgumentError(f"a thread pool needs at least one worker, not {workers}")
+        self._name = name
+        self._start()
+
+    def _start(self) -> None:
+        self._process, name = os.getpid(), self._name
         self._tasks: SimpleQueue[Task | None] = SimpleQueue()
         self._lock = threading.Lock()
         self._threads = [
@@ -82,6 +87,8 @@ class ThreadPoolLauncher:
             thread.start()
 
     def __call__(self, task: Task) -> None:
+        if self._process != os.getpid() and self._close.alive:  # a forked child has no threads
+            self._start()
         with self._lock:
             if not self._close.alive:
                 raise StateError("this ThreadPoolLauncher was shut down")
@@ -121,10 +128,9 @@ def launcher_for_blocking_call() -> Launcher | None:
 
 
 def default_launcher() -> ThreadPoolLauncher:
-    return _shared_pool(get_num_threads(), os.getpid())
+    return _shared_pool(get_num_threads())
 
 
 @cache
-def _shared_pool(workers: int, _process: int) -> ThreadPoolLauncher:
-    """Keyed by process too, since a forked child inherits no threads."""
+def _shared_pool(workers: int) -> ThreadPoolLauncher:
     return ThreadPoolLauncher(workers, _SHARED_POOL_NAME)

@@ -1,5 +1,7 @@
 import gc
+import multiprocessing
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -258,3 +260,32 @@ def test_many_threads_share_an_executor_through_every_state():
 
     with ThreadPoolExecutor(8) as pool:
         assert len(list(pool.map(work, range(400)))) == 400
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_a_child_forked_during_a_compilation_gets_its_final_plan(one_thread, has_begun):
+    executor, is_busy = chain(background=one_thread), threading.Event()
+    backend = executor._toolchain.backend
+
+    def linger(*_):
+        is_busy.set()
+        time.sleep(0.2)
+
+    if has_begun:
+        backend.compile = lambda lowered: linger() or lowered.compile()
+    else:
+        one_thread(linger)
+    for _ in range(2):
+        run(executor, 4)
+    assert is_busy.wait(10) and executor.report().is_compiling
+
+    def in_child():
+        while not executor.report().guard_hits:
+            run(executor, 4)
+
+    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
