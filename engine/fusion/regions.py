@@ -4,7 +4,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from ..backends.protocol import Backend
@@ -18,7 +18,7 @@ from ..passes.argument_views import STRICT_VIEW
 from ..prims.loops import Carried, LoopResult
 from ..prims.lower import Number, lifted
 from ..prims.lower.calls import leaves
-from ..prims.lower.operands import UNCOMPUTED, Quantized
+from ..prims.lower.operands import UNCOMPUTED, Nested, Quantized
 from ..prims.lower.registry import rule_for
 from ..prims.term import Term, walk
 from .inputs import Inputs, Path, depends_on_data
@@ -204,6 +204,7 @@ class Region(Tracer):
     def add(self, node: Node) -> None:
         require(not _compares_to_end_loop(node), "its answer is another in the last iteration")
         self.node, self._undoing = node, []
+        self.on_undo(partial(setattr, self, "checks", self.checks))
         marks = self.conditions.mark(), self.inputs.mark(), len(self.values)
         try:
             with self.conditions.in_force():
@@ -293,7 +294,7 @@ class Region(Tracer):
                 seen.dtype is None or seen.dtype == result.dtype
             )
             require(agrees, "its result would have another type than the profiled one")
-        held = (x.term if isinstance(x, Number | Quantized) else x for x in leaves(result))
+        held = (x.term if isinstance(x, Number | Quantized | Nested) else x for x in leaves(result))
         held = map(self.lowering.contents, held)
         for term in walk((x for x in held if isinstance(x, Term)), self._accepted.__contains__):
             if term not in self._accepted and not term.is_known:

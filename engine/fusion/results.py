@@ -19,7 +19,7 @@ from ..ops.quantized.tensor import with_quantizer
 from ..prims.computation import Layout, Result, TensorPort
 from ..prims.lower import Number
 from ..prims.lower.calls import Origin, leaves
-from ..prims.lower.operands import Quantized
+from ..prims.lower.operands import Nested, Quantized
 from ..prims.term import Term
 from ..prims.views import Transpose
 from ..prims.weights import evaluated
@@ -49,6 +49,8 @@ def plan_results(region: Region) -> tuple[list[Result], Assembly | None]:
     """There is no assembly where the results are the outputs."""
     planner = _Planner(region)
     outputs = [planner.place_of(region.values[value]) for value in region.outputs]
+    for check in region.checks:
+        planner.place_of(check)
     planner.add_effects()
     sole = planner.sole_results()
     untouched = {offset: sole[place] for offset, place in enumerate(outputs) if place in sole}
@@ -95,6 +97,7 @@ class _Planner:
             if held not in self._places:
                 self._places[held] = self._place_of_tensor(held)
             return self._places[held]
+        require(not isinstance(held, Nested), "a nested tensor would leave it")
         if isinstance(held, Given):
             position = len(self._region.inputs.ports) + len(self.given)
             self.given.append(held.value)

@@ -12,9 +12,11 @@ from ..ir.refusal import Refusal, require
 from ..ir.sizes import Polynomial, Size, fixed, same, size_of
 from ..ir.types import ANY, ListType
 from ..passes.editing import is_counted_loop
+from ..prims.elementwise import checked
 from ..prims.loops import carry, finish_loop
 from ..prims.lower import Lowering, Number
 from ..prims.lower.calls import leaves, mapped
+from ..prims.lower.operands import Nested
 from ..prims.term import Term
 
 _MOST_TRIPS, _MOST_UNCOUNTED_TRIPS, _MOST_UNROLLED_NODES = 16, 4, 2000
@@ -50,6 +52,7 @@ class Tracer:
         self.conditions = Conditions()
         self.lowering = Lowering()
         self.values: dict[Value, Any] = {}
+        self.checks: Sequence[Term] = ()  # to compute although nothing reads them
         self.is_in_loop = False  # whose body is traced just once
 
     def capture(self, value: Value, user: Node) -> Any:
@@ -75,7 +78,7 @@ class Tracer:
     def results_of(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
         match node.kind:
             case "prim::If":
-                return self._trace_block(node.blocks[0 if inputs[0] else 1])
+                return self._trace_block(node.blocks[0 if self._is_true(node, inputs[0]) else 1])
             case "prim::Loop":
                 return self._trace_loop(node, *inputs)
             case "prim::ListConstruct":
@@ -105,6 +108,8 @@ class Tracer:
         if operator is None or operator.effects.opaque or node.is_nondeterministic:
             raise Refusal("it has no pure kernel")
         require(not operator.takes_context or operator.effects.only_if, "it reads the run's state")
+        if node.kind in _TYPE_QUERIES and isinstance(inputs[0], Nested):
+            return node.kind == "prim::is_nested" or node.kernel(_example(inputs[0].term))
         if node.kind in _TYPE_QUERIES and isinstance(inputs[0], Term):
             return node.kernel(_example(inputs[0]))
         if inputs and isinstance(node.input(0).type, ListType):
@@ -120,6 +125,15 @@ class Tracer:
             return left is right
         require(isinstance(left, Term) and isinstance(right, Term), "it compares identities")
         return left is right or self.are_one_tensor(left, right)
+
+    def _is_true(self, branch: Node, condition: Any) -> bool:
+        """An assertion about data is taken to hold. The group declines a call where it does not."""
+        raises = [any(x.kind == "prim::RaiseException" for x in b.nodes) for b in branch.blocks]
+        if not isinstance(condition, Number) or self.is_in_loop or raises[0] == raises[1]:
+            return bool(condition)
+        holds = condition.term if raises[1] else ~condition.term
+        self.checks = (*self.checks, checked(holds, holds, "an assertion of the model fails"))
+        return raises[1]
 
     def _trace_block(self, block: Block) -> list[Any]:
         for node in block.nodes:

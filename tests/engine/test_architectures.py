@@ -139,6 +139,17 @@ def test_scripted_transformer(batch_first):
     assert_groups_follow_torch(torch.jit.script(model), (source, target), (source, target, *masks))
 
 
+def test_the_encoders_padded_fast_path_is_compiled():
+    layer = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True)
+    model = torch.jit.script(nn.TransformerEncoder(layer, 2).eval())
+    calls = [
+        (torch.randn(2, 5, 16), None, torch.arange(5) >= torch.tensor(lengths)[:, None])
+        for lengths in ([5, 2], [3, 4])
+    ]
+    report = assert_groups_follow_torch(model, *calls)
+    assert any("aten::to_padded_tensor" in group.operators for group in report.fusion_groups)
+
+
 class Tagger(nn.Module):
     """Runs a recurrent network on a padded batch, and again on the same batch packed."""
 

@@ -115,7 +115,8 @@ def nan_to_num(tensor: Tensor, nan: float | None, high: float | None, low: float
         return tensor.copy("K")
     lowest, highest = value_range(tensor.real.dtype)
     high, low = highest if high is None else high, lowest if low is None else low
-    return cast(np.nan_to_num(widened(tensor), nan=nan or 0, posinf=high, neginf=low), tensor.dtype)
+    nan = 0.0 if nan is None else nan
+    return cast(np.nan_to_num(widened(tensor), nan=nan, posinf=high, neginf=low), tensor.dtype)
 
 
 @pointwise("aten::frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)")

@@ -1,7 +1,7 @@
 """The rule of each operator, one family a file. `Lowering` applies them."""
 
 # Importing a family registers its rules.
-from . import (  # noqa: F401  # noqa: F401  # noqa: F401
+from . import (  # noqa: F401
     activations,
     bags,
     convolution,
@@ -16,7 +16,9 @@ from . import (  # noqa: F401  # noqa: F401  # noqa: F401
     recurrent,
     reductions,
     resizing,
+    sampling,
     scalars,
+    sorting,
     views,
 )
 from .calls import Lowering, lifted

@@ -17,6 +17,7 @@ pointwise("hardswish")(lambda x: x * clamp(x + 3, 0, 6) / 6)
 pointwise("leaky_relu", options=1)(lambda x, slope: select(x > 0, x, x * slope))
 pointwise("threshold", options=2)(lambda x, limit, value: select(x <= limit, value, x))
 pointwise("hardshrink", options=1)(lambda x, limit: select(abs(x) <= limit, 0, x))
+pointwise("softshrink", options=1)(lambda x, limit: x - clamp(x, -limit, limit))
 pointwise("mish")(lambda x: x * tanh(log1p(exp(x))))
 pointwise("log_sigmoid")(lambda x: minimum(0, x) - log1p(exp(-abs(x))))
 

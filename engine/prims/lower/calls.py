@@ -16,7 +16,8 @@ from ..sources import constant
 from ..term import Term
 from ..weights import evaluated, is_weight
 from .decompositions import decompose
-from .operands import Number, Quantized
+from .nested import lower_nested
+from .operands import Nested, Number, Quantized
 from .registry import quantized_rule_for, rule_for, touches_tensors
 
 _TAKE_EMPTY_TENSORS = {"aten::cat", "aten::concat", "aten::size", "aten::numel", "aten::len"}
@@ -52,6 +53,8 @@ class Lowering:
                 raise Refusal("it has no lowering for quantized tensors")
             _check_arguments(operator, arguments, given)
             return rule.apply(operator, arguments)
+        if given and isinstance(given[0], Nested):
+            return lower_nested(operator, arguments, self.call)
         is_known = all(map(_is_known, given))
         if is_known and not touches_tensors(operator):
             return self._run_now(operator, arguments, kernel)

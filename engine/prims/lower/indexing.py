@@ -5,7 +5,7 @@ from typing import Any
 
 from ...ir.dtypes import BOOL, INT32, INT64, UINT8
 from ...ir.refusal import require
-from ...ir.sizes import Size, broadcast_shapes, require_shape
+from ...ir.sizes import Size, broadcast_shapes, product, require_shape, same
 from ..elementwise import (
     NARROW,
     checked,
@@ -16,7 +16,8 @@ from ..elementwise import (
     select,
 )
 from ..indexing import OUT_OF_RANGE, Scatter, gather, take
-from ..reductions import neutral
+from ..joins import concat
+from ..reductions import Scan, neutral
 from ..sources import constant, iota
 from ..term import Elementwise, Term, add, multiply
 from ..views import (
@@ -25,6 +26,7 @@ from ..views import (
     full,
     move_axes,
     new_axis,
+    pieces,
     positions,
     reshape,
     sliced,
@@ -133,6 +135,21 @@ def index_add(x: Term, dim: int, index: Term, source: Term, alpha: Any) -> Term:
 lowers("index_copy")(lambda x, dim, index, source: _by_index(None, x, dim, index, source))
 
 
+@lowers("index_fill")
+def index_fill(x: Term, dim: int, index: Term, value: Any) -> Term:
+    return index_put(
+        x, [*[None] * axis_of(dim, x.ndim), _vector(index)], as_term(value, x.dtype), False
+    )
+
+
+@lowers("masked_scatter")
+def masked_scatter(x: Term, mask: Term, source: Term) -> Term:
+    shape = broadcast_shapes(x.shape, mask.shape)
+    flags = reshape(broadcast(mask, shape), [product(shape)])
+    places = maximum(Scan(add, 0)(convert(flags, INT64)) - 1, 0)
+    return select(mask, reshape(gather(reshape(source, [source.numel]), places), shape), x)
+
+
 def _fitted(x: Term, index: Term, skipped: int | None) -> Term:
     """The part of `x` that an index of `gather` or `scatter` covers."""
     require(index.ndim == x.ndim, "the ranks differ")
@@ -164,7 +181,11 @@ def gather_elements(x: Term, dim: int, index: Term, sparse_grad: bool) -> Term:
 def _scatter_elements(
     combiner: Elementwise | None, x: Term, axis: int, index: Term, source: Any
 ) -> Term:
-    require_shape(with_size(index.shape, axis), with_size(x.shape, axis))
+    require(index.ndim == x.ndim, "the ranks differ")
+    for other in set(range(x.ndim)) - {axis}:
+        if not same(length := index.shape[other], x.shape[other]):
+            part, rest = pieces(x, other, [length, x.shape[other] - length])
+            return concat([_scatter_elements(combiner, part, axis, index, source), rest], other)
     updates = _fitted(source, index, None) if isinstance(source, Term) else as_term(source, x.dtype)
     coordinates = _coordinates(x, axis, index)
     coordinates[axis] = broadcast(coordinates[axis], index.shape[: len(coordinates)])
@@ -184,6 +205,7 @@ def scatter_reduce(
     x: Term, dim: int, index: Term, source: Term, how: str, include_self: bool
 ) -> Term:
     combiner, axis = _COMBINERS[how], axis_of(dim, x.ndim)
+    require(x.dtype not in NARROW, "half precision rounds after each update")
     if not include_self:
         x = _scatter_elements(None, x, axis, index, neutral(combiner, x.dtype))
     result = _scatter_elements(combiner, x, axis, index, source)

@@ -91,6 +91,16 @@ def _replicated(x: Term, axis: int, length: Size, is_before: bool) -> Term:
     return broadcast(edge, with_size(x.shape, axis, length))
 
 
+def _wrapped_around(x: Term, axis: int, length: Size, is_before: bool) -> Term:
+    return sliced(x, axis, x.shape[axis] - length if is_before else 0, length)
+
+
+@lowers("_pad_circular")
+def pad_circular(x: Term, amounts: list[Size]) -> Term:
+    require(all(amount >= 0 for amount in amounts), "cropping has no lowering")
+    return _pad(_wrapped_around, x, amounts)
+
+
 lowers("reflection_pad1d reflection_pad2d reflection_pad3d")(partial(_pad, _reflected))
 lowers("replication_pad1d replication_pad2d replication_pad3d")(partial(_pad, _replicated))
 

@@ -8,6 +8,7 @@ from ..composites import Normalize
 from ..elementwise import convert, sqrt, widen
 from ..term import Term
 from ..views import along, full, reshape
+from .operands import UNCOMPUTED
 from .registry import lowers
 
 
@@ -82,3 +83,16 @@ def instance_norm(
         return batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
     require(mean is None and variance is None, "it updates the running statistics")
     return group_norm(x, x.shape[1], weight, bias, eps)
+
+
+# What torch.export writes. Their later results serve only torch's backward pass.
+lowers("native_layer_norm")(lambda *arguments: (layer_norm(*arguments), UNCOMPUTED, UNCOMPUTED))
+
+
+@lowers("native_group_norm")
+def native_group_norm(
+    x: Term, weight: Term | None, bias: Term | None, *options: Any
+) -> tuple[Any, ...]:
+    *sizes, groups, eps = options
+    require_shape(sizes, (*x.shape[:2], product(x.shape[2:])))
+    return group_norm(x, groups, weight, bias, eps), UNCOMPUTED, UNCOMPUTED

@@ -37,6 +37,14 @@ class Quantized:
     quantizer: Quantizer
 
 
+@dataclass(frozen=True, eq=False)
+class Nested:
+    """Sequences of several lengths, as [batch, length, width] with anything in the padding."""
+
+    term: Term
+    is_padding: Term
+
+
 UNCOMPUTED = object()  # a result that a rule leaves out. The node is refused if it is used.
 
 

@@ -26,6 +26,9 @@ for _primitive in (ew.exp, ew.expm1, ew.log, ew.log1p, ew.sqrt, ew.tanh, ew.erf,
 for _primitive in (ew.sin, ew.cos, ew.tan, ew.asin, ew.acos, ew.atan2):
     pointwise(_primitive.name, floats=True)(_primitive)
 
+pointwise("arcsin", floats=True)(ew.asin)
+pointwise("arccos", floats=True)(ew.acos)
+pointwise("arctan2", floats=True)(ew.atan2)
 pointwise("neg negative")(operator.neg)
 pointwise("abs absolute")(operator.abs)
 pointwise("square")(lambda x: x * x)
@@ -34,13 +37,15 @@ pointwise("rsqrt", floats=True)(lambda x: 1 / ew.sqrt(x))
 pointwise("log2", floats=True)(lambda x: ew.log(x) / math.log(2))
 pointwise("log10", floats=True)(lambda x: ew.log(x) / math.log(10))
 pointwise("exp2", floats=True)(lambda x: ew.power(2, x))
-pointwise("atan", floats=True)(lambda x: ew.atan2(x, 1))
+pointwise("atan arctan", floats=True)(lambda x: ew.atan2(x, 1))
 pointwise("deg2rad", floats=True)(lambda x: x * (math.pi / 180))
 pointwise("rad2deg", floats=True)(lambda x: x * (180 / math.pi))
 pointwise("frac")(lambda x: x - ew.trunc(x))
 pointwise("sign sgn")(lambda x: convert(x > 0, x.dtype) - convert(x < 0, x.dtype))
 pointwise("maximum clamp_min")(lambda x, y: ew.maximum(y, x))
 pointwise("minimum clamp_max")(lambda x, y: ew.minimum(y, x))
+pointwise("fmax")(lambda x, y: select((x >= y) | ew.is_nan(y), x, y))
+pointwise("fmin")(lambda x, y: select((x <= y) | ew.is_nan(y), x, y))
 pointwise("__and__ bitwise_and")(operator.and_)
 pointwise("__or__ bitwise_or")(operator.or_)
 pointwise("__xor__ bitwise_xor")(operator.xor)
@@ -62,7 +67,47 @@ lowers("logical_xor")(lambda x, y: convert(x, BOOL) ^ convert(y, BOOL))
 
 pointwise("isnan")(ew.is_nan)
 pointwise("isinf", floats=True)(lambda x: equal(abs(x), math.inf))
+pointwise("isposinf", floats=True)(lambda x: equal(x, math.inf))
+pointwise("isneginf", floats=True)(lambda x: equal(x, -math.inf))
 pointwise("isfinite", floats=True)(ew.is_finite)
+
+
+@pointwise("atanh arctanh", floats=True)
+def atanh(x: Term) -> Term:
+    return (ew.log1p(x) - ew.log1p(-x)) * 0.5
+
+
+@pointwise("logaddexp")
+def logaddexp(x: Term, y: Term) -> Term:
+    gap = select(equal(x, y), 0, abs(x - y))  # of equal infinities too
+    return ew.maximum(x, y) + ew.log1p(ew.exp(-gap))
+
+
+@pointwise("xlogy", floats=True)
+def xlogy(x: Term, y: Term) -> Term:
+    return select(equal(x, 0) & ~ew.is_nan(y), 0, x * ew.log(y))
+
+
+@pointwise("sinc", floats=True)
+def sinc(x: Term) -> Term:
+    return select(equal(x, 0), 1, ew.sin(x * math.pi) / (x * math.pi))
+
+
+@pointwise("hypot")
+def hypot(x: Term, y: Term) -> Term:
+    """Scaled, so that no square overflows."""
+    high, low = ew.maximum(abs(x), abs(y)), ew.minimum(abs(x), abs(y))
+    ratio = select(equal(low, 0), 0, low / high)
+    is_infinite = equal(abs(x), math.inf) | equal(abs(y), math.inf)
+    return select(is_infinite, math.inf, high * ew.sqrt(1 + ratio * ratio))
+
+
+@lowers("logit")
+def logit(x: Term, eps: float | None) -> Term:
+    require(eps is None or 0 <= eps <= 0.5, "its bounds cross")
+    p = as_wide(x, floating(x.dtype))
+    p = p if eps is None else ew.clamp(p, eps, 1 - p.like(eps))
+    return convert(ew.log(p / (1 - p)), floating(x.dtype))
 
 
 def _rounded(rounding: Callable[[Term], Term], x: Term) -> Term:

@@ -1,10 +1,11 @@
 """Pooling: a reduction over the windows of a padded tensor."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...ir.refusal import require
-from ...ir.sizes import Size, fixed
+from ...ir.sizes import Size, fixed, same
 from ..elementwise import convert, maximum, minimum, quotient, select, widen
 from ..indexing import gather
 from ..joins import pad
@@ -12,7 +13,7 @@ from ..reductions import mean, neutral, reduce, total
 from ..sources import iota
 from ..term import Elementwise, Term, add
 from ..views import Unfold, along, move_axes, new_axis, reshape, window_count, with_size
-from .operands import per_axis
+from .operands import UNCOMPUTED, per_axis
 from .registry import lowers
 
 Option = Size | list[Size]
@@ -128,7 +129,20 @@ def adaptive_avg_pool(count: int, x: Term, output_size: Option) -> Term:
     return convert(result, x.dtype)
 
 
+def adaptive_max_pool(count: int, x: Term, output_size: Option) -> Term:
+    """Of windows that do not overlap."""
+    pairs = list(zip(x.shape[-count:], _sizes(output_size, count), strict=True))
+    require(all(n >= 1 and same(size % n, 0) for size, n in pairs), "its windows overlap")
+    return max_pool(count, x, [size // n for size, n in pairs], [], 0, 1, False)
+
+
+def _without_indices(pool: Callable[..., Term], *arguments: Any) -> tuple[Term, object]:
+    return pool(*arguments), UNCOMPUTED
+
+
 for _count in (1, 2, 3):
+    lowers(f"max_pool{_count}d_with_indices")(partial(_without_indices, max_pool, _count))
+    lowers(f"adaptive_max_pool{_count}d")(partial(_without_indices, adaptive_max_pool, _count))
     lowers(f"max_pool{_count}d")(partial(max_pool, _count))
     lowers(f"avg_pool{_count}d")(partial(avg_pool, _count))
     lowers(f"adaptive_avg_pool{_count}d _adaptive_avg_pool{_count}d")(

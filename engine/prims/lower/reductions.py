@@ -15,7 +15,7 @@ from ..elementwise import convert, equal, is_nan, maximum, minimum, select, wide
 from ..reductions import Scan, highest, mean, reduce, total
 from ..term import Elementwise, Term, add, multiply
 from ..views import positions, reshape, without_axes
-from .operands import as_wide, axes_of, axis_of, dtype_or, promoted
+from .operands import as_term, as_wide, axes_of, axis_of, dtype_or, promoted
 from .registry import lowers
 
 
@@ -59,8 +59,14 @@ lowers("cumsum")(partial(_running, add))
 lowers("cumprod")(partial(_running, multiply))
 lowers("amax")(lambda x, dim, keepdim: _reduce(maximum, x.dtype, x, dim, keepdim))
 lowers("amin")(lambda x, dim, keepdim: _reduce(minimum, x.dtype, x, dim, keepdim))
+lowers("count_nonzero")(lambda x, dim: _accumulate(add, convert(x, BOOL), dim))
 lowers("any", by_name=True)(partial(_any_or_all, maximum))
 lowers("all", by_name=True)(partial(_any_or_all, minimum))
+
+
+@lowers("aminmax")
+def aminmax(x: Term, dim: int | None, keepdim: bool) -> tuple[Term, ...]:
+    return tuple(_reduce(combiner, x.dtype, x, dim, keepdim) for combiner in (minimum, maximum))
 
 
 def _extreme_and_index(
@@ -113,6 +119,7 @@ def _spread(
 ) -> Term:
     """The variance or its root. Like torch it works in float64, where squares cannot overflow."""
     correction = int(unbiased) if correction is None else correction
+    correction = int(correction) if correction in (0, 1) else correction
     require(isinstance(correction, int), "the correction is not a constant int")
     axes, wide = _reduced_axes(x, dim), convert(x, FLOAT64)
     freedom = product(x.shape[axis] for axis in axes) - correction
@@ -126,15 +133,28 @@ lowers("var", by_name=True)(partial(_spread, False))
 lowers("std", by_name=True)(partial(_spread, True))
 
 
+def _spread_and_mean(is_deviation: bool, x: Term, **options: Any) -> tuple[Term, Term]:
+    centre = average(x, options.get("dim"), options.get("keepdim", False))
+    return _spread(is_deviation, x, **options), centre
+
+
+lowers("var_mean", by_name=True)(partial(_spread_and_mean, False))
+lowers("std_mean", by_name=True)(partial(_spread_and_mean, True))
+
+
 @lowers("norm linalg_vector_norm", by_name=True)
 def norm(
     x: Term, dim: Any = None, keepdim: bool = False, dtype: int | None = None, **order: Any
 ) -> Term:
     """The two operators have different names for the order."""
     (exponent,) = order.values()
-    require(exponent in (None, 1, 2, math.inf), "only the norms 1, 2 and inf have a lowering")
+    require(exponent is None or isinstance(exponent, int | float), "its order is no constant")
     axes, result = _reduced_axes(x, dim), dtype_or(dtype, x.dtype)
     wide = as_wide(x, result)
+    if exponent not in (None, 1, 2, math.inf):
+        require(0 < exponent < math.inf, "only norms of a positive order have a lowering")
+        powers = total(ew.power(abs(wide), exponent), axes)
+        return _finished(ew.power(powers, 1 / exponent), axes, keepdim, result)
     if exponent in (None, 2) and any(x.shape[axis] != 1 for axis in axes):
         return _finished(ew.sqrt(total(wide * wide, axes)), axes, keepdim, result)
     return _finished(
@@ -160,6 +180,14 @@ def _softmax(
 
 lowers("softmax _softmax", by_name=True)(partial(_softmax, False))
 lowers("log_softmax _log_softmax", by_name=True)(partial(_softmax, True))
+
+
+@lowers("_safe_softmax")
+def safe_softmax(x: Term, dim: int, dtype: int | None) -> Term:
+    """A row that is all masked gives zeros."""
+    result = _softmax(False, x, dim, dtype)
+    is_masked = equal(highest(widen(x), [axis_of(dim, x.ndim)]), -math.inf)
+    return select(is_masked, as_term(0, result.dtype), result)
 
 
 @lowers("logsumexp")

@@ -62,6 +62,15 @@ def upsample_nearest(x: Term, sizes: list[Size] | None, *scales: Any) -> Term:
     return reshape(repeated, (size * times for size, times in pairs))
 
 
+@lowers("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d")
+def upsample_nearest_exact(x: Term, sizes: list[Size] | None, *scales: Any) -> Term:
+    for axis, wanted, factor in _resized_axes(x, sizes, scales):
+        size = x.shape[axis]
+        source = (convert(iota(wanted), FLOAT32) + 0.5) * _step(size, wanted, factor, FLOAT32)
+        x = take(x, axis, minimum(Convert(INT64)(source), size - 1))
+    return x
+
+
 @lowers("upsample_linear1d upsample_bilinear2d upsample_trilinear3d")
 def upsample_linear(x: Term, sizes: list[Size] | None, align_corners: bool, *scales: Any) -> Term:
     result = widen(x)

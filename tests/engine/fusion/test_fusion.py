@@ -297,3 +297,16 @@ def forward(x: Tensor):
 """)
     subject(floats(9))
     assert subject.groups == ["exp sin cos add"]
+
+
+def test_an_assertion_about_data_splits_no_region():
+    subject = Subject("""
+def forward(x: Tensor):
+    h = x.exp()
+    assert bool((h < 100).all()), "too large"
+    return h.sin()
+""")
+    subject(floats(9))
+    subject.assert_one_group_answered()
+    with pytest.raises(ExecutionError, match="too large"):
+        subject.executor.call(None, floats(9) + 9)

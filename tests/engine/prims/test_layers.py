@@ -69,6 +69,7 @@ POOLS = [
     ("upsample_nearest2d", (None, [1.7, 0.6])),
     ("upsample_bilinear2d", (None, False, [2.0, 1.3])),
     ("upsample_bilinear2d", ([13, 1], True)),
+    ("_upsample_nearest_exact2d", ([13, 5],)),
 ]
 
 
@@ -84,6 +85,24 @@ def test_pooling_and_resizing_after_a_convolution(name, options):
         return getattr(aten, name)(x, *options)
 
     assert_lowers(function, floats(2, 3, 9, 8))
+
+
+@pytest.mark.parametrize("name", ["max_pool2d_with_indices", "adaptive_max_pool2d"])
+def test_pooling_whose_indices_are_not_used(name):
+    assert_lowers(lambda aten, x: getattr(aten, name)(x, [3, 2])[0], floats(2, 3, 9, 8))
+
+
+@pytest.mark.parametrize("options", [(0, 0, False), (0, 1, True), (1, 0, True)])
+def test_grid_sample(options):
+    inputs = floats(2, 3, 9, 8), floats(2, 5, 7, 2)
+    assert_lowers(lambda aten, *xs: aten.grid_sampler(*xs, *options), *inputs)
+
+
+@pytest.mark.parametrize("equation", ["bij,bjk->bik", "bij,bjk->kb", "bij,bjk->bijk"])
+def test_einsum(equation):
+    assert_lowers(
+        lambda aten, *xs: aten.einsum(equation, list(xs)), floats(2, 5, 7), floats(2, 7, 6)
+    )
 
 
 def test_max_pooling_answers_for_padding_of_minus_infinity():
@@ -117,6 +136,8 @@ SCALE, SHIFT, VARIANCE = floats(6), floats(6, seed=1), np.abs(floats(6, seed=2))
     [
         lambda aten, x, w: aten.layer_norm(x, [6], w, SHIFT),
         lambda aten, x, w: aten.layer_norm(x, [6, 6]),
+        lambda aten, x, w: aten.native_layer_norm(x, [6], w, None, 1e-5)[0],
+        lambda aten, x, w: aten.native_group_norm(x, w, None, 3, 6, 6, 2, 1e-5)[0],
         lambda aten, x, w: aten.rms_norm(x, [6], w),
         lambda aten, x, w: aten.group_norm(x, 2, w, SHIFT),
         lambda aten, x, w: aten.instance_norm(x, None, None, None, None, True, 0.1, 1e-5, False),

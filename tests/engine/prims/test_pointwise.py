@@ -9,14 +9,28 @@ from .rules import assert_lowers
 VALUES = np.array(SPECIAL, np.float32)
 LONGS = np.array(LARGE)
 PLAIN = """exp log sqrt rsqrt sin cos tanh erf floor ceil round reciprocal neg abs square relu relu6
-    sigmoid silu hardswish hardsigmoid mish elu softplus leaky_relu hardtanh isnan isinf isfinite"""
+    sigmoid silu hardswish hardsigmoid mish elu softplus leaky_relu hardtanh isnan isinf isfinite
+    isposinf isneginf atanh arcsin arccos arctan softshrink hardshrink logit exp2 frac celu"""
 UNARY = [(name, ()) for name in PLAIN.split()]
 UNARY += [("pow", (exponent,)) for exponent in (2, 3.0, 0.5, -0.5, -1, 0, 1.7)]
 UNARY += [("clamp", bounds) for bounds in [(-1, 1.5), (2, 1), (None, 0), (0, None), (np.nan, 1)]]
 UNARY += [("leaky_relu", (-2.0,)), ("elu", (2.0, 3.0, 0.5)), ("softplus", (2.0, 5.0))]
+UNARY += [("logit", (1e-3,))]
 UNARY += [("rsub", (2, 3)), ("div", (0,)), ("clamp_min", (1e-9,)), ("clamp_max", (1,))]
 COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
-BINARY = ["add", "sub", "mul", "div", "maximum", "minimum", "max", "min", *COMPARISONS]
+BINARY = [
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "maximum",
+    "minimum",
+    "max",
+    "min",
+    "fmax",
+    "fmin",
+    *COMPARISONS,
+]
 
 
 def assert_each_value_agrees(function, *inputs):
@@ -56,6 +70,12 @@ def test_binary_operators_agree_on_every_pair(name, values):
 
     assert_each_value_agrees(apply, values[:, None], values)
     assert_each_value_agrees(apply, np.repeat(values, len(values)), np.tile(values, len(values)))
+
+
+@pytest.mark.parametrize("name", ["logaddexp", "xlogy", "hypot", "arctan2", "floor_divide"])
+def test_functions_of_two_floats_agree_on_every_pair(name):
+    values = VALUES[abs(VALUES) != np.float32(1e-40)]
+    assert_each_value_agrees(lambda aten, x, y: getattr(aten, name)(x, y), values[:, None], values)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +127,9 @@ def test_casts(source, code):
         lambda aten, x, y, m: aten.where(m, aten.gt(x, y), aten.logical_not(m)),
         lambda aten, x, y, m: aten.masked_fill(x, m, -np.inf),
         lambda aten, x, y, m: aten.prelu(x, y),
+        lambda aten, x, y, m: aten.sinc(x),
+        lambda aten, x, y, m: aten.masked_scatter(x, m, aten.cat([y, y, y])),
+        lambda aten, x, y, m: aten._safe_softmax(aten.masked_fill(x, m, -np.inf), 1),
         lambda aten, x, y, m: aten.mul(x, m),
         lambda aten, x, y, m: aten.eq(m, 0),
         lambda aten, x, y, m: aten.logical_xor(aten.logical_or(x, m), aten.__and__(m, m)),

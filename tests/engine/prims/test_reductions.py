@@ -25,6 +25,18 @@ from .rules import assert_lowers
         ("argmin", (1, True)),
         ("linalg_vector_norm", (2, [1], True)),
         ("norm", (1, [2], False)),
+        ("norm", (3, [2], False)),
+        ("var_mean", ([1], False)),
+        ("std_mean", ()),
+        ("aminmax", ()),
+        ("count_nonzero", ([0],)),
+        ("prod", (1,)),
+        ("cumprod", (1,)),
+        ("topk", (3,)),
+        ("topk", (2, 1, False)),
+        ("topk", (11,)),
+        ("sort", (1, True)),
+        ("argsort", ()),
         ("any", (1,)),
         ("all", ()),
     ],
@@ -35,7 +47,15 @@ def test_float_reductions(name, options):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("sum", ()), ("sum", ([0], True)), ("cumsum", (1,)), ("max", (1,)), ("argmin", (0,))],
+    [
+        ("sum", ()),
+        ("sum", ([0], True)),
+        ("cumsum", (1,)),
+        ("max", (1,)),
+        ("argmin", (0,)),
+        ("topk", (4,)),
+        ("sort", (1, True)),
+    ],
 )
 def test_integer_reductions(name, options):
     assert_lowers(lambda aten, x: getattr(aten, name)(x, *options), ints(3, 19))

@@ -39,6 +39,8 @@ from .rules import assert_lowers
         ("constant_pad_nd", ([1, 2, 0, 1], -np.inf)),
         ("pad", ([2, 1, 0, 0], "reflect")),
         ("pad", ([2, 7, 1, 0], "replicate")),
+        ("pad", ([2, 1, 1, 0], "circular")),
+        ("diagonal", (1, 1, 3)),
         ("clone", ()),
         ("zeros_like", ()),
         ("full_like", (2.5,)),
@@ -74,6 +76,19 @@ def test_sizes_are_computed_in_the_group(function):
         lambda aten, x, i: aten.index_select(x, 1, aten.select(i, 0, 0)),
         lambda aten, x, i: aten.gather(aten.select(x, 0, 0), 1, aten.unsqueeze(i, 0)),
         lambda aten, x, i: aten.index(x, [None, i]),
+        lambda aten, x, i: aten.index_fill(x, 2, aten.select(i, 0, 0), 1.5),
+        lambda aten, x, i: aten.index_put(x, [None, i], aten.sum(x), True),
+        lambda aten, x, i: aten.index_add(
+            x, 0, aten.flatten(i), aten.repeat(aten.narrow(x, 0, 0, 3), [2, 1, 1, 1])
+        ),
+        lambda aten, x, i: aten.scatter_add(aten.sum(x, [2, 3]), 0, i, aten.mean(x, [2, 3])),
+        lambda aten, x, i: aten.scatter_reduce(
+            aten.sum(x, [2, 3]), 1, i, aten.mean(x, [2, 3]), "amax", include_self=False
+        ),
+        lambda aten, x, i: aten.one_hot(i, 7),
+        lambda aten, x, i: aten.embedding_bag(floats(5, 70), aten.flatten(i), np.array([0, 2, 2]))[
+            0
+        ],
         lambda aten, x, i: aten.index(x, [i, aten.select(i, 0, 1)]),
         lambda aten, x, i: aten.index(x, [None, i, i]),
         lambda aten, x, i: aten.index(x, [None, i, None, i]),
