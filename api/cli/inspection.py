@@ -136,7 +136,7 @@ def _show(report: Report, all_weights: bool) -> None:
 
 def _input_line(tensor: Report) -> str:
     example = tensor["example_shape"]
-    exported = f"as exported, with an example of {example}" if example else "as exported"
+    exported = f"as exported, with an example of {list(example)}" if example else "as exported"
     sources = {"export": exported, "trace": "as traced", "layers": "going by its first layers"}
     return f"{tensor['path']}: {tensor['text']}, {sources[tensor['source']]}"
 

@@ -17,7 +17,7 @@ from ...service.repository.torchserve.archive import ModelArchive, is_model_arch
 from ...service.repository.torchserve.registration import Overrides, registration_of_archive
 from ...service.sources import head_of
 from ...service.versions import Version
-from ..http.exchange import CurrentExchange
+from ..http.exchange import CurrentExchange, Exchange
 from ..http.families import RouteFamily, request_body
 from ..wire.documents import parse_document
 from .methods import describe_method
@@ -58,9 +58,8 @@ async def register_module(
                 upload = await registration_of_archive(service, archive, options, Overrides(name))
             else:
                 upload = registration_of_upload(name, path, options)
-            version, is_new = await service.register(
-                replace(upload, keeps_default=not query.default, verifies=query.verify)
-            )
+            upload = replace(upload, keeps_default=not query.default, verifies=query.verify)
+            version, is_new = await _register_unless_abandoned(exchange, upload)
     response.status_code = 201 if is_new else 200
     described = await _describe(service, version)
     if previous:
@@ -123,6 +122,19 @@ def registration_of_upload(name: str, path: Path, options: ModuleOptions) -> Reg
         case ModuleText(source=None, ir=str(ir)):
             return Registration(name, ir.encode(errors="replace"), "ir", options)
     raise InvalidRequestError('the body must have exactly one of "source" and "ir"')
+
+
+async def _register_unless_abandoned(
+    exchange: Exchange, upload: Registration
+) -> tuple[Version, bool]:
+    """A load cannot be interrupted, but if the caller left meanwhile, nothing comes of it."""
+    async with exchange.service.staged(upload) as staged:
+        loading = asyncio.ensure_future(staged.load())
+        try:
+            await exchange.while_connected(asyncio.shield(loading))
+        finally:
+            await asyncio.wait([loading])
+        return await staged.commit()
 
 
 def _dropped_options(old: Version, new: Version) -> list[str]:

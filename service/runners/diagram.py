@@ -118,6 +118,8 @@ class _Drawing:
             box.backend = node.s("backend") if box.role == "group" else None
             box.group = GroupReport.of(node) if isinstance(node, FusionGroup) else None
             box.panels = [self._graph(node.g("Subgraph"), "", f"{id_}.0.")]
+            if box.backend:
+                _mark_as_fused(box)
         elif function := _deferred_function(node):
             box.role, box.title = "control", "deferred"
             box.panels = [self._plan_of(function, "", f"{id_}.0.")]
@@ -142,6 +144,13 @@ class _Drawing:
 
     def _plan_of(self, function: Function, title: str, prefix: str) -> Panel:
         return _Drawing(self._executor.executor_for(function)).plan(title, prefix)
+
+
+def _mark_as_fused(box: Box) -> None:
+    """Reasons go by operator and line, which one inside a group may share with one outside."""
+    box.unfused = None
+    for inner in (inner for panel in box.panels for inner in panel.boxes):
+        _mark_as_fused(inner)
 
 
 def _deferred_function(node: Node) -> Function | None:

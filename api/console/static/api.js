@@ -3,6 +3,7 @@
 const ROOT = new URL("../", import.meta.url);
 const KEY_ITEM = `jitserve key for ${ROOT.pathname}`;
 const LONG_INTEGER = /[[,:]-?\d{16,}[,\]}]/;
+const PATIENCE_SECONDS = 5;
 
 class ApiError extends Error {
   constructor(status, { code, message, path, traceback }) {
@@ -19,12 +20,23 @@ export const methodPath = (name, method) =>
 export const apiKey = () => sessionStorage.getItem(KEY_ITEM) ?? "";
 export const setApiKey = (key) => sessionStorage.setItem(KEY_ITEM, key);
 
-/** Whether asking again is pointless until the key changes. */
 export const isDenied = (error) => error.status === 401 || error.status === 403;
 
 export async function request(path, options) {
   return parseJson(await requestText(path, options));
 }
+
+/** For what is polled: a server that takes long over it counts as one that does not answer. */
+export async function promptText(path, signal = new AbortController().signal) {
+  const patience = AbortSignal.timeout(PATIENCE_SECONDS * 1000);
+  try {
+    return await requestText(path, { signal: AbortSignal.any([signal, patience]) });
+  } catch (error) {
+    throw patience.aborted ? unreachable() : error;
+  }
+}
+
+export const promptly = async (path, signal) => parseJson(await promptText(path, signal));
 
 export async function requestText(path, { method = "GET", body, signal } = {}) {
   let response, text;

@@ -1,19 +1,23 @@
 // The Call tab: a form made from the method's schema, the result, and the method's traffic.
 
 import { apiKey, methodPath, request, requestText, urlOf } from "./api.js";
-import { button, card, emptyState, errorBox, fill, html } from "./dom.js";
+import { button, card, carefulButton, emptyState, errorBox, fill, html } from "./dom.js";
 import { fieldFor } from "./fields.js";
 import { counted, duration } from "./format.js";
-import { futureView } from "./futures.js";
+import { futureView, noteSubmission } from "./futures.js";
 import { resultView } from "./result.js";
 import { trafficView } from "./traffic.js";
 import { parseType } from "./types.js";
 
 const LONGEST_CURL_BODY = 2000;
 
+const forms = new Map(); // What was typed outlives its page, while the method takes the same.
+
 export function callTab(module, method, pageSignal) {
   const path = methodPath(module.name, method.name);
-  const fields = method.arguments.map(argumentField);
+  const formKey = JSON.stringify([path, method.signature, method.inputs]);
+  if (!forms.has(formKey)) forms.set(formKey, argumentFields(method));
+  const fields = forms.get(formKey);
   const repeats = html("input.count", {
     type: "number",
     min: 1,
@@ -35,10 +39,15 @@ export function callTab(module, method, pageSignal) {
     const { signal } = calling;
     const isLatest = () => signal === calling.signal;
     stopButton.hidden = false;
+    for (const field of fields) field.report(null);
     try {
       await action(bodyOf(fields), AbortSignal.any([signal, pageSignal]));
     } catch (error) {
-      if (isLatest()) fill(outcome, signal.aborted ? emptyState("Stopped") : errorBox(error));
+      const culprit = fields.find(({ name }) => name === error.path?.split("[")[0]);
+      if (!isLatest()) return;
+      culprit?.report(error);
+      const summary = signal.aborted ? "Stopped" : culprit && `Check the argument ${culprit.name}`;
+      fill(outcome, summary ? emptyState(summary) : errorBox(error));
     }
     if (isLatest()) stopButton.hidden = true;
   }
@@ -63,7 +72,9 @@ export function callTab(module, method, pageSignal) {
 
   async function submit(body, signal) {
     const { id } = await request(`${path}/run-async`, { method: "POST", body, signal });
-    fill(outcome, futureView(id, signal));
+    noteSubmission(id, body);
+    const future = { id, module: module.name, method: method.name, created: Date.now() / 1000 };
+    fill(outcome, futureView(future, signal));
   }
 
   function onsubmit(event) {
@@ -79,11 +90,11 @@ export function callTab(module, method, pageSignal) {
       : html("p.muted", "The method takes no arguments."),
     html(
       "footer",
-      html("button.primary", "Run"),
+      html("button.primary", { onclick: (event) => event.detail < 2 }, "Run"),
       html("label.inline", "Calls", repeats),
       stopButton,
       html("span.spacer"),
-      button("Submit as a future", () => start(submit)),
+      carefulButton("Submit as a future", () => start(submit)),
     ),
   );
   const traffic = trafficView(module.name, method.name, pageSignal);
@@ -93,10 +104,22 @@ export function callTab(module, method, pageSignal) {
   };
 }
 
-function argumentField({ name, type, required, default: initial }) {
-  const { element, read } = fieldFor(parseType(type), name, required ? undefined : initial);
-  const heading = html("div", html("code.name", name), html("code.muted", type));
-  return { name, read, row: html("div.argument", heading, element) };
+function argumentFields({ arguments: all, inputs }) {
+  return all.map(({ name, type, required, default: initial }) => {
+    const known = inputs
+      .filter(({ keys }) => keys[0] === name)
+      .map((tensor) => ({ ...tensor, keys: tensor.keys.slice(1) }));
+    const { element, read } = fieldFor(
+      parseType(type),
+      name,
+      required ? undefined : initial,
+      known,
+    );
+    const heading = html("div", html("code.name", name), html("code.muted", type));
+    const problem = html("div.problem");
+    const report = (error) => fill(problem, error && errorBox({ message: error.message }));
+    return { name, read, report, row: html("div.argument", heading, element, problem) };
+  });
 }
 
 function bodyOf(fields) {

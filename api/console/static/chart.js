@@ -29,7 +29,7 @@ export function drawChart(container, points, { title, series, format, idleTop, s
   ].map(([ago, anchor]) =>
     svg("text", { x: x(end - ago), y: HEIGHT - 4, "text-anchor": anchor }, clock(end - ago)),
   );
-  const lines = series.toReversed().map(({ key, tone, isFilled }) => {
+  const lines = series.map(({ key, tone, isFilled }) => {
     const place = (point) => `${x(point.time)},${y(point[key])}`;
     const strokes = unbrokenRuns(points, key).map((run) => {
       const path = `M${run.map(place).join("L")}`;

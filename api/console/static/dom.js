@@ -1,6 +1,7 @@
 // Builds elements. A string always becomes a text node, so nothing from a model is markup.
 
 const SVG = "http://www.w3.org/2000/svg";
+const RETRY_SECONDS = 2;
 
 /** `html("a.link", {href, onclick}, "text", child)`. The attributes may be left out. */
 export const html = (selector, ...rest) =>
@@ -14,7 +15,7 @@ function build(create, selector, rest) {
   if (classes.length) element.classList.add(...classes);
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
+    if (typeof value === "function") element[name] = value;
     else if (value === true) element.setAttribute(name, "");
     else if (value !== false && value != null) element.setAttribute(name, value);
   }
@@ -30,8 +31,52 @@ export function fill(element, ...children) {
   return element;
 }
 
+/**
+ * As `fill`, but keeps the nodes that are there, and so the user's focus and selection.
+ * The children must not refer to each other: they only lend their text, attributes and clicks.
+ * One with a `data-key` takes the place of the node with the same key.
+ */
+export function update(element, ...children) {
+  patchChildren(element, fill(element.cloneNode(false), children));
+  return element;
+}
+
+function patchChildren(element, model) {
+  const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+  const spare = Map.groupBy([...element.childNodes], keyOf);
+  const nodes = [...model.childNodes].map((fresh) => {
+    const kept = spare.get(keyOf(fresh))?.shift();
+    return kept ? patch(kept, fresh) : fresh;
+  });
+  for (const node of [...spare.values()].flat()) node.remove();
+  nodes.forEach((node, i) => {
+    if (element.childNodes[i] !== node) element.insertBefore(node, element.childNodes[i] ?? null);
+  });
+}
+
+function patch(node, model) {
+  if (node instanceof Text) {
+    if (node.data !== model.data) node.data = model.data;
+    return node;
+  }
+  for (const name of node.getAttributeNames()) {
+    if (!model.hasAttribute(name)) node.removeAttribute(name);
+  }
+  for (const { name, value } of model.attributes) {
+    if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  }
+  node.onclick = model.onclick;
+  patchChildren(node, model);
+  return node;
+}
+
 export function button(label, onclick, attributes = {}) {
-  return html("button", { type: "button", onclick, ...attributes }, label);
+  return html("button", { type: "button", onclick: onclick, ...attributes }, label);
+}
+
+/** For an action that must not happen twice: the second click of a double click does nothing. */
+export function carefulButton(label, action, attributes = {}) {
+  return button(label, (event) => event.detail < 2 && action(), attributes);
 }
 
 export function select(label, options, onchange = null) {
@@ -71,6 +116,19 @@ export async function poll(signal, seconds, task) {
   for (let isFirst = true; !signal.aborted; isFirst = false) {
     if (isFirst || !document.hidden) await task();
     await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+  }
+}
+
+/** Gives what `task` does, once it succeeds. Meanwhile `onError` hears why it has not. */
+export async function persist(signal, task, onError) {
+  for (;;) {
+    try {
+      return await task();
+    } catch (error) {
+      if (signal.aborted) return new Promise(() => {}); // Whoever waited has left.
+      onError(error);
+      await new Promise((resolve) => setTimeout(resolve, RETRY_SECONDS * 1000));
+    }
   }
 }
 

@@ -2,7 +2,8 @@
 // throws. It is text because a JavaScript number cannot hold every 64-bit integer.
 
 import { button, html, select } from "./dom.js";
-import { DTYPES, FILLS, generateTensor } from "./tensors.js";
+import { tensorField } from "./tensor_field.js";
+import { checkedJson, toJson } from "./typed_json.js";
 import { holdsTensor } from "./types.js";
 
 const EXAMPLES = new Map([
@@ -15,20 +16,28 @@ const EXAMPLES = new Map([
   ["Device", "cpu"],
 ]);
 
-/** `initial` is the argument's default, or undefined if it has none. */
-export function fieldFor(type, label, initial) {
-  if (type.name === "Optional") return optionalField(type, label, initial);
-  if (type.name === "Tensor") return tensorField(label, initial);
+/**
+ * `initial` is the argument's default, or undefined if it has none. `known` holds what the server
+ * knows of the tensors in it, each with the `keys` that lead there from here.
+ */
+export function fieldFor(type, label, initial, known) {
+  if (type.name === "Optional") return optionalField(type, label, initial, known);
+  if (type.name === "Tensor") return tensorField(label, initial, known[0]);
   if (type.name === "bool") return boolField(label, initial);
   if (type.name === "str") return stringField(label, initial);
-  if (type.name === "Tuple") return tupleField(type, label, initial);
+  if (type.name === "Tuple") return tupleField(type, label, initial, known);
   const isCollection = type.name === "List" || type.name === "Dict";
   if (isCollection && holdsTensor(type) && initial === undefined)
-    return collectionField(type, label);
+    return collectionField(type, label, known);
   return jsonField(
     label,
     initial === undefined ? (EXAMPLES.get(type.name) ?? "") : toJson(initial),
   );
+}
+
+function inside(known, subscript) {
+  const here = known.filter(({ keys }) => !keys.length || keys[0] === subscript);
+  return here.map((tensor) => ({ ...tensor, keys: tensor.keys.slice(1) }));
 }
 
 function textInput(label, value, attributes = {}) {
@@ -51,13 +60,13 @@ function jsonField(label, text) {
   return { element, read: () => checkedJson(element.value, label) };
 }
 
-function optionalField(type, label, initial) {
-  const inner = fieldFor(type.parts[0], label, initial ?? undefined);
+function optionalField(type, label, initial, known) {
+  const inner = fieldFor(type.parts[0], label, initial ?? undefined, known);
   const onchange = () => (inner.element.hidden = isNone.checked);
   const attributes = {
     type: "checkbox",
     "aria-label": `${label} is None`,
-    checked: initial == null,
+    checked: initial == null && !known.some((tensor) => tensor.example_shape),
   };
   const isNone = html("input", { ...attributes, onchange });
   onchange();
@@ -67,8 +76,10 @@ function optionalField(type, label, initial) {
   };
 }
 
-function tupleField(type, label, initial) {
-  const fields = type.parts.map((part, i) => fieldFor(part, `${label}[${i}]`, initial?.[i]));
+function tupleField(type, label, initial, known) {
+  const fields = type.parts.map((part, i) =>
+    fieldFor(part, `${label}[${i}]`, initial?.[i], inside(known, i)),
+  );
   const rows = fields.map((field, i) =>
     html("div.item", html("code.muted", `[${i}]`), field.element),
   );
@@ -79,16 +90,20 @@ function tupleField(type, label, initial) {
 }
 
 /** A list or a dict, whose items can be added and removed. */
-function collectionField(type, label) {
+function collectionField(type, label, known) {
   const isDict = type.name === "Dict";
   const items = new Set();
   const rows = html("div.stack");
+  const subscripts = [...new Set(known.map(({ keys }) => keys[0]))];
   let added = 0;
 
-  function add() {
+  function add(subscript) {
     const itemLabel = `${label}[${added++}]`;
-    const key = isDict && textInput(`${itemLabel} key`, "", { placeholder: "key", class: "key" });
-    const item = { key, field: fieldFor(type.parts.at(-1), itemLabel) };
+    const key =
+      isDict &&
+      textInput(`${itemLabel} key`, subscript ?? "", { placeholder: "key", class: "key" });
+    const tensors = inside(known, subscript ?? subscripts[0]);
+    const item = { key, field: fieldFor(type.parts.at(-1), itemLabel, undefined, tensors) };
     const remove = () => items.delete(item) && row.remove();
     const remover = button("×", remove, { class: "quiet", "aria-label": `Remove ${itemLabel}` });
     const row = html("div.item", key, item.field.element, remover);
@@ -103,54 +118,10 @@ function collectionField(type, label) {
     return isDict ? `{${texts.join(", ")}}` : `[${texts.join(", ")}]`;
   }
 
-  add();
-  const adder = button("+ Add an item", add, { class: "quiet", "aria-label": `Add to ${label}` });
+  for (const subscript of subscripts.length ? subscripts : [undefined]) add(subscript);
+  const adder = button("+ Add an item", () => add(), {
+    class: "quiet",
+    "aria-label": `Add to ${label}`,
+  });
   return { element: html("div.stack.nested", rows, adder), read };
-}
-
-function tensorField(label, initial) {
-  const source = select(`${label} source`, [...FILLS.keys(), "values"], showControls);
-  const shape = textInput(`${label} shape`, "1, 4");
-  const shapeBox = html("label.prefixed", html("span", "shape"), shape);
-  const dtype = select(`${label} dtype`, DTYPES);
-  const attributes = { "aria-label": `${label} values`, rows: 2, spellcheck: "false" };
-  const values = html(
-    "textarea",
-    attributes,
-    initial ? toJson(initial.data) : "[[1.0, 2.0, 3.0, 4.0]]",
-  );
-  const element = html("div.stack", html("div.tensor", source, shapeBox, dtype), values);
-
-  function showControls() {
-    shapeBox.hidden = source.value === "values";
-    values.hidden = !shapeBox.hidden;
-  }
-
-  function read() {
-    if (source.value !== "values")
-      return generateTensor(label, source.value, shape.value, dtype.value);
-    const data = checkedJson(values.value, label);
-    return data.startsWith("{") ? data : `{"dtype": "${dtype.value}", "data": ${data}}`;
-  }
-
-  if (initial) [source.value, dtype.value] = ["values", initial.dtype];
-  showControls();
-  return { element, read };
-}
-
-/** A bare word, such as NaN or an enum's member, stands for the string. */
-function checkedJson(typed, label) {
-  const text = typed.trim();
-  if (!text) throw new Error(`${label} needs a value.`);
-  try {
-    JSON.parse(text);
-    return text;
-  } catch (error) {
-    if (/^-?[A-Za-z_][\w:]*$/.test(text)) return JSON.stringify(text);
-    throw new Error(`${label} is not valid JSON: ${error.message}`);
-  }
-}
-
-function toJson(value) {
-  return JSON.stringify(value, (_, item) => (typeof item === "bigint" ? JSON.rawJSON(item) : item));
 }

@@ -1,13 +1,15 @@
 // Watches and cancels futures: one of them, or all of the server's.
 
-import { isDenied, parseJson, request, requestText } from "./api.js";
-import { badge, button, card, emptyState, errorBox, fill, html, poll, whenChanged } from "./dom.js";
-import { clock, duration } from "./format.js";
+import { parseJson, promptText, promptly, request } from "./api.js";
+import { badge, button, card, carefulButton, emptyState, errorBox } from "./dom.js";
+import { fill, html, persist, poll, update } from "./dom.js";
+import { clock, duration, shortened } from "./format.js";
 import { resultView } from "./result.js";
 import { moduleRoute } from "./routes.js";
 
 const REFRESH_SECONDS = 1;
 const LISTED = 100;
+const LONGEST_ARGUMENTS = 2000;
 const TONES = {
   pending: "warn",
   running: "accent",
@@ -16,91 +18,101 @@ const TONES = {
   cancelled: "neutral",
 };
 
+const submittedBodies = new Map(); // by id: the server does not give a future's arguments back
+
 const pathOf = (id) => `v1/futures/${encodeURIComponent(id)}`;
 const isUnfinished = (state) => state === "pending" || state === "running";
+const cancel = (id) => request(pathOf(id), { method: "DELETE" });
+
+export function noteSubmission(id, body) {
+  submittedBodies.set(id, shortened(body, LONGEST_ARGUMENTS));
+}
 
 /** One future, followed until it ends. */
-export function futureView(id, signal) {
-  const element = html("div.stack");
-
-  const draw = whenChanged((reply) => {
-    const { state, error } = parseJson(reply);
-    const canceller = isUnfinished(state) && cancelButton(id, element);
-    const heading = html(
-      "div.caption",
-      html("span", badge(state, TONES[state]), html("code.muted", id)),
-      canceller,
-    );
-    fill(
-      element,
-      heading,
-      state === "done" && resultView(reply, ""),
-      state === "failed" && errorBox(error),
-    );
-  });
+export function futureView({ id, module, method, created }, signal) {
+  const [heading, problem, outcome] = [html("div.caption"), html("div.problem"), html("div.stack")];
+  const report = (error) => update(problem, errorBox(error));
+  const body = submittedBodies.get(id);
 
   async function follow() {
     for (let wait = 0; ; wait = REFRESH_SECONDS) {
-      const reply = await requestText(`${pathOf(id)}?wait=${wait}`, { signal });
-      draw(reply);
-      if (!isUnfinished(parseJson(reply).state)) return;
+      const ask = () => promptText(`${pathOf(id)}?wait=${wait}`, signal);
+      const reply = await persist(signal, ask, report);
+      const { state, error } = parseJson(reply);
+      const stop = () => cancel(id).catch((refusal) => fill(outcome, errorBox(refusal)));
+      const canceller = isUnfinished(state) && carefulButton("Cancel", stop, { class: "danger" });
+      update(problem);
+      update(heading, html("span", badge(state, TONES[state]), html("code.muted", id)), canceller);
+      if (isUnfinished(state)) continue;
+      fill(
+        outcome,
+        state === "done" && resultView(reply, ""),
+        state === "failed" && errorBox(error),
+      );
+      return;
     }
   }
 
-  follow().catch((error) => fill(element, errorBox(error)));
-  return element;
+  follow();
+  return html(
+    "div.stack",
+    heading,
+    html("p.muted", `${module}.${method}, submitted at ${clock(created)}`),
+    body && html("details", html("summary", "Arguments"), html("pre.code", body)),
+    problem,
+    outcome,
+  );
 }
 
 export function futuresPage(pageSignal) {
-  const list = html("div");
-  const details = html("div");
-  const denied = new AbortController();
+  const [list, problem, details] = [html("div"), html("div.problem"), html("div.docked")];
   let viewing = new AbortController();
 
-  function view(id) {
+  function view(future) {
     viewing.abort();
     viewing = new AbortController();
-    fill(details, card("Outcome", futureView(id, AbortSignal.any([viewing.signal, pageSignal]))));
-    details.scrollIntoView({ block: "nearest" });
+    const signal = AbortSignal.any([viewing.signal, pageSignal]);
+    fill(details, card("Outcome", futureView(future, signal)));
   }
 
-  const draw = whenChanged(({ futures, error }) => {
-    if (error) return fill(list, errorBox(error));
-    if (!futures.length)
-      return fill(
-        list,
-        emptyState("No futures", html("p", "Submit one from a method's Call tab.")),
-      );
-    const headings = ["State", "Id", "Method", "Submitted", "Took", ""].map((text) =>
-      html("th", text),
-    );
-    const rows = futures.map((future) => futureRow(future, view, details));
-    return fill(
-      list,
-      html(
-        "div.card.scroll",
-        html("table.list", html("thead", html("tr", headings)), html("tbody", rows)),
-      ),
-    );
-  });
+  function stop(future) {
+    view(future);
+    cancel(future.id).then(refresh, (error) => details.firstChild.append(errorBox(error)));
+  }
 
-  poll(AbortSignal.any([pageSignal, denied.signal]), REFRESH_SECONDS, async () => {
+  async function refresh() {
     try {
-      draw(await request(`v1/futures?limit=${LISTED}`));
+      const { futures } = await promptly(`v1/futures?limit=${LISTED}`, pageSignal);
+      update(problem);
+      update(list, futures.length ? table(futures, { view, stop }) : noFutures());
     } catch (error) {
-      draw({ error: { code: error.code, message: error.message } });
-      if (isDenied(error)) denied.abort();
+      update(problem, errorBox(error));
     }
-  });
+  }
 
-  const note = html("span.muted", `Unfinished ones first, then the newest, up to ${LISTED}`);
-  return {
-    element: html("div.page", html("header.title", html("h1", "Futures"), note), details, list),
-  };
+  poll(pageSignal, REFRESH_SECONDS, refresh);
+  const note = html("span.muted", `Up to ${LISTED}, the newest first`);
+  const title = html("header.title", html("h1", "Futures"), note);
+  return { element: html("div.page", title, problem, list, details) };
 }
 
-function futureRow({ id, state, module, version, method, created, finished }, view, problems) {
-  const action = isUnfinished(state) ? cancelButton(id, problems) : button("View", () => view(id));
+function noFutures() {
+  return emptyState("No futures", html("p", "Submit one from a method's Call tab."));
+}
+
+/** In an order that no change of state disturbs. */
+function table(futures, actions) {
+  const headings = ["State", "Id", "Method", "Submitted", "Took", ""];
+  const head = html(
+    "tr",
+    headings.map((text) => html("th", text)),
+  );
+  const rows = futures.toSorted((a, b) => b.created - a.created).map((one) => row(one, actions));
+  return html("div.card.scroll", html("table.list", html("thead", head), html("tbody", rows)));
+}
+
+function row(future, { view, stop }) {
+  const { id, state, module, version, method, created, finished } = future;
   const cells = [
     badge(state, TONES[state]),
     html("code", id),
@@ -110,17 +122,13 @@ function futureRow({ id, state, module, version, method, created, finished }, vi
     ],
     clock(created),
     finished ? duration(finished - created) : "",
-    action,
+    isUnfinished(state)
+      ? carefulButton("Cancel", () => stop(future), { class: "danger" })
+      : button("View", () => view(future)),
   ];
   return html(
     "tr",
+    { "data-key": id },
     cells.map((cell) => html("td", cell)),
   );
-}
-
-/** A refusal is shown in `problems`. */
-function cancelButton(id, problems) {
-  const cancel = () =>
-    request(pathOf(id), { method: "DELETE" }).catch((error) => fill(problems, errorBox(error)));
-  return button("Cancel", cancel, { class: "danger" });
 }

@@ -1,12 +1,13 @@
 // The entry point: keeps the sidebar current, and shows the page that the address names.
 
-import { isDenied, request } from "./api.js";
-import { askForKey, openUpload, setUpDialogs } from "./dialogs.js";
-import { button, emptyState, errorBox, fill, html, poll, whenChanged } from "./dom.js";
+import { isDenied, promptly } from "./api.js";
+import { button, emptyState, errorBox, fill, html, poll, update } from "./dom.js";
 import { futuresPage } from "./futures.js";
+import { askForKey, setUpKeyDialog } from "./key.js";
 import { watchMetrics } from "./metrics.js";
-import { modulePage } from "./module.js";
+import { modulePage, noteUpload } from "./module.js";
 import { FUTURES, currentRoute, moduleRoute } from "./routes.js";
+import { openUpload, setUpUpload } from "./upload.js";
 
 const REFRESH_SECONDS = 3;
 
@@ -29,13 +30,12 @@ function connect() {
 
 async function refresh() {
   try {
-    ({ modules } = await request("v1/modules"));
+    ({ modules } = await promptly("v1/modules"));
     failure = null;
   } catch (error) {
     failure = error;
-    if (isDenied(error)) watching.abort();
   }
-  health.textContent = !failure ? "Connected" : isDenied(failure) ? "No access" : "Not connected";
+  update(health, !failure ? "Connected" : isDenied(failure) ? "No access" : "Not connected");
   health.classList.toggle("bad", Boolean(failure));
   render();
 }
@@ -54,6 +54,8 @@ function render() {
     const key = JSON.stringify([name, versions, version, created, traffic, shadow]);
     show(key, (signal) => modulePage(module.name, signal, refresh));
     shown.page.navigate(route);
+  } else if (route.module) {
+    show(`missing ${route.module}`, () => ({ element: missingPage(route.module) }));
   } else if (modules.length) {
     location.replace(moduleRoute(modules[0].name));
   } else {
@@ -71,26 +73,31 @@ function show(key, createPage) {
   fill(main, shown.page.element);
 }
 
-const drawLinks = whenChanged(({ modules, current, isFutures }) => {
+function drawLinks({ modules, current, isFutures }) {
   const links = (modules ?? []).map(({ name, version }) => {
     const attributes = {
       href: moduleRoute(name),
       title: name,
+      "data-key": name,
       "aria-current": name === current && "page",
     };
     return html("a", attributes, html("span", name), html("small", `v${version}`));
   });
-  fill(
+  update(
     document.getElementById("modules"),
     links.length ? links : html("p", modules ? "None yet" : "…"),
   );
   document.getElementById("futures-link").ariaCurrent = isFutures ? "page" : null;
-});
+}
+
+function missingPage(name) {
+  return emptyState(`There is no module named ${name}`, html("p", "It may have been deleted."));
+}
 
 function welcomePage() {
   return emptyState(
     "Serve your first model",
-    html("p", "Drop a TorchScript archive anywhere on this page, or paste some source."),
+    html("p", "Drop a .pt or .pt2 file anywhere on this page, or paste some source."),
     button("Choose a model", openUpload, { class: "primary" }),
   );
 }
@@ -101,11 +108,13 @@ function failurePage(error) {
   return emptyState("This server needs an API key", html("p", error.message), action);
 }
 
-setUpDialogs({
-  onNewKey: connect,
-  async onUploaded({ name }) {
+setUpKeyDialog(connect);
+setUpUpload({
+  moduleNamed: (wanted) => modules?.find(({ name }) => name === wanted),
+  async onUploaded(module) {
+    noteUpload(module);
     await refresh();
-    location.hash = moduleRoute(name);
+    location.hash = moduleRoute(module.name);
   },
 });
 addEventListener("hashchange", render);

@@ -1,10 +1,11 @@
 // Samples /metrics while the console is open, and turns the counters into rates and percentiles.
 
-import { requestText } from "./api.js";
+import { promptText } from "./api.js";
 import { poll } from "./dom.js";
 
 export const HISTORY_SECONDS = 180;
 const SAMPLE_SECONDS = 2;
+const LONGEST_INTERVAL_SECONDS = 5; // A longer one, as in a hidden tab, is drawn as a gap.
 const SAMPLE =
   /^jitserve_(requests_total|request_seconds_bucket|request_seconds_sum)\{(.*)\} (\S+)$/gm;
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g;
@@ -12,28 +13,33 @@ const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g;
 /** Fires "sample" after each one. */
 export const metricEvents = new EventTarget();
 
-let samples = []; // {time, methods}, where `methods` maps a key to its counters over all versions
+let samples = []; // {time, methods}, where `methods` maps a key to its counters over all versions,
+// and is null if the server did not answer
 
 const keyOf = (module, method) => `${module}/${method}`;
 const noCounters = () => ({ calls: 0, errors: 0, seconds: 0, buckets: new Map() });
 
 export function watchMetrics(signal) {
   poll(signal, SAMPLE_SECONDS, async () => {
-    const text = await requestText("metrics").catch(() => null); // The sidebar reports an outage.
-    if (text === null) return;
+    const text = await promptText("metrics").catch(() => null); // The sidebar reports an outage.
     const time = Date.now() / 1000;
     samples = samples.filter((sample) => sample.time > time - HISTORY_SECONDS);
-    samples.push({ time, methods: parseMetrics(text) });
+    samples.push({ time, methods: text === null ? null : parseMetrics(text) });
     metricEvents.dispatchEvent(new Event("sample"));
   });
 }
 
 /** The method's totals, and a point for each interval between two samples. */
 export function trafficOf(module, method) {
-  const counters = samples.map(({ methods }) => methods.get(keyOf(module, method)) ?? noCounters());
+  const countersIn = ({ methods }) =>
+    methods && (methods.get(keyOf(module, method)) ?? noCounters());
+  const counters = samples.map(countersIn);
   const points = samples.slice(1).map(({ time }, i) => {
-    const change = difference(counters[i + 1], counters[i]);
     const elapsed = time - samples[i].time;
+    if (!counters[i] || !counters[i + 1] || elapsed > LONGEST_INTERVAL_SECONDS) {
+      return { time, calls: null, errors: null, ...latencies(noCounters()) };
+    }
+    const change = difference(counters[i + 1], counters[i]);
     return {
       time,
       calls: change.calls / elapsed,
@@ -41,7 +47,7 @@ export function trafficOf(module, method) {
       ...latencies(change),
     };
   });
-  const totals = counters.at(-1) ?? noCounters();
+  const totals = counters.findLast(Boolean) ?? noCounters();
   return { totals: { ...totals, ...latencies(totals) }, points };
 }
 

@@ -2,7 +2,17 @@
 
 import { modulePath, request } from "./api.js";
 import { callTab } from "./call.js";
-import { badge, button, emptyState, errorBox, fill, html } from "./dom.js";
+import {
+  badge,
+  button,
+  carefulButton,
+  emptyState,
+  errorBox,
+  fill,
+  html,
+  persist,
+  update,
+} from "./dom.js";
 import { counted } from "./format.js";
 import { planTab } from "./plan.js";
 import { rolloutCard } from "./rollout.js";
@@ -13,6 +23,13 @@ const TABS = new Map([
   ["plan", { label: "Plan", create: planTab }],
 ]);
 const WARNINGS_SHOWN_OPEN = 3;
+
+let uploaded = null;
+
+/** The reply to an upload has warnings that a later description lacks. */
+export function noteUpload(module) {
+  uploaded = module;
+}
 
 /** `onChanged` is called once the page has deleted the module or changed who gets its calls. */
 export function modulePage(name, signal, onChanged) {
@@ -38,37 +55,28 @@ export function modulePage(name, signal, onChanged) {
     tabs.get(key).onShown?.();
   }
 
-  request(modulePath(name)).then(
-    (described) => {
-      module = described;
-      const noMethods = !module.methods.length && emptyState("This module has no methods");
-      const rollout = rolloutCard(module, signal, onChanged);
-      fill(element, header(module, onChanged), warnings(module), rollout, noMethods || content);
-      navigate(route);
-    },
-    (error) => fill(element, html("h1", name), errorBox(error)),
-  );
+  const onError = (error) => update(element, html("h1", name), errorBox(error));
+  persist(signal, () => request(modulePath(name), { signal }), onError).then((described) => {
+    module = described;
+    const noMethods = !module.methods.length && emptyState("This module has no methods");
+    const rollout = rolloutCard(module, signal, onChanged);
+    fill(element, header(module, onChanged), warnings(module), rollout, noMethods || content);
+    navigate(route);
+  });
   return { element, navigate };
 }
 
 function header(module, onChanged) {
   const problem = html("div.problem");
-  const change = (options) =>
-    request(modulePath(module.name), options).then(onChanged, (error) =>
-      fill(problem, errorBox(error)),
-    );
+  const report = (error) => fill(problem, errorBox(error));
 
-  function remove() {
-    if (confirm(`Delete every version and session of ${module.name}?`))
-      change({ method: "DELETE" });
-  }
-  function makeDefault({ target }) {
-    change({ method: "PATCH", body: JSON.stringify({ version: Number(target.value) }) });
+  async function remove() {
+    if (!confirm(`Delete every version and session of ${module.name}?`)) return;
+    await request(modulePath(module.name), { method: "DELETE" });
+    await onChanged();
+    location.hash = "#/";
   }
 
-  const versions = module.versions.map((version) =>
-    html("option", { value: version, selected: version === module.version }, `Version ${version}`),
-  );
   return html(
     "header.title",
     html("h1", module.name),
@@ -77,14 +85,36 @@ function header(module, onChanged) {
     module.options.precision && badge(module.options.precision, "accent"),
     html("code.muted", { title: `SHA-256 ${module.digest}` }, module.digest.slice(0, 10)),
     html("span.spacer"),
-    versions.length > 1 &&
-      html("label.inline", "Default", html("select", { onchange: makeDefault }, versions)),
-    button("Delete", remove, { class: "danger" }),
+    module.versions.length > 1 && versionSwitch(module, onChanged, report),
+    button("Delete", () => remove().catch(report), { class: "danger" }),
     problem,
   );
 }
 
-function warnings({ warnings }) {
+/** Choosing a version changes nothing until the button confirms it. */
+function versionSwitch({ name, version: current, versions }, onChanged, report) {
+  const options = versions.map((version) =>
+    html("option", { value: version, selected: version === current }, `Version ${version}`),
+  );
+  const onchange = () => (confirmer.hidden = Number(choice.value) === current);
+  const choice = html("select", { onchange }, options);
+  const confirmer = carefulButton("Make it the default", apply, { class: "primary", hidden: true });
+
+  function apply() {
+    const body = JSON.stringify({ version: Number(choice.value) });
+    request(modulePath(name), { method: "PATCH", body }).then(onChanged, (error) => {
+      choice.value = current;
+      onchange();
+      report(error);
+    });
+  }
+
+  return [html("label.inline", "Default", choice), confirmer];
+}
+
+function warnings({ name, versions, warnings: own }) {
+  const isUploaded = uploaded?.name === name && versions.includes(uploaded.version);
+  const warnings = [...new Set([...(isUploaded ? uploaded.warnings : []), ...own])];
   if (!warnings.length) return null;
   return html(
     "details.notice.warn",

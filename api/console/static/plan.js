@@ -3,7 +3,7 @@
 import { methodPath, request } from "./api.js";
 import { allBoxes, ancestorIds, findBoxes, initiallyCollapsed } from "./boxes.js";
 import { drawDiagram } from "./diagram.js";
-import { badge, button, errorBox, fill, html, poll } from "./dom.js";
+import { badge, button, errorBox, fill, html, poll, update } from "./dom.js";
 import { whole } from "./format.js";
 import { boxDetails, planSummary } from "./inspector.js";
 import { Viewport, ZOOM_STEP } from "./viewport.js";
@@ -152,7 +152,7 @@ class PlanTab {
       edge.classList.toggle("selected", id === box?.id || Boolean(box?.after.includes(id)));
     }
     fill(this.#foundCount, this.#query.value.trim() && this.#foundText());
-    fill(this.#inspector, box ? this.#details(box) : this.#summary());
+    update(this.#inspector, box ? this.#details(box) : this.#summary());
   }
 
   #foundText() {

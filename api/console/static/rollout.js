@@ -1,7 +1,7 @@
 // A module's rollout: each version's share of the traffic, and how its shadow compares.
 
 import { modulePath, request } from "./api.js";
-import { button, card, errorBox, fill, html, poll, stat } from "./dom.js";
+import { button, card, errorBox, fill, html, poll, stat, update } from "./dom.js";
 import { duration, whole } from "./format.js";
 
 const REFRESH_SECONDS = 2;
@@ -35,7 +35,7 @@ export function rolloutCard(module, signal, onChanged) {
 
   async function refresh() {
     const described = await request(modulePath(module.name), { signal }).catch(() => null);
-    if (described?.shadow_report) fill(report, figures(described.shadow_report));
+    if (described?.shadow_report) update(report, figures(described.shadow_report));
   }
 
   if (module.shadow !== null) poll(signal, REFRESH_SECONDS, refresh);

@@ -14,6 +14,8 @@ export const DTYPES = [
   "int16",
   "int8",
   "uint8",
+  "uint16",
+  "uint32",
   "bool",
   "complex64",
   "complex128",
@@ -27,23 +29,27 @@ export const FILLS = new Map([
   ["0, 1, 2…", (_, index) => index],
 ]);
 
-/** The tensor as JSON text. */
-export function generateTensor(label, fillName, shapeText, dtype) {
-  const sizes = shapeText.split(/[\s,x×()[\]]+/).filter(Boolean);
+export function parseShape(text) {
+  const sizes = text.split(/[\s,x×()[\]]+/).filter(Boolean);
   if (!sizes.every((size) => /^\d+$/.test(size))) {
-    throw new Error(`The shape of ${label} must be whole numbers, such as 1, 3, 224, 224.`);
+    throw new Error("the shape must be whole numbers, such as 1, 3, 224, 224.");
   }
-  const shape = sizes.map(Number);
-  const length = shape.reduce((product, size) => product * size, 1);
-  if (length > MOST_ELEMENTS) {
-    throw new Error(
-      `${label} would have ${whole(length)} elements; the console makes up to ${whole(MOST_ELEMENTS)}.`,
-    );
-  }
+  return sizes.map(Number);
+}
+
+/** The number of elements, unless it is too many to send as JSON. */
+export function checkedCount(shape) {
+  const count = shape.reduce((product, size) => product * size, 1);
+  if (count <= MOST_ELEMENTS) return count;
+  throw new Error(`${whole(count)} elements are more than the console's ${whole(MOST_ELEMENTS)}.`);
+}
+
+export function generateTensor(fillName, shape, dtype) {
+  const length = checkedCount(shape);
   const [valueAt, isWhole] = [FILLS.get(fillName), /int|bool/.test(dtype)];
   const numbers = Array.from({ length }, (_, index) => valueAt(isWhole, index));
   const data = dtype.startsWith("complex") ? numbers.flatMap((real) => [real, 0]) : numbers;
-  return JSON.stringify({ dtype, shape, data });
+  return { dtype, shape, data };
 }
 
 /** By Box and Muller's method, to four places, which keeps the request small. */

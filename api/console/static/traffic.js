@@ -1,7 +1,7 @@
 // A method's throughput and latency, from every caller.
 
 import { drawChart } from "./chart.js";
-import { card, fill, html, stat } from "./dom.js";
+import { card, html, stat, update } from "./dom.js";
 import { brief, duration, whole } from "./format.js";
 import { HISTORY_SECONDS, metricEvents, trafficOf } from "./metrics.js";
 
@@ -42,7 +42,7 @@ export function trafficView(module, method, signal) {
     const { totals, points } = trafficOf(module, method);
     for (const { chart, stats, plot } of views) {
       const legend = chart.series.map(({ key, tone }) => html(`span.key.${tone}`, key));
-      fill(stats, chart.stats(totals), html("div.legend", legend));
+      update(stats, chart.stats(totals), html("div.legend", legend));
       drawChart(plot, points, { ...chart, seconds: HISTORY_SECONDS });
     }
   }

@@ -63,12 +63,17 @@ export class Viewport {
     this.#pan(frame.left + left - place.left, frame.top + frame.height / 3 - place.top);
   }
 
-  /** Runs `redraw`, and keeps the top right corner of what `find` gives where it was. */
+  /** Runs `redraw`, and keeps what `find` gives in view, with its top right corner where it was. */
   holding(find, redraw) {
     const before = find().getBoundingClientRect();
     redraw();
     const after = find().getBoundingClientRect();
     this.#pan(before.right - after.right, before.top - after.top);
+    const frame = this.element.getBoundingClientRect();
+    this.zoom(Math.min((frame.width - 2 * MARGIN) / after.width, 1));
+    const { left, right, top } = find().getBoundingClientRect();
+    const tooFarLeft = Math.max(frame.left + MARGIN - left, 0);
+    this.#pan(tooFarLeft || Math.min(frame.right - MARGIN - right, 0), before.top - top);
   }
 
   zoom(factor, aboutX = this.element.clientWidth / 2, aboutY = this.element.clientHeight / 2) {

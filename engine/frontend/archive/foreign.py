@@ -21,6 +21,7 @@ _BY_FIRST_BYTES = (
     (rb".{4}\0{4}\{\s*\"", f"a safetensors file, which holds only weights. {_FROM_WEIGHTS}"),
     (rb"\x80[\x02-\x05]", f"a Python pickle, such as {_CHECKPOINT}"),
     (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", f"an ONNX model. {_FROM_MODEL}"),
+    (rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF", "a picture or a sound, which may be a model's input"),
     (rb"GGUF", "a GGUF model. Run it with llama.cpp"),
     (rb"\x89HDF", "an HDF5 file, such as a Keras model. Run it with Keras"),
     (rb"\x93NUMPY", "a NumPy array. Pass it to a model as an argument"),
@@ -57,7 +58,7 @@ def explain_file(head: bytes) -> str:
     for pattern, what in _BY_FIRST_BYTES:
         if re.match(pattern, head, re.DOTALL):
             return _message(what)
-    return _message(f"not a zip file. {_FROM_MODEL}")
+    return _message(f"of no kind that torch saves a model in. {_FROM_MODEL}")
 
 
 def explain_zip(names: list[str]) -> str:

@@ -15,6 +15,8 @@ from tests.api.server import wait_until
 from tests.oracle import archive_of
 from tests.programs import BASICS, ENDLESS, adding
 
+from .actions import add_source, click, field
+
 MARKUP = "<img src=x onerror=alert(1)>"
 CONTAINERS = """
 def forward(xs: List[Tensor], named: Dict[str, Tensor], pair: Tuple[int, str] = (7, "a"),
@@ -32,23 +34,8 @@ def forward(x: Tensor):
 """
 
 
-def click(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def field(page, label):
-    return page.get_by_label(label, exact=True)
-
-
 def box(page, name):
     return page.locator(".box").filter(has=page.locator("> .name").get_by_text(name, exact=True))
-
-
-def add_source(page, name, source):
-    click(page, "Add a model")
-    page.get_by_label("Or paste").fill(source)
-    page.locator("[name=module]").fill(name)
-    click(page, "Add")
 
 
 def test_an_uploaded_archive_shows_its_warnings_and_takes_a_generated_tensor(page, server):

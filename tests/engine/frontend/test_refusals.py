@@ -42,7 +42,7 @@ FOREIGN = {
     "model.json layout": zipped({"model.json": "{}", "version": "1"}),
     "torch.package": zipped({".data/extern_modules": "", "model/data.pkl": ""}),
     "no data.pkl": zipped({"notes.txt": ""}),
-    "not a zip file": bytes(range(200, 256)),
+    "of no kind that torch saves": bytes(range(200, 256)),
     r"C\+\+ custom class torch.classes.my.Queue": archive("q : __torch__.torch.classes.my.Queue"),
     "versions 1 to 10": archive("pass", version=11),
 }

@@ -41,3 +41,14 @@ def test_each_guard_has_its_own_counts_and_shows_its_fallback_once_that_has_run(
     assert len({box.id for box in boxes}) == len(boxes)
     assert [box.title for box in boxes if box.unfused and not box.panels] == ["aten::nonzero"]
     assert "aten::cos" in [box.title for box in boxes]
+
+
+def test_a_fused_operator_is_not_marked_for_its_namesake_on_the_same_line():
+    source = "def f(x, z):\n    return (x.sin() * 2 + 1).tanh(), z.sin()\n"
+    method = compile_source(source).f
+    for _ in range(3):
+        method(LONG, LONG.astype(np.complex64))
+    boxes = list(boxes_in(diagram_of(method)))
+    (group,) = [box for box in boxes if box.backend]
+    assert [box.unfused for box in boxes_in(group.panels[0]) if box.title == "aten::sin"] == [None]
+    assert [box.title for box in boxes if box.unfused] == ["aten::sin"]
