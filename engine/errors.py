@@ -89,3 +89,7 @@ class RunTimeoutError(JitError, TimeoutError):
     """A run that passed its deadline, or a wait that ran out of time."""
 
     code = "timeout"
+
+
+class FusionWarning(RuntimeWarning):
+    """Something failed to compile. The answers are still right, only slower."""

@@ -30,6 +30,7 @@ LAYERS = [
         "engine.passes",
         "engine.prims",
         "engine.backends",
+        "engine.autograd",
         "engine.fusion",
         "engine.runtime",
     ),

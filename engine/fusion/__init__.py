@@ -3,10 +3,11 @@
 `profiles` observes the first runs. `regions` finds runs of pure nodes and has the `tracer` lower
 them to primitives. `results` says what the backend must give, and `groups` compiles the regions
 that are worth it. `fuser` puts those behind `guards`, and `residency` keeps results on a GPU.
+`gradients` has the regions of a method that calls autograd.
 """
 
+from ..errors import FusionWarning
 from .fuser import Deferred, Unfused, fuse
 from .regions import Stage
-from .tracer import FusionWarning
 
 __all__ = ["Deferred", "FusionWarning", "Stage", "Unfused", "fuse"]

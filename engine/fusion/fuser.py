@@ -7,15 +7,17 @@ from functools import partial
 from time import monotonic
 
 from ..backends.protocol import Backend, CompiledGroup, Script, ScriptBackend
+from ..errors import FusionWarning
 from ..ir import Block, Function, Graph, Node, Value
 from ..ir.extract import Extract, extract
 from ..ir.refusal import Refusal, require
-from ..ir.types import INT, Sizes, TensorType, unshaped
+from ..ir.types import INT, Sizes, TensorType, holds_tensors, unshaped
 from ..limits import get_limits
 from ..passes.alias import AliasAnalysis
 from ..passes.dead_code import eliminate_dead_code
 from .containers import ContainerRegion
 from .decoding import compile_decoding_loop
+from .gradients import TapedRegion, find_taped_regions
 from .group_node import FusionGroup
 from .groups import Group, compile_region
 from .guards import Assumptions, GuardCounter, insert_guarded_if
@@ -24,7 +26,6 @@ from .profiles import Profiles, has_tensor_work
 from .regions import Region, Stage, Survey, find_regions
 from .residency import keep_results_on_device
 from .scripts import ScriptFinder, summary_of
-from .tracer import FusionWarning
 
 
 class Deferred(Function):
@@ -32,6 +33,7 @@ class Deferred(Function):
 
     depth: int  # how many specialisations it has left
     earlier_sizes: Mapping[Path, Sizes]
+    starts_tape = False
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ def fuse(graph: Graph, profiles: Profiles, backend: Backend | None, stage: Stage
     fuser.plan(graph.block)
     fuser.rewrite()
     eliminate_dead_code(graph)
-    keep_results_on_device(graph)
+    if not stage.is_taped:  # the tape knows tensors as arrays
+        keep_results_on_device(graph)
     return list(fuser.unfused)
 
 
@@ -76,7 +79,13 @@ class _Fuser:
 
     def plan(self, block: Block) -> None:
         reasons: dict[Node, str] = {}
-        for found in find_regions(block, self._survey, ContainerRegion):
+        survey = self._survey
+        find = (
+            find_taped_regions
+            if survey.stage.is_taped
+            else partial(find_regions, kind=ContainerRegion)
+        )
+        for found in find(block, survey):
             if isinstance(found, Region):
                 refusal = self._attempt(partial(self._plan_region, found))
                 reasons |= dict.fromkeys(found.nodes, refusal)
@@ -85,7 +94,7 @@ class _Fuser:
         for node in block.nodes:
             if node.kind == "prim::Loop" and node not in self._taken and self._script_finder:
                 refusal = self._attempt(partial(self._plan_script, self._script_finder, node))
-                if refusal and has_tensor_work(node.blocks[0]):
+                if refusal and has_tensor_work(node.blocks[0]) and not survey.stage.is_taped:
                     refusal = self._attempt(partial(self._plan_decoding_loop, node))
                 reasons[node] = refusal
         for node, reason in reasons.items():
@@ -122,6 +131,9 @@ class _Fuser:
 
     def _plan_script(self, finder: ScriptFinder, loop: Node) -> None:
         script, body = finder.around(loop)
+        if self._survey.stage.is_taped:
+            takes_tensors = any(holds_tensors(v.type) for v in (*script.inputs, *script.outputs))
+            require(not takes_tensors, "the tape must see its work on tensors")
         self._scripts.append((script, finder.backend.compile_script(script), body))
         self._taken.update(script.nodes)
 
@@ -168,10 +180,13 @@ class _Fuser:
             inputs = {Source(v): checked.get(self._current(v), self._current(v)) for v in values}
             node = self._insert_group(group, inputs, fallback.graph.copy(), GuardCounter.of(branch))
         node.copy_metadata(next(iter(region.nodes)))
+        is_closed = isinstance(region, TapedRegion) and region.is_closed
+        if isinstance(region, TapedRegion) and isinstance(node, FusionGroup):
+            node.taped = region.as_step()
         for value in region.outputs:
             branch.blocks[0].register_output(node.add_output().copy_metadata(value))
         sizes = region.inputs.sizes_by_path(fallback.inputs)
-        self._call_in(branch.blocks[1], fallback, depth, sizes)
+        self._call_in(branch.blocks[1], fallback, depth, sizes).starts_tape = is_closed
         for value in region.outputs:
             self._replacements[value] = branch.add_output().copy_metadata(value)
             value.replace_all_uses_with(self._replacements[value])
@@ -243,7 +258,7 @@ class _Fuser:
 
     def _call_in(
         self, block: Block, body: Extract, depth: int, sizes: Mapping[Path, Sizes]
-    ) -> None:
+    ) -> Deferred:
         """Make `block` end by calling `body` and giving its results."""
         graph, types = self._graph, [unshaped(value.type) for value in body.outputs]
         if len(types) != 1:
@@ -259,3 +274,4 @@ class _Fuser:
                 call = graph.insert_typed("prim::TupleUnpack", call.outputs, types)
         for value in call.outputs:
             block.register_output(value)
+        return function

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..autograd.groups import GroupStep
 from ..backends.protocol import CompiledGroup
 from ..ir import Graph, Node, Value
 from .guards import GuardCounter
@@ -25,7 +26,7 @@ class FusionGroup(Node):
 
     KIND = "prim::FusionGroup"
 
-    __slots__ = ("assembly", "compiled", "counter", "summary")
+    __slots__ = ("assembly", "compiled", "counter", "summary", "taped")
 
     def __init__(
         self,
@@ -38,6 +39,7 @@ class FusionGroup(Node):
         super().__init__(graph, self.KIND)
         self.compiled, self.assembly, self.counter = compiled, assembly, counter
         self.summary = summary
+        self.taped: GroupStep | None = None  # in a method that takes gradients
 
     @property
     def taken(self) -> Sequence[Value]:
@@ -54,4 +56,6 @@ class FusionGroup(Node):
         return f"{self.KIND}[{self.s('backend')}, {count} nodes]"
 
     def alloc_new_instance(self, graph: Graph) -> Node:
-        return FusionGroup(graph, self.compiled, self.assembly, self.counter, self.summary)
+        node = FusionGroup(graph, self.compiled, self.assembly, self.counter, self.summary)
+        node.taped = self.taped
+        return node

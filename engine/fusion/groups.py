@@ -19,6 +19,7 @@ from .regions import Region
 from .results import Assembly, plan_results
 
 _SMALLEST_GAIN_SECONDS = 1e-6  # less is not worth a compilation
+_CALLS_IN_A_STEP = 10  # what it takes to put an operator on the tape, and to go back through it
 
 
 class Group(NamedTuple):
@@ -34,8 +35,12 @@ def compile_region(region: Region) -> Group:
     may_pause = any(inner.kind == "prim::Loop" for inner in with_nested(region.nodes))
     ports = region.inputs.ports
     computation = Computation(list(ports.values()), results, region.conditions, may_pause)
+    computation = region.for_backend(computation)
     require(computation.roots, "it computes no tensor")
-    unfused = region.calls * MACHINE.numpy_call_seconds + unfused_seconds(computation)
+    call_seconds = MACHINE.numpy_call_seconds * (
+        _CALLS_IN_A_STEP if region.survey.stage.is_taped else 1
+    )
+    unfused = region.calls * call_seconds + unfused_seconds(computation)
     with region.conditions.in_force():
         lowered = region.survey.backend.lower(improved(computation))
     require(

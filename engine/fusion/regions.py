@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from ..backends.protocol import Backend
+from ..errors import FusionWarning
 from ..ir import Block, Node, Value, constant_of, is_constant
 from ..ir.extract import used_outside
 from ..ir.refusal import Refusal, require
@@ -15,6 +16,7 @@ from ..ir.sizes import varies_in_loop
 from ..ir.types import BOOL, FLOAT, Sizes, TensorType
 from ..passes.alias import AliasAnalysis
 from ..passes.argument_views import STRICT_VIEW
+from ..prims.computation import Computation
 from ..prims.loops import Carried, LoopResult
 from ..prims.lower import Number, lifted
 from ..prims.lower.calls import leaves
@@ -23,7 +25,7 @@ from ..prims.lower.registry import rule_for
 from ..prims.term import Term, walk
 from .inputs import Inputs, Path, depends_on_data
 from .profiles import Profile, Profiles
-from .tracer import FusionWarning, Tracer
+from .tracer import Tracer
 
 CONSTRUCTORS = ("prim::ListConstruct", "prim::TupleConstruct")
 # They cannot fail, so they may run ahead of an assertion that stood before them.
@@ -40,6 +42,8 @@ class Stage:
     depth: int  # how many specialisations are left, with this one
     # The sizes that the specialisation before this one took its inputs to have.
     earlier_sizes: Mapping[Path, Sizes] = field(default_factory=dict)
+    is_taped: bool = False  # its method takes gradients
+    starts_tape: bool = False  # and nothing before this graph has dealt with autograd
 
 
 @dataclass
@@ -116,6 +120,8 @@ def _collector_of(node: Node, survey: Survey) -> Node | None:
     aliases, block = survey.aliases, node.owning_block
     if node.blocks or not aliases.is_pure(node) or any(map(aliases.is_written, node.inputs)):
         return None
+    if survey.stage.is_taped:  # it could pass a change of the grad mode
+        return None
     users = [use.user for value in node.outputs for use in value.uses]
     first = next((x for x in users if not any(y.is_before(x) for y in users)), None)
     if first is None or block is None or first.owning_block is not block:
@@ -175,8 +181,19 @@ class Region(Tracer):
     def outputs(self) -> list[Value]:
         return self._with_items(used_outside(list(self.nodes)))
 
+    @property
+    def hidden_outputs(self) -> Sequence[Term]:
+        """Tensors that its group must give after those that the graph has names for."""
+        return ()
+
     def admits_effect(self, node: Node) -> bool:
         return node.kind == _GRAD_MODE
+
+    def refusal_of(self, term: Term) -> str | None:
+        return self.survey.backend.refusal(term)
+
+    def for_backend(self, computation: Computation) -> Computation:
+        return computation
 
     def can_pass(self, node: Node) -> bool:
         """Whether `node` may run ahead of the region."""
@@ -299,7 +316,7 @@ class Region(Tracer):
         for term in walk((x for x in held if isinstance(x, Term)), self._accepted.__contains__):
             if term not in self._accepted and not term.is_known:
                 require(not any(map(varies_in_loop, term.shape)), "a size changes in its loop")
-                if (reason := self.survey.backend.refusal(term)) is not None:
+                if (reason := self.refusal_of(term)) is not None:
                     raise Refusal(reason)
             self._accepted.add(term)
 

@@ -49,6 +49,7 @@ def plan_results(region: Region) -> tuple[list[Result], Assembly | None]:
     """There is no assembly where the results are the outputs."""
     planner = _Planner(region)
     outputs = [planner.place_of(region.values[value]) for value in region.outputs]
+    outputs += map(planner.place_of, region.hidden_outputs)
     for check in region.checks:
         planner.place_of(check)
     planner.add_effects()

@@ -35,10 +35,6 @@ _LIST_OPERATORS = {
 }
 
 
-class FusionWarning(RuntimeWarning):
-    """Something failed to compile. The answers are still right, only slower."""
-
-
 class _Collected(NamedTuple):
     """A loop's list, after this iteration has added its item."""
 

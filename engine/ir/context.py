@@ -13,7 +13,8 @@ class KernelContext:
     """Passed explicitly and never thread-local, because a suspended run changes threads."""
 
     generator: Any = None  # set when the model seeds itself; otherwise the process's is used
-    grad_enabled = False  # only a flag that models read back: nothing tracks gradients
+    tape: Any = None  # only a run that takes gradients has one: see `engine/autograd`
+    grad_enabled = False  # without a tape, only a flag that models read back
 
     def call(self, operator: Operator, kernel: Kernel, arguments: Sequence[Any]) -> list[Any]:
         """Run one kernel outside a plan, and return its results as a list."""

@@ -43,6 +43,7 @@ class Effects:
     data_dependent_shape: bool = False  # as `nonzero`: sizes or dtype depend on tensor contents
     size_dependent_rank: bool = False  # as `squeeze`
     layout_sensitive: bool = False  # as `reshape` or `stride`: strides decide the outcome
+    tracks: tuple[str, ...] = ()  # autograd tells these by identity, so no equal value will do
 
 
 NO_EFFECTS = Effects()

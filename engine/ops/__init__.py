@@ -1,3 +1,13 @@
 """NumPy kernels, by family. Importing a family registers its operators."""
 
-from . import collected, containers, decomposed, in_place, neural, numeric, quantized, structure  # noqa: F401
+from . import (  # noqa: F401
+    collected,
+    containers,
+    decomposed,
+    gradients,
+    in_place,
+    neural,
+    numeric,
+    quantized,
+    structure,
+)

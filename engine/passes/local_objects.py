@@ -47,7 +47,7 @@ def _is_local(creation: Node) -> bool:
 def _remove_no_grad_blocks(graph: Graph) -> bool:
     """`with torch.no_grad()` only sets a flag, which matters only if something reads it back."""
     creations = graph.find_all("prim::CreateObject")
-    switches = {user for node in creations for user in _grad_mode_switches(node.output())}
+    switches = {user for node in creations for user in grad_mode_switches(node.output())}
     if not switches:
         return False
     others = (node for inner in graphs_in(graph) for node in inner.walk() if node not in switches)
@@ -58,7 +58,7 @@ def _remove_no_grad_blocks(graph: Graph) -> bool:
     return True
 
 
-def _grad_mode_switches(manager: Value) -> list[Node]:
+def grad_mode_switches(manager: Value) -> list[Node]:
     """The `Enter` and `Exit` nodes of an object that does nothing but switch the grad mode."""
     switches = [user for user, _ in manager.uses if user.kind in _WITH and not user.has_uses]
     setters = [user for user, i in manager.uses if user.kind == "prim::SetAttr" and i == 0]

@@ -1,5 +1,7 @@
 """Mutation removal: makes an in-place operator pure where no other name can see the write."""
 
+from collections.abc import Container
+
 from ..ir import Block, Graph, Node, Value
 from ..ir.operators import match_operator
 from ..ir.types import TENSOR, unshaped
@@ -17,9 +19,11 @@ _NEED_NO_CHECK = frozenset(
 )
 
 
-def remove_mutation(graph: Graph) -> bool:
+def remove_mutation(graph: Graph, kept: Container[Node] = ()) -> bool:
     """Turn `y = add_(x, z)` into `y = AsInPlace(add(x, z), x)`, which can be fused."""
-    writers = {node: kind for node in graph.walk() if (kind := _pure_kind(node))}
+    writers = {
+        node: kind for node in graph.walk() if node not in kept and (kind := _pure_kind(node))
+    }
     if not writers:
         return False
     renamed = _Renamer(writers).rename_in(graph.block)

@@ -150,6 +150,8 @@ class ValueFlow:
     def _visit_operator(self, node: Node, operator: Operator) -> None:
         if operator.effects.layout_sensitive:
             self.layout_readers.append(node)
+        for value in filter(self.knows, map(node.named_input, operator.effects.tracks)):
+            self.edges.append((value, OUTSIDE))
         written = [value for value in node.written_inputs if self.knows(value)]
         if written and node not in self._ignored_writers:
             self._note_writes(node, operator)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import Function, Graph, Node, constant_of
-from .emitter import Emitter, Linker
+from .emitter import Emitter, Linker, Taping
 from .run import Callee
 from .statements import RULES
 
@@ -49,6 +49,8 @@ class LazyCode:
 
 class PlainLinker:
     """Links every call to the callee's own graph, unoptimised."""
+
+    taping: Taping | None = None
 
     def __init__(self) -> None:
         self._callees: dict[Function, Callee] = {}

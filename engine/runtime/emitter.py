@@ -5,8 +5,10 @@ This file walks the graph and handles operators. `statements.py` has a rule for 
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from ..autograd.calls import TapedOperator, is_taped
+from ..autograd.variants import Compiler
 from ..errors import IRError
 from ..fusion.guards import GuardCounter
 from ..ir import Block, Function, Graph, Node, Value
@@ -23,8 +25,14 @@ _DEEPEST_SUITE = 14
 _frame_ids = itertools.count()
 
 
+class Taping(NamedTuple):
+    compiler: Compiler | None  # of gradients
+
+
 class Linker(Protocol):
     """Supplies what generated code calls besides kernels."""
+
+    taping: Taping | None  # for a method that takes gradients
 
     def callee(self, function: Function) -> Callee:
         """The target of a call or a fork."""
@@ -46,12 +54,14 @@ class Emitter(SourceWriter):
         self.suspends = False
         self.calls_numpy = False
         self.guards: list[GuardCounter] = []
+        self.compiler = linker.taping and linker.taping.compiler
         self._rules = rules
 
     def graph(self, graph: Graph) -> None:
         with self.suite(f"def plan(context, {self.names(graph.inputs)})"):
             if any(isinstance(node, CallbackNode) for node in graph.walk()):
                 self.line(f"frame = {self.call(_frame_ids.__next__)}")
+                self.compiler = None  # a profiling plan is soon replaced
             if not graph.find_all("prim::Enter"):
                 self._body(graph)
                 return
@@ -89,6 +99,11 @@ class Emitter(SourceWriter):
         if len(node.outputs) != len(operator.schema.returns):
             raise IRError(f"{operator.schema} does not have {len(node.outputs)} results")
         arguments = [self.name(value) for value in node.inputs]
+        if self.linker.taping and is_taped(node):
+            self.calls_numpy = True
+            taped = self.linker.instrument(node, TapedOperator(node, self.compiler))
+            self.assign(node.outputs, self.call(taped, "context", *arguments))
+            return
         if operator.expression is not None:
             self.assign(node.outputs, operator.expression.format(*arguments))
             return

@@ -12,6 +12,7 @@ from enum import IntEnum
 from functools import cached_property, partial
 from typing import Any, cast
 
+from ..autograd.variants import Compiler
 from ..backends import backend_for
 from ..backends.protocol import Backend
 from ..cache import disk_cache
@@ -27,8 +28,10 @@ from ..ir.extract import with_nested
 from ..ir.types import Sizes, TupleType, Type, unshaped
 from ..limits import exhaustion_as_limit
 from ..passes.freeze import FrozenModule
+from ..passes.gradients import start_tape, takes_gradients
 from ..passes.pipeline import canonicalize, optimize
 from .code import Code, PlainLinker, may_suspend
+from .emitter import Taping
 from .forking import delaying_forks
 from .future import Future
 from .launchers import InlineLauncher, Launcher, Task
@@ -51,6 +54,13 @@ class Toolchain:
     backend: Backend | None = field(default_factory=backend_for)
     background: Launcher | None = None  # where final plans are built, if not by the caller
 
+    def launch(self, compilation: Task) -> None:
+        compilation = delaying_forks()(compilation)
+        try:
+            (self.background or InlineLauncher())(compilation)
+        except StateError:  # the background launcher was shut down
+            compilation()
+
 
 class _Linker(PlainLinker):
     """Gives each fallback, fork and remaining call of one executor's plans an executor."""
@@ -62,6 +72,7 @@ class _Linker(PlainLinker):
 
     def create_callee(self, function: Function) -> GraphExecutor:
         self.executors.append(executor := self._create(function))
+        executor._shares_tape = self.taping is not None
         return executor
 
 
@@ -110,12 +121,19 @@ class GraphExecutor:
         self._toolchain = toolchain or Toolchain()
         self._frozen = frozen
         self._simplified: Graph | None = None
+        self._shares_tape = False  # with the executor whose plan calls this one
+        self._starts_tape = False  # nothing before this graph deals with autograd
         self._lock = threading.RLock()
         self._plans = self._fresh_plans()
 
     @property
     def is_optimized(self) -> bool:
         return self.mode is ExecutorExecutionMode.PROFILING and self._plans.final is not None
+
+    @property
+    def taping(self) -> Taping | None:
+        """Set once it has a plan, if its runs take gradients."""
+        return self._plans.linker.taping
 
     @cached_property
     def may_suspend(self) -> bool:
@@ -170,9 +188,7 @@ class GraphExecutor:
             if self.mode is ExecutorExecutionMode.SIMPLE:
                 return self._settle(plans, self._prepared(canonicalize))
             if not current_settings().optimize:
-                plans.unoptimised = plans.unoptimised or ExecutionPlan(
-                    self._graph.copy(), self.function_name
-                )
+                plans.unoptimised = plans.unoptimised or self._unoptimised_plan(plans)
                 return plans.unoptimised
             if plans.depth is None:
                 given = remaining_bailout_depth
@@ -236,6 +252,10 @@ class GraphExecutor:
                 report.unfused += plans.unfused
                 report.guards += map(replace, plans.final_code.guards)
                 report.fusion_groups += _group_reports(plans.final.graph)
+            if compiler := plans.linker.taping and plans.linker.taping.compiler:
+                report.is_compiling |= bool(compiler.pending)
+                report.compile_seconds += compiler.seconds
+                report.fusion_groups += _gradient_reports(compiler)
         report.guard_hits = sum(guard.hits for guard in report.guards)
         report.guard_misses = sum(guard.misses for guard in report.guards)
         groups = report.fusion_groups
@@ -277,15 +297,45 @@ class GraphExecutor:
             plans.settings = settings
             if isinstance(function, Deferred):
                 plans.depth, plans.earlier_sizes = function.depth, function.earlier_sizes
+                executor._starts_tape = function.starts_tape
             return executor
 
         return _Plans(settings, _Linker(create))
 
-    def _prepared(self, passes: Callable[[Graph], object]) -> Graph:
+    @property
+    def _is_taped(self) -> bool:
+        return self._shares_tape or self._starts_tape
+
+    def _prepared(self, passes: Callable[..., object]) -> Graph:
+        """A method whose gradients are all in code that cannot run gets the usual passes."""
+        if self._shares_tape or takes_gradients(self._graph):
+            passes(graph := self._checked_copy(), is_taped=True)
+            if self._shares_tape:
+                return graph
+            if takes_gradients(graph):
+                self._starts_tape = True
+                start_tape(graph)
+                return graph
+        passes(graph := self._checked_copy())
+        return graph
+
+    def _checked_copy(self) -> Graph:
         graph = self._graph.copy()
         graph.check()
-        passes(graph)
         return graph
+
+    def _unoptimised_plan(self, plans: _Plans) -> ExecutionPlan:
+        if self._shares_tape or takes_gradients(self._graph):
+            return self._plan_of(plans, self._prepared(canonicalize))
+        return ExecutionPlan(self._graph.copy(), self.function_name)
+
+    def _plan_of(self, plans: _Plans, graph: Graph) -> ExecutionPlan:
+        if self._is_taped and plans.linker.taping is None:
+            backend = self._toolchain.backend
+            compiles = self.mode is ExecutorExecutionMode.PROFILING and plans.settings.optimize
+            compiler = Compiler(backend, self._toolchain.launch) if backend and compiles else None
+            plans.linker.taping = Taping(compiler)
+        return ExecutionPlan(graph, self.function_name, plans.linker)
 
     def _kept(self, plans: _Plans) -> KeptProfiles | None:
         if plans.kept is None and disk_cache():
@@ -312,28 +362,21 @@ class GraphExecutor:
             if not plans.depth:
                 return self._settle(plans, graph)
             plans.profiler = Profiler(graph, plans.settings.profiled_runs)
-            plans.profiling = ExecutionPlan(graph, self.function_name, plans.linker)
+            plans.profiling = self._plan_of(plans, graph)
         profiler, profiling = plans.profiler, plans.profiling
         if profiler.is_done and not plans.is_compiling:
             plans.compiling_process = os.getpid()
-            self._launch_compilation(
+            self._toolchain.launch(
                 partial(self._specialize, plans, partial(self._observed, plans, profiler))
             )
         return plans.final or profiling
 
-    def _launch_compilation(self, task: Task) -> None:
-        try:
-            (self._toolchain.background or InlineLauncher())(task)
-        except StateError:  # the background launcher was shut down
-            task()
-
-    @delaying_forks()
     def _specialize(self, plans: _Plans, observed: Callable[[], tuple[Graph, Profiles]]) -> None:
         started, depth = time.perf_counter(), plans.depth or 0
         is_dynamic = plans.settings.behavior_at(depth) is FusionBehavior.DYNAMIC
         try:
             graph, profiles = observed()
-            stage = Stage(is_dynamic, depth, plans.earlier_sizes)
+            stage = Stage(is_dynamic, depth, plans.earlier_sizes, self._is_taped, self._starts_tape)
             plans.unfused = fuse(graph, profiles, self._toolchain.backend, stage)
             if plans.kept:
                 plans.kept.save()
@@ -347,7 +390,7 @@ class GraphExecutor:
 
     def _settle(self, plans: _Plans, graph: Graph) -> ExecutionPlan:
         earlier = len(plans.linker.executors)
-        plan = ExecutionPlan(graph, self.function_name, plans.linker)
+        plan = self._plan_of(plans, graph)
         if plans.kept:
             for position, callee in enumerate(plans.linker.executors[earlier:]):
                 callee._plans.kept = plans.kept.of_callee(position)
@@ -369,3 +412,9 @@ def _group_reports(graph: Graph) -> Iterator[GroupReport]:
     for node in graph.walk():
         if isinstance(node, FusionGroup):
             yield GroupReport.of(node)
+
+
+def _gradient_reports(compiler: Compiler) -> Iterator[GroupReport]:
+    for variant in list(compiler.variants):
+        counts = variant.runs, variant.declines, variant.last_decline
+        yield GroupReport(compiler.backend.name, {"aten::grad": 1}, variant.inputs, *counts)

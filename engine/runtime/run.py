@@ -187,6 +187,7 @@ class Strand(KernelContext):
         run.count_forks(+1)
         child = Strand(run, callee, inputs, result_type)
         child.generator, child.grad_enabled = self.generator, self.grad_enabled
+        child.tape = self.tape
         child.future.add_callback(lambda _: run.count_forks(-1))
         run.launch(child)
         return child.future

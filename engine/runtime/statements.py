@@ -303,6 +303,8 @@ def fusion_group(out: Emitter, node: Node) -> None:
     with out.suite(f"if results.__class__ is {out.entry(tuple)}"):
         given = [*taken, *map(out.name, node.given)]
         outputs = out.call(node.assembly, "results", *given) if node.assembly else "results"
+        if node.taped:
+            outputs = out.call(node.taped.recorder(out.compiler), "context", outputs, *taken)
         out.unpack(node.outputs, outputs)
         out.line(f"{counter}.hits += 1")
     with out.suite("else"):

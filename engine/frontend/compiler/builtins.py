@@ -25,6 +25,8 @@ _OPERATORS = {
     "id": "prim::id",
     "math.remainder": "aten::mathremainder",
     "complex": "aten::Complex",
+    "torch.autograd.grad": "aten::grad",
+    "torch.autograd.backward": "aten::backward",
     "warnings.warn": "aten::warn",
     "torch.jit._unwrap_optional": "aten::_unwrap_optional",
 }

@@ -3,7 +3,7 @@
 import ast
 
 from ...ir import Value, constant_of
-from ...ir.types import NONE, STR, unify
+from ...ir.types import BOOL, NONE, STR, unify
 from .assignments import assign
 from .conditions import condition_of
 from .conversions import conform
@@ -16,7 +16,7 @@ from .syntax import dotted_name
 
 # Past this depth the code after an early exit goes behind a flag, so that nesting stays bounded.
 _MAX_DEPTH_TO_NEST = 12
-_IDLE_CONTEXTS = {"torch.no_grad", "torch.inference_mode"}  # nothing tracks gradients here
+_GRAD_MODES = {"torch.no_grad": False, "torch.inference_mode": False, "torch.enable_grad": True}
 
 
 @statement(ast.Pass)
@@ -115,18 +115,24 @@ def _raise(emitter: Emitter, class_name: str, message: Value) -> None:
 
 @statement(ast.With)
 def with_statement(emitter: Emitter, node: ast.With) -> None:
-    managers = [manager for item in node.items if (manager := _enter(emitter, item))]
+    managers = [_enter(emitter, item) for item in node.items]
     emitter.body(node.body)
     for manager in reversed(managers):  # an early exit only sets a flag, so it passes here too
-        emitter.builder.emit("prim::Exit", [manager], NONE)
+        if manager.type is BOOL:  # the grad mode before the block
+            apply(emitter.builder, "prim::SetGradMode", manager)
+        else:
+            emitter.builder.emit("prim::Exit", [manager], NONE)
 
 
-def _enter(emitter: Emitter, item: ast.withitem) -> Value | None:
+def _enter(emitter: Emitter, item: ast.withitem) -> Value:
     context = item.context_expr
     if isinstance(context, ast.Call) and dotted_name(context.func):
         callee = emitter.symbol(context.func)
-        if isinstance(callee, Builtin) and callee.path in _IDLE_CONTEXTS:
-            return None
+        if isinstance(callee, Builtin) and callee.path in _GRAD_MODES:
+            before = apply(emitter.builder, "prim::GradMode")
+            mode = emitter.builder.constant(_GRAD_MODES[callee.path])
+            apply(emitter.builder, "prim::SetGradMode", mode)
+            return before
     builder, manager = emitter.builder, emitter.value(context)
     entering, leaving = (
         method_schema(builder, manager, name) for name in ("__enter__", "__exit__")

@@ -1,0 +1,141 @@
+"""For a call that has no lowering, one that moved the same elements in the same way.
+
+Masks, sorting and the like have results that depend on data. But once the kernel has run, it is
+known where each element came from. A stand-in takes the result and the arguments. It gives a
+function on terms and the arguments for that, or None if the operator's own lowering will do.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..ir.dtypes import BOOL, FLOAT64, INT64, UINT8, Tensor
+from ..ir.operators import Operator
+from ..prims.elementwise import convert, select, widen
+from ..prims.indexing import Scatter, gather
+from ..prims.joins import concat
+from ..prims.lower import indexing
+from ..prims.lower.calls import leaves, mapped
+from ..prims.reductions import total
+from ..prims.term import Term
+from ..prims.views import broadcast, full, reshape, sliced
+from .tape import is_differentiable
+
+Call = tuple[Callable[..., Any], Sequence[Any]]
+StandIn = Callable[..., Call | None]
+S = TypeVar("S", bound=StandIn)
+
+_stand_ins: dict[str, StandIn] = {}
+# All that these do is to copy elements, and perhaps to put zeros between them.
+_REARRANGING = """
+    as_strided as_strided_scatter block_diag cartesian_prod channel_shuffle combinations diag
+    diag_embed diagflat diagonal_scatter im2col masked_select max_unpool2d max_unpool3d
+    pad_sequence repeat_interleave roll rot90 take take_along_dim tensor_split
+"""
+
+
+def stands_in(names: str) -> Callable[[S], S]:
+    def register(function: S) -> S:
+        _stand_ins.update((f"aten::{name}", function) for name in names.split())
+        return function
+
+    return register
+
+
+def stand_in_for(operator: Operator) -> StandIn | None:
+    name = operator.schema.name
+    if name.removeprefix("aten::") in _REARRANGING.split():
+        return partial(_rearranged, operator)
+    return _stand_ins.get(name)
+
+
+def _rearranged(operator: Operator, result: Any, *arguments: Any) -> Call:
+    """Runs the kernel again, on the places of the elements."""
+    sources: list[Tensor] = []
+
+    def numbered(x: Any) -> Any:
+        if not is_differentiable(x):
+            return x
+        first = 1 + sum(source.size for source in sources)
+        sources.append(x)
+        places = np.empty_like(x, FLOAT64)
+        places[...] = np.arange(first, first + x.size).reshape(x.shape)
+        return places
+
+    moved = operator.kernel(*mapped(numbered, arguments))
+    return _picked, [sources, [x.astype(INT64) for x in leaves(moved)]]
+
+
+def _picked(sources: list[Term], places: list[Term]) -> list[Term | None]:
+    flat = [convert(reshape(x, [x.numel]), widen(sources[0]).dtype) for x in sources]
+    table = concat([full([1], 0, flat[0].dtype), *flat], 0)
+    return [None if 0 in x.shape else gather(table, x) for x in places]
+
+
+def _without_masks(indices: list[Tensor | None]) -> list[Tensor | None]:
+    def expanded(index: Tensor | None) -> Sequence[Tensor | None]:
+        if index is None or index.dtype not in (BOOL, UINT8):
+            return [index]
+        return np.atleast_1d(index).nonzero()
+
+    return [part for index in indices for part in expanded(index)]
+
+
+@stands_in("index _unsafe_index")
+def _index(result: Tensor, x: Tensor, indices: list[Tensor | None]) -> Call:
+    return indexing.subscript, [x, _without_masks(indices)]
+
+
+@stands_in("index_put _index_put_impl_")
+def _index_put(result: Tensor, x: Tensor, indices: Any, values: Tensor, *options: bool) -> Call:
+    return indexing.index_put, [x, _without_masks(indices), values, options[0]]
+
+
+@stands_in("masked_scatter")
+def _masked_scatter(result: Tensor, x: Tensor, mask: Tensor, source: Tensor) -> Call:
+    mask = mask if mask.shape == result.shape else np.broadcast_to(mask, result.shape)
+    return _filled_in, [x, source, np.flatnonzero(mask), result.shape]
+
+
+def _filled_in(x: Term, source: Term, places: Term, shape: Any) -> Term:
+    x = broadcast(x, shape)
+    used = sliced(reshape(source, [source.numel]), 0, 0, places.numel)
+    return reshape(Scatter(None)(reshape(x, [x.numel]), used, places), shape)
+
+
+def _by_indices(dim_at: int, result: Any, x: Tensor, *options: Any) -> Call | None:
+    """The second result says where along one dimension the first came from."""
+    if type(result) is not tuple:
+        return _shared_by_equals, [x, np.asarray((x == result) | (np.isnan(x) & np.isnan(result)))]
+    dim = [option for option in options if type(option) is int][dim_at]
+    indices = result[1] if result[1].ndim == x.ndim else np.expand_dims(result[1], dim)
+    return _gathered, [x, dim, indices]
+
+
+def _gathered(x: Term, dim: int, indices: Term) -> list[Term]:
+    return [indexing.gather_elements(x, dim, indices, False) if x.ndim else x]
+
+
+def _shared_by_equals(x: Term, is_equal: Term) -> Term:
+    return total(select(is_equal, x, 0), range(x.ndim)) / total(
+        convert(is_equal, x.dtype), range(x.ndim)
+    )
+
+
+stands_in("sort median nanmedian mode cummax cummin")(partial(_by_indices, 0))
+stands_in("topk kthvalue")(partial(_by_indices, 1))
+
+
+def _pooled_by_indices(count: int, result: Any, x: Tensor, *options: Any) -> Call:
+    planes = x.shape[:-count]
+    starts = np.arange(0, x.size, math.prod(x.shape[-count:]) or 1).reshape(*planes, *[1] * count)
+    return _picked, [[x], [result[1] + starts + 1]]
+
+
+for _count in (1, 2, 3):
+    stands_in(f"max_pool{_count}d_with_indices adaptive_max_pool{_count}d")(
+        partial(_pooled_by_indices, _count)
+    )
