@@ -1,7 +1,7 @@
 """Measures Triton's protocol over HTTP and gRPC on loopback, with Triton's own perf_analyzer.
 
-    pip install perf-analyzer   # It needs glibc 2.38.
-    python -m benchmarks.protocols [--perf-analyzer PATH]
+pip install perf-analyzer   # It needs glibc 2.38.
+python -m benchmarks.protocols [--perf-analyzer PATH]
 """
 
 import argparse

@@ -27,6 +27,7 @@ from .inputs import Inputs, Path, depends_on_data
 from .profiles import Profile, Profiles
 from .tracer import Tracer
 
+ASK_FOR_SIZES = ("aten::size", "aten::dim", "aten::numel")
 CONSTRUCTORS = ("prim::ListConstruct", "prim::TupleConstruct")
 # They cannot fail, so they may run ahead of an assertion that stood before them.
 _INFALLIBLE = {"prim::Constant", "prim::GetAttr", "prim::TupleUnpack", "prim::unchecked_cast"}
@@ -175,6 +176,7 @@ class Region(Tracer):
         self.calls = 0  # of kernels, when it runs unfused
         self._accepted: set[Term] = set()
         self._has_assertion = False
+        self._may_write = False  # if only in a branch that its fallback takes
         self._minds_layout = False
 
     @cached_property
@@ -199,12 +201,20 @@ class Region(Tracer):
         """Whether `node` may run ahead of the region."""
         if node.blocks or any(value.node in self.nodes for value in node.inputs):
             return False
+        if self._may_write and any(map(self._may_change(node), node.inputs)):
+            return False
         if node.kind in _INFALLIBLE:
             return True
         operator = node.maybe_operator
         cannot_fail = operator is not None and operator.expression is not None
-        is_ordered = self._has_assertion or bool(self.effects)
+        is_ordered = self._has_assertion or self._may_write
         return self.survey.aliases.is_pure(node) and (cannot_fail or not is_ordered)
+
+    def _may_change(self, reader: Node) -> Callable[[Value], bool]:
+        aliases = self.survey.aliases
+        if reader.kind in CONSTRUCTORS:
+            return lambda item: False
+        return aliases.may_be_reshaped if reader.kind in ASK_FOR_SIZES else aliases.is_written
 
     def admits_written(self, container: Value) -> bool:
         return not self.survey.aliases.is_edited(container)
@@ -234,6 +244,7 @@ class Region(Tracer):
             warnings.warn(f"{node.kind} stays unfused: {error!r}", FusionWarning, stacklevel=1)
             raise Refusal(f"lowering it failed: {error!r}") from error
         self.nodes[node] = None
+        self._may_write |= self.survey.aliases.writes(node)
         self._has_assertion |= bool(node.blocks) and not self.survey.aliases.is_pure(node)
 
     def _undo(self, conditions: Any, inputs: Any, values: int) -> None:

@@ -21,9 +21,8 @@ from ..prims.lower.calls import leaves
 from ..prims.lower.pointwise import as_in_place
 from ..prims.lower.writes import WritingLowering
 from ..prims.term import Term
-from .regions import Effect, Region, Survey
+from .regions import ASK_FOR_SIZES, Effect, Region, Survey
 
-ASK_FOR_SIZES = ("aten::size", "aten::dim", "aten::numel")
 # A group makes whole tensors, so for a few elements of a large one NumPy is faster.
 _FEW_ELEMENTS, _SMALL_SHARE = 4096, 8
 
@@ -40,11 +39,6 @@ class WritingRegion(Region):
 
     def admits_effect(self, node: Node) -> bool:
         return super().admits_effect(node) or _pure_form(node) is not None
-
-    def can_pass(self, node: Node) -> bool:
-        reads = () if node.kind in ASK_FOR_SIZES else node.inputs
-        is_stale = any(self.may_alias(value, other) for value in reads for other in self.touched)
-        return not is_stale and super().can_pass(node)
 
     def may_alias(self, value: Value, other: Value) -> bool:
         if (value, other) not in self._clashes:

@@ -111,6 +111,20 @@ def test_a_read_only_argument_is_not_written():
     assert seen == []
 
 
+def test_no_node_runs_ahead_of_a_write_that_only_the_fallback_does():
+    subject = Subject("""
+def forward(x: Tensor, y: Tensor, sizes: List[int], grows: bool):
+    h = x.exp()
+    if grows:
+        sizes[0] += 1
+        y.neg_()
+    return h.sin(), y.median(), sizes[0], h.cos()
+""")
+    for grows in (False, True):
+        subject(floats(4), floats(5), [3], grows)
+    assert subject.report.guard_hits
+
+
 PASSES_A_DICT = """
 def forward(data: Dict[str, Tensor]):
     data["h"] = data["x"].exp()

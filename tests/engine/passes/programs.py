@@ -58,7 +58,17 @@ VIEWS = [
     *("{t}.reshape(-1).view(x.size())", "{t}.clone().relu_()", "({t} * 2).t().neg_()"),
     *("named['p']", "named['q']", "{t}.flatten().reshape(x.size())"),
 ]
-INTEGERS = ["n", "k", "2", "len({l})", "len(counts)", "counts[-1]", "{v}.size()[0]", "{v}.dim()"]
+INTEGERS = [
+    "n",
+    "k",
+    "2",
+    "len({l})",
+    "len(counts)",
+    "sum(counts)",
+    "counts[-1]",
+    "{v}.size()[0]",
+    "{v}.dim()",
+]
 CONDITIONS = ["flag", "not flag", "True", "False", "n > 1", "k % 2 == 0", "len({l}) > 2"]
 STATEMENTS = [
     *["{v} = {t}"] * 8,
