@@ -10,7 +10,7 @@ from ..ir import Graph, Node, Value, constant_of, is_constant
 from ..ir.extract import Extract, extract, used_outside, with_nested
 from ..ir.objects import type_of
 from ..ir.refusal import Refusal, require
-from ..ir.types import TensorType, Type
+from ..ir.types import ListType, TensorType, Type, holds_tensors
 from .group_node import Summary
 from .profiles import Profile, loop_inputs, loop_key
 from .regions import CONSTRUCTORS, Survey
@@ -63,6 +63,9 @@ class ScriptFinder:
             self._expect_like_sources(node)
         require(all(map(self._is_small, inside)), "its tensors are too large for script code")
         body = extract(nodes, _with_parts(used_outside(nodes), nodes), self._is_rebuilt)
+        is_nest = any(node.kind == "prim::Loop" for node in set(inside).difference(nodes))
+        is_deep = any(_is_list_of_records(value.type) for value in body.inputs)
+        require(is_nest or not is_deep, "copying its lists in would cost more than it saves")
         script = Script(nodes, body.inputs, body.outputs, self._seen)
         self.backend.check_script(script)
         return script, body
@@ -132,6 +135,11 @@ def _with_parts(outputs: list[Value], nodes: list[Node]) -> list[Value]:
 def summary_of(body: Graph) -> Summary:
     kinds = Counter(node.kind for node in body.walk() if not node.not_executed_op)
     return Summary(dict(kinds), [str(value.type) for value in body.inputs])
+
+
+def _is_list_of_records(type_: Type) -> bool:
+    """As a beam search's hypotheses, of which one pass reads little."""
+    return isinstance(type_, ListType) and any(map(holds_tensors, type_.element.contained))
 
 
 def _is_brief(loop: Node) -> bool:
