@@ -89,7 +89,8 @@ class MethodHistory:
         return next((call.arguments for call in quick), None)
 
     def remember(self, arguments: Arguments, seconds: float) -> None:
-        recent, size = self.recent, size_in_bytes(arguments)
+        recent, (args, kwargs) = self.recent, arguments
+        size = sum(map(size_in_bytes, (*args, *kwargs.values())))
         self.recent_bytes += size
         while recent and (len(recent) >= _RECENT_CALLS or self.recent_bytes > _RECENT_BYTES):
             self.recent_bytes -= recent.popleft().size

@@ -6,14 +6,17 @@ from typing import Annotated
 
 import typer
 
-from ...engine.errors import JitError
-from .bench import bench
-from .compare import compare
-from .inputs import TAKES_NEGATIVE_NUMBERS
-from .inspection import inspect
-from .run import run
-from .serve import serve
-from .storage import backup, share
+from .importing import without_collection
+
+with without_collection():
+    from ...engine.errors import JitError
+    from .bench import bench
+    from .compare import compare
+    from .inputs import TAKES_NEGATIVE_NUMBERS
+    from .inspection import inspect
+    from .run import run
+    from .serve import serve
+    from .storage import backup, share
 
 app = typer.Typer(
     add_completion=False,

@@ -10,6 +10,7 @@ from ...service import ModuleOptions, Service
 from ...service.logs import log
 from .example import EXAMPLE, curl_line
 from .flags import settings_from, with_setting_flags
+from .importing import without_collection
 
 
 @with_setting_flags
@@ -53,14 +54,15 @@ def serve(
 
     Each option is also a variable: --data-dir is JITSERVE_DATA_DIR.
     """
-    from ...service.pipelines.addresses import Address
-    from ...service.pipelines.host import Processors
-    from ...service.pipelines.loading import load_processors
-    from ...service.repository.config_file import ConfigFile
-    from ...service.repository.paths import serve_paths
-    from ..app import create_app
-    from ..http.server import run_server
-    from .reloading import Reloader
+    with without_collection():
+        from ...service.pipelines.addresses import Address
+        from ...service.pipelines.host import Processors
+        from ...service.pipelines.loading import load_processors
+        from ...service.repository.config_file import ConfigFile
+        from ...service.repository.paths import serve_paths
+        from ..app import create_app
+        from ..http.server import run_server
+        from .reloading import Reloader
 
     declared = ConfigFile.read(config.absolute()) if config else None
     settings = settings_from(flags, declared)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...service import Service
 from .docs import add_docs
@@ -63,6 +63,11 @@ class App(FastAPI):
         finally:
             await opened.aclose()
             self._opened = None
+
+    def build_middleware_stack(self) -> ASGIApp:
+        """Around the gate alone, FastAPI's outer layers would have nothing left to do."""
+        stack = super().build_middleware_stack()
+        return stack if len(self.user_middleware) > 1 else self.gate.answer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._opened is None and scope["type"] == "http":

@@ -19,9 +19,10 @@ from ..wire.documents import JSON
 from .access import AccessPolicy
 from .errors import failure_of, headers_of, status_of
 from .exchange import SCOPE_KEY, Exchange, Reply
-from .families import RouteFamily, native_error
+from .families import HotRoute, RouteFamily, native_error
 
 _REQUEST_ID = re.compile(rb"[\w.:/+=-]{1,128}")
+_REMEMBERED_ROUTES = 1024
 _SLICE_BYTES = 1 << 20
 
 
@@ -33,14 +34,15 @@ class Gate:
         self._service = service
         self._families = families
         self._access = AccessPolicy(service.settings)
+        self._routed: dict[tuple[str, str], tuple[HotRoute, dict[str, str]]] = {}
         self._logs_all = service.settings.access_log
         self._ids = map(f"{secrets.token_hex(6)}-%x".encode().__mod__, itertools.count(1))
 
     def before(self, app: ASGIApp, /) -> ASGIApp:
         self._routes = app
-        return self._answer
+        return self.answer
 
-    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._routes(scope, receive, send)
             return
@@ -69,7 +71,12 @@ class Gate:
             self._access.check_site(
                 headers.get(b"host", b""), headers.get(b"origin"), exchange.server
             )
-            await self._routes(scope, receive, send_reply)
+            if routed := self._routed.get(key := (scope["method"], scope["path"])):
+                scope["route"], scope["path_params"] = routed
+                await routed[0].handle(scope, receive, send_reply)
+            else:
+                await self._routes(scope, receive, send_reply)
+                self._remember_route(key, scope)
         except Exception as error:
             failure, cause = failure_of(error), error
             if failure.code == "internal_error":
@@ -88,6 +95,13 @@ class Gate:
         # Shedding load must stay cheap; the metrics count it.
         if self._logs_all or (failure and failure.code != "overloaded"):
             _log_request(scope, request_id, status, time.perf_counter() - started, failure)
+
+    def _remember_route(self, key: tuple[str, str], scope: Scope) -> None:
+        """The router's search costs as much as a small model's run, and its answer stays."""
+        if scope["method"] == "POST" and isinstance(route := scope.get("route"), HotRoute):
+            if len(self._routed) >= _REMEMBERED_ROUTES:
+                self._routed.clear()
+            self._routed[key] = route, scope["path_params"]
 
     def _error_reply(self, scope: Scope, error: Exception, failure: Failure) -> Reply:
         path = scope["path"].removeprefix(scope.get("root_path", ""))

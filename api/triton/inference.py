@@ -33,6 +33,9 @@ class Inference:
     parameters: Parameters = field(init=False)
 
     def __post_init__(self) -> None:
+        if not self.all_parameters:
+            self.parameters = Parameters()
+            return
         given = {name: value for name, value in self.all_parameters.items() if value is not None}
         try:
             self.parameters = msgspec.convert(given, Parameters, strict=False)

@@ -16,7 +16,7 @@ from ...service.repository.triton.config import ModelConfig
 from ...service.repository.triton.tensors import Tensors, about
 from ..http.exchange import Exchange, Reply
 from ..wire.documents import JSON, MAX_JSON_ELEMENTS, encode_in_pieces, is_bulky, parse_document
-from ..wire.tensors import Array, DType, parse_dtype, read_tensor
+from ..wire.tensors import Array, DType, dtype_name, parse_dtype, read_tensor
 
 T = TypeVar("T")
 
@@ -124,7 +124,7 @@ def dtype_called(datatype: str) -> DType:
 
 def _from_json(data: Any, dtype: DType, shape: list[int]) -> Array:
     if dtype != tensors.STRINGS:
-        return read_tensor({"dtype": dtype.name, "shape": shape, "data": data})
+        return read_tensor({"dtype": dtype_name(dtype), "shape": shape, "data": data})
     strings = np.array(data, tensors.STRINGS)
     if not all(type(item) is str for item in strings.flat):
         raise ValueError("its data holds something other than strings")
@@ -172,7 +172,7 @@ def _encode(head: dict[str, Any], outputs: list[ReplyTensor]) -> Reply:
 def _json_data(name: str, tensor: Array) -> bytes:
     if tensor.size > MAX_JSON_ELEMENTS:
         raise TooLargeError(f"output {name!r} is too large for JSON; ask for binary_data")
-    if tensor.dtype != tensors.STRINGS and np.isfinite(tensor).all():
-        return encode_in_pieces(tensor.ravel())
+    if tensor.dtype != tensors.STRINGS and b'"' not in (text := encode_in_pieces(tensor.ravel())):
+        return text  # It spells what is not finite as a string.
     items = tensors.as_text("output", name, tensor).ravel().tolist()
     return json.dumps(items).encode()  # Like Triton, it writes a bare NaN.

@@ -36,12 +36,19 @@ class BareContract:
     def __init__(self, name: str, method: MethodDescription) -> None:
         self.config = guess_config(name, method.schema, method.inputs)
         self._schema = method.schema
+        self._latest: tuple[tuple[str, ...], InputBinding] | None = None
 
     def kwargs(self, inputs: Tensors, implicit: Tensors) -> dict[str, Any]:
+        names = tuple(inputs)
+        if self._latest is None or self._latest[0] != names:
+            self._latest = names, self._bind(names)
+        return self._latest[1].kwargs(inputs)
+
+    def _bind(self, inputs: tuple[str, ...]) -> InputBinding:
         strays = [name for name in inputs if self._schema.index_of(name) is None]
         if 0 < len(strays) < len(inputs) and self.config.input:  # Likely a slip, not an order.
             raise ArgumentError(f"input {strays[0]!r} is no argument of {self._schema}")
-        return InputBinding(self._schema, list(inputs)).kwargs(inputs)
+        return InputBinding(self._schema, inputs)
 
     def outputs(self, result: Any, names: Sequence[str], inputs: Tensors) -> Tensors:
         named = name_result(result, self._schema.returns[0].type)

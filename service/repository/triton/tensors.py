@@ -2,8 +2,6 @@
 
 import math
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -30,13 +28,18 @@ DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
 _LENGTH = struct.Struct("<I")
 
 
-@contextmanager
-def about(role: str, name: str) -> Iterator[None]:
-    """Names the tensor that a `ValueError` is about."""
-    try:
-        yield
-    except (ValueError, OverflowError) as error:
-        raise ArgumentError(f"{role} {name!r}: {error}", name) from error
+class about:
+    """Names the tensor that a `ValueError` is about. A generator would cost several times more."""
+
+    def __init__(self, role: str, name: str) -> None:
+        self._role, self._name = role, name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and isinstance(error, ValueError | OverflowError):
+            raise ArgumentError(f"{self._role} {self._name!r}: {error}", self._name) from error
 
 
 def dtype_of(datatype: str) -> DType:
