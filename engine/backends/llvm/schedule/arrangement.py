@@ -55,9 +55,8 @@ def _merge_axes(
 def _choose_lane_axis(shape: Shape) -> int:
     """The innermost axis, whose elements are adjacent, unless it would leave most lanes idle."""
     sizes = [example_of(size) for size in shape]
-    if sizes[-1] >= SHORTEST_USEFUL_AXIS or max(sizes) < 2 * SHORTEST_USEFUL_AXIS:
-        return len(sizes) - 1
-    return sizes.index(max(sizes))
+    long_axes = [axis for axis, size in enumerate(sizes) if size >= 2 * SHORTEST_USEFUL_AXIS]
+    return long_axes[-1] if long_axes and sizes[-1] < SHORTEST_USEFUL_AXIS else len(sizes) - 1
 
 
 def _stage_numbers(statements: list[Statement]) -> dict[Statement, int]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ....ir.dtypes import FLOAT16, INT64
 from ....ir.refusal import require
-from ....ir.sizes import Shape, Size, Symbol, product, size_of, symbols_of
+from ....ir.sizes import Shape, Size, Symbol, product, resolved, size_of, symbols_of
 from ....prims import term as terms
 from ....prims.composites import Composite, parts_of
 from ....prims.computation import Computation, FloatPort, Input, Result, TensorPort
@@ -67,6 +67,10 @@ def translate(computation: Computation, threads: int) -> Program:
     translator.run_body(None)
     outputs = [translator.add_output(result) for result in computation.results]
     builder, conditions = translator.builder, computation.conditions.of_loop(None)
+    # Translating may have fixed a size that the inputs still spell as a symbol.
+    for port in computation.inputs:
+        sizes = port.term.shape if isinstance(port, TensorPort | FloatPort) else [port]
+        conditions += (sign * (size - resolved(size)) for size in sizes for sign in (1, -1))
     return Program(
         inputs, builder.steps, outputs, conditions, builder.reasons, computation.may_pause
     )

@@ -60,6 +60,14 @@ def test_convolutions(image, filters, options):
     program.check([(3, image[1], *(size + 2 for size in image[2:]))])
 
 
+def test_filters_whose_size_varies():
+    def layer(aten, x, filters):
+        return aten.conv2d(x, filters)
+
+    program = Calls(layer, floats(2, 9, 12, 12), floats(7, 9, 5, 6))
+    program.check([(2, 9, 12, 12), (7, 9, 6, 5)], [(2, 9, 12, 12), (7, 9, 2, 5)])
+
+
 def two_convolutions(aten, x):
     inner = aten.relu(convolve(aten, x, weights(70, 19, 3, 3)))
     return aten.add(convolve(aten, inner, weights(19, 70, 3, 3)), x)
