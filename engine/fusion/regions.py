@@ -175,7 +175,7 @@ class Region(Tracer):
         self.constants: dict[Term, Value] = {}  # the graph's own tensors
         self.calls = 0  # of kernels, when it runs unfused
         self._accepted: set[Term] = set()
-        self._has_assertion = False
+        self._has_assertion = self._has_flag = False
         self._may_write = False  # if only in a branch that its fallback takes
         self._minds_layout = False
 
@@ -341,10 +341,12 @@ class Region(Tracer):
             return held
         if (profile := self.profile_of(value, user)) is None:
             raise Refusal(f"there is no profile of {value}")
-        require(
-            not (value.type is BOOL and depends_on_data(value)),
-            "its condition depends on tensor data",
-        )
+        if value.type is BOOL and depends_on_data(value):
+            # Each one doubles the plans, which a flag that many nodes share can be worth.
+            is_flag = len(value.uses) > 1 and not self._has_flag
+            require(is_flag, "its condition depends on tensor data")
+            self.on_undo(partial(setattr, self, "_has_flag", False))
+            self._has_flag = True
         self.values[value] = self.inputs.add(value, profile, _wants_constant(value, user))
         return self.values[value]
 
