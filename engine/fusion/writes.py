@@ -38,7 +38,7 @@ class WritingRegion(Region):
         self._clashes: dict[tuple[Value, Value], bool] = {}
 
     def admits_effect(self, node: Node) -> bool:
-        return super().admits_effect(node) or _pure_form(node) is not None
+        return super().admits_effect(node) or pure_form_of(node) is not None
 
     def may_alias(self, value: Value, other: Value) -> bool:
         if (value, other) not in self._clashes:
@@ -56,7 +56,7 @@ class WritingRegion(Region):
         if self.touched and node.kind not in ASK_FOR_SIZES:
             for owner in self._owners(inputs):
                 self._check_read(owner, node)
-        if (pure := _pure_form(node)) is None:
+        if (pure := pure_form_of(node)) is None:
             return super().results_of(node, inputs)
         require(not self.is_in_loop, "it writes in place in a loop")
         target, *operands = inputs
@@ -118,7 +118,7 @@ def _is_small_share(parts: list[Term], whole: Term) -> bool:
     return example_of(whole.numel) > max(_FEW_ELEMENTS, _SMALL_SHARE * most)
 
 
-def _pure_form(node: Node) -> Operator | None:
+def pure_form_of(node: Node) -> Operator | None:
     """The operator that computes afresh what this one leaves in its first input."""
     operator = node.maybe_operator
     if operator is None or operator.written_inputs != (0,) or node.is_nondeterministic:

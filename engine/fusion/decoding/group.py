@@ -4,7 +4,7 @@ Tensors and lists that grow are written to arrays with room for so many iteratio
 needs more starts again with more room, which later calls then get at once.
 """
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import reduce
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -14,10 +14,8 @@ import numpy as np
 from ...backends.protocol import MISFIT, CompiledGroup, Declined
 from ...ir import Node, Value, constant_of, is_constant
 from ...ir.dtypes import INT64
-from ...ir.extract import with_nested
 from ...ir.refusal import Refusal, require
 from ...ir.sizes import Polynomial, size_of, varies_in_loop
-from ...ir.types import TensorType
 from ...ops.collected import collect
 from ...prims.computation import Computation, Layout, TensorPort
 from ...prims.elementwise import checked, select
@@ -28,8 +26,8 @@ from ...prims.rewrites import improved
 from ...prims.term import Term, literal
 from ...prims.views import broadcast
 from ..profiles import loop_key
-from ..regions import CONSTRUCTORS, Survey
-from .paths import BodyTracer, Cell, Path
+from ..regions import Survey
+from .paths import BodyTracer, Cell, Path, kept_tensors
 from .ports import Getter
 from .state import Steady, trace_steadily
 
@@ -53,32 +51,21 @@ def compile_decoding_loop(loop: Node, survey: Survey) -> tuple[CompiledGroup, li
     profile = survey.profiles.get(loop_key(loop))
     if profile is None or profile.loop_inputs is None:
         raise Refusal("it did not run while profiling")
-    for value in _kept_tensors(loop):
-        is_telling = survey.aliases.is_written(value) or survey.aliases.layout_matters(value)
-        require(not is_telling, "its result is changed in place later")
+    minds_layout = any(map(survey.aliases.layout_matters, kept_tensors(loop)))
+    require(not minds_layout, "strides that are not known matter to a later node")
     tracer = BodyTracer(loop, profile.loop_inputs, survey)
     with tracer.conditions.in_force():
         group = _Group(loop, tracer, trace_steadily(tracer, profile.value), survey)
     return group.run, tracer.inputs
 
 
-def _kept_tensors(loop: Node) -> Iterator[Value]:
-    """Those that may outlive the loop. They come out as new arrays, whatever they shared."""
-    for node in with_nested([loop]):
-        is_joined = all(
-            use.user.kind in ("aten::cat", "aten::stack") for x in node.outputs for use in x.uses
-        )
-        is_stored = node.kind in CONSTRUCTORS and not is_joined
-        if is_stored or node.kind == "prim::Return" or node.written_inputs:
-            yield from (value for value in node.inputs if isinstance(value.type, TensorType))
-
-
 class _Group:
     def __init__(self, loop: Node, tracer: BodyTracer, steady: Steady, survey: Survey) -> None:
-        self._ports, self._cells, self._carries = tracer.ports, tracer.cells, len(loop.outputs)
+        self._ports, self._cells = tracer.ports, tracer.cells
         self._count, self._starts = (_getter(value, tracer) for value in loop.inputs[:2])
         self._ahead = int(steady.first is not None)
         self._plan = plan = _Plan(steady, tracer.ports.origins)
+        self._targets = [self._ports.origins[x] for x in steady.buffers]
         self._room = _FIRST_ROOM if plan.grows else _AMPLE_ROOM
         count = tracer.conditions.new_size(2 * steady.index.example)
         ports = [TensorPort(x, Layout(tuple(range(x.ndim)))) for x in plan.results(count)]
@@ -94,6 +81,8 @@ class _Group:
             return Declined(_TOO_SHORT)
         if (arguments := self._ports.arguments_for(inputs)) is None:
             return MISFIT
+        if not self._ports.can_write(inputs, self._plan.written):
+            return Declined("a tensor that it writes is read-only, or overlaps another")
         room = self._room
         while True:
             results = yield from self._compiled(*arguments, min(count, room))
@@ -106,12 +95,15 @@ class _Group:
             room *= _MORE_ROOM
 
     def _outputs(self, outcome: Outcome, ending: int) -> tuple[Any, ...]:
-        state, added = self._plan.endings[ending](outcome)
+        carried, contents, buffers, added = self._plan.endings[ending](outcome)
+        for get, written in zip(self._targets, buffers, strict=True):
+            if written is not (target := get(outcome.inputs)):
+                np.copyto(target, written)
         lists: dict[Cell, Any] = {}
         for place, cell in enumerate(self._cells):
             if not cell.grows:
                 lists[cell] = outcome.inputs[cell.place or 0]
-                lists[cell][:] = state[self._carries + place]
+                lists[cell][:] = contents[place]
                 continue
             items = [*self._plan.earlier_items[place](outcome), *added[place]]
             if cell.place is None:
@@ -119,7 +111,7 @@ class _Group:
             else:
                 lists[cell] = outcome.inputs[cell.place]
                 lists[cell] += items
-        return tuple(lists[x] if isinstance(x, Cell) else x for x in state[: self._carries])
+        return tuple(lists[x] if isinstance(x, Cell) else x for x in carried)
 
 
 def _getter(value: Value, tracer: BodyTracer) -> Getter:
@@ -136,6 +128,7 @@ class _Plan:
     def __init__(self, steady: Steady, origins: dict[Term, Getter]) -> None:
         self._steady, self._origins, index = steady, origins, steady.index
         self._updates: dict[Term, Term] = {}
+        self.written: set[Term] = set()  # inputs
         self._collected: list[Term] = []
         self._wanted: dict[tuple[str, Term], int] = {}  # each result's place
         exits = [path for path in steady.others if path.goes_on is not None]
@@ -178,10 +171,12 @@ class _Plan:
 
     def _ending(self, path: Path) -> Maker:
         """Of a list that grows, the state has only what the body reads."""
-        carries = len(path.state) - len(path.added)
-        cells = zip(path.state[carries:], self._steady.cells, strict=True)
-        state = [*path.state[:carries], *(None if cell.grows else items for items, cell in cells)]
-        return self._maker([state, path.added], self._final)
+        carried, contents, buffers = path.state
+        cells = zip(contents, self._steady.cells, strict=True)
+        contents = [None if cell.grows else items for items, cell in cells]
+        pairs = zip(self._steady.buffers, buffers, strict=True)
+        self.written |= {buffer for buffer, end in pairs if end is not buffer}
+        return self._maker([carried, contents, buffers, path.added], self._final)
 
     def _maker(self, held: Any, of_term: Callable[[Term], Maker]) -> Maker:
         if type(held) in (list, tuple):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ...ir import Node, Value, constant_of, is_constant
 from ...ir import types as script
 from ...ir.dtypes import BOOL
+from ...ir.extract import with_nested
 from ...ir.operators import match_operator
 from ...ir.refusal import Refusal, require
 from ...ir.sizes import Polynomial, Size, fixed, require_shape
@@ -20,6 +21,8 @@ from ...prims.term import Term, literal
 from ..profiles import loop_inputs
 from ..regions import CONSTRUCTORS, Survey
 from ..tracer import Tracer
+from ..writes import pure_form_of
+from .memory import Exposure, Memory
 from .ports import Ports, item_of
 
 _MOST_PATHS = 16
@@ -47,14 +50,17 @@ class Cell:
 class Path(NamedTuple):
     holds: Term  # whether an iteration takes it
     goes_on: bool | None  # None if it raises
-    state: list[Any]  # the carried values, and then the contents of each cell
+    state: list[Any]  # the carried values, and the contents of each cell and of each buffer
     added: list[list[Any]]  # to each cell
 
 
 class BodyTracer(Tracer):
+    lowering: Memory
+
     def __init__(self, loop: Node, samples: Sequence[Any], survey: Survey) -> None:
         super().__init__()
         self.ports = Ports(self.conditions, survey.stage.is_dynamic)
+        self.lowering = Memory(self.ports, _exposure(loop, survey))
         self.inputs: list[Value] = []
         self.cells: list[Cell] = []  # those that outlive an iteration
         self._loop, self._body, self._survey = loop, loop.blocks[0], survey
@@ -72,7 +78,22 @@ class BodyTracer(Tracer):
         carried = [
             self._operand(name if name in self.values else value) for name, value in names.items()
         ]
-        return [*carried, *map(self._contents.__getitem__, self.cells)]
+        self.lowering.buffers = buffers = self._written_inputs()
+        return [carried, [self._contents[cell] for cell in self.cells], buffers]
+
+    def _written_inputs(self) -> list[Term]:
+        targets = (node.input(0) for node in self._body.walk() if pure_form_of(node))
+        aliases, names = self._survey.aliases, list(dict.fromkeys(targets))
+        shared = [x for x in self._samples if any(aliases.may_alias(x, name) for name in names)]
+        held = [
+            self._contents.get(x, x) if isinstance(x, Cell) else x
+            for x in map(self._operand, shared)
+        ]
+        return [
+            x
+            for x in dict.fromkeys(leaves(held))
+            if isinstance(x, Term) and x in self.ports.origins
+        ]
 
     def place_of(self, value: Value) -> int:
         if value not in self.inputs:
@@ -124,9 +145,10 @@ class BodyTracer(Tracer):
         self._contents[cell] = [length, last, *joined]
 
     def paths(self, state: list[Any], index: Size) -> list[Path]:
-        names = self._body.inputs
-        self.values.update(zip(names, [index, *state], strict=False))
-        self._contents = dict(zip(self.cells, state[len(names) - 1 :], strict=True))
+        carried, contents, buffers = state
+        self.values.update(zip(self._body.inputs, [index, *carried], strict=True))
+        self._contents = dict(zip(self.cells, contents, strict=True))
+        self.lowering.begin_iteration([carried, contents], buffers)
         self._added, self._decided = {cell: [] for cell in self.cells}, {}
         found: list[Path] = []
         for path in self._follow([*self._body.nodes, self._body.return_node], literal(True, BOOL)):
@@ -161,10 +183,11 @@ class BodyTracer(Tracer):
 
     def _decide(self, condition: Number, holds: Term) -> Iterator[Term]:
         """Takes it to be true and then false, each time from the same beginning."""
-        before = self._contents, self._added, self._decided
+        contents, added, decided = self._contents, self._added, self._decided
+        written = self.lowering.written
         for answer in (True, False):
-            self._contents, self._added = dict(before[0]), dict(before[1])
-            self._decided = {**before[2], condition: answer}
+            self._contents, self._added = dict(contents), dict(added)
+            self._decided, self.lowering.written = {**decided, condition: answer}, written
             yield holds & (condition.term if answer else ~condition.term)
 
     def _select_between_arms(self, node: Node, condition: Number) -> bool:
@@ -173,7 +196,9 @@ class BodyTracer(Tracer):
             x.kind not in ("prim::If", "prim::Loop") for arm in node.blocks for x in arm.nodes
         )
         has_flag = any(value.type is script.BOOL for value in node.outputs)
-        if has_flag or not is_plain or not self._survey.aliases.is_pure(node):
+        aliases = self._survey.aliases
+        is_pure = aliases.is_pure(node) and not any(map(aliases.is_written, node.outputs))
+        if has_flag or not is_plain or not is_pure:
             return False
         try:
             arms = [self._trace_block(arm) for arm in node.blocks]
@@ -194,13 +219,12 @@ class BodyTracer(Tracer):
         contents = [
             self._summary(cell) if cell.grows else self._contents[cell] for cell in self.cells
         ]
-        return Path(holds, bool(goes_on), [*ends, *contents], [self._added[x] for x in self.cells])
+        state, added = self.lowering.kept([ends, contents], [self._added[x] for x in self.cells])
+        return Path(holds, bool(goes_on), [*state, self.lowering.buffer_contents()], added)
 
     def trace(self, node: Node) -> None:
-        require(
-            self._survey.aliases.is_pure(node) or _is_edit(node),
-            "it writes in place, or has side effects",
-        )
+        is_followed = _is_edit(node) or pure_form_of(node) or self._survey.aliases.is_pure(node)
+        require(is_followed, "it has side effects, or draws random numbers")
         super().trace(node)
         for value in node.outputs:
             held, profile = self.values.get(value), self._survey.by_value.get(value)
@@ -214,6 +238,9 @@ class BodyTracer(Tracer):
         return list(map(self._operand, node.inputs))
 
     def results_of(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        if pure_form := pure_form_of(node):
+            self.lowering.write_in_place(pure_form, list(map(self._read, inputs)))
+            return inputs[:1]
         if _is_edit(node):
             require(isinstance(inputs[0], Cell), "it changes a list that it cannot follow")
             self._edit(node, *inputs)
@@ -289,6 +316,24 @@ class BodyTracer(Tracer):
         assert cat is not None
         axis = 0 if node.kind == "aten::tensor" else options[0]
         return self.lowering.call(cat, [[earlier, part], axis])
+
+
+def kept_tensors(loop: Node) -> Iterator[Value]:
+    """Those that may outlive the loop."""
+    for node in with_nested([loop]):
+        is_joined = all(
+            use.user.kind in ("aten::cat", "aten::stack") for x in node.outputs for use in x.uses
+        )
+        is_stored = node.kind in CONSTRUCTORS and not is_joined
+        if is_stored or node.kind == "prim::Return" or _is_edit(node):
+            yield from (value for value in node.inputs if isinstance(value.type, script.TensorType))
+
+
+def _exposure(loop: Node, survey: Survey) -> Exposure:
+    kept = list(kept_tensors(loop))
+    if any(map(survey.aliases.is_written, kept)):
+        return Exposure.WRITTEN
+    return Exposure.RETURNED if any(map(survey.aliases.escapes, kept)) else Exposure.READ
 
 
 def _is_edit(node: Node) -> bool:

@@ -1,6 +1,6 @@
 """The inputs of a loop's group: what stands for each in the trace, and how a call supplies it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ class Ports:
         self.ports: list[Input] = []
         self.origins: dict[Term, Getter] = {}  # of the tensors
         self._conditions, self._is_dynamic = conditions, is_dynamic
+        self._layouts: dict[Term, Layout | None] = {}
         self._getters: list[Getter] = []
         self._checks: list[Callable[[Sequence[Any]], bool]] = []
         self._lists: list[Getter] = []
@@ -38,6 +39,18 @@ class Ports:
             return None
         is_shared = len({id(get(inputs)) for get in self._lists}) < len(self._lists)
         return None if is_shared else [get(inputs) for get in self._getters]
+
+    def can_write(self, inputs: Sequence[Any], targets: Collection[Term]) -> bool:
+        tensors = {term: get(inputs) for term, get in self.origins.items()} if targets else {}
+        pairs = ((tensors[x], other) for x in targets for y, other in tensors.items() if y is not x)
+        is_writable = all(
+            tensors[x].flags.writeable and Layout.of(tensors[x]).is_dense for x in targets
+        )
+        return is_writable and not any(np.may_share_memory(*pair) for pair in pairs)
+
+    def is_contiguous(self, term: Term) -> bool:
+        """In every call that the group takes."""
+        return self._layouts.get(term) == Layout(tuple(range(term.ndim)))
 
     def add(self, sample: Any, get: Getter) -> Any:
         """`sample` is a profile, or a list or tuple of samples."""
@@ -78,7 +91,7 @@ class Ports:
             )
             term = Parameter(len(self.ports), dtype, shape)()
             self._add(TensorPort(term, sample.layout or Layout(tuple(range(rank)))), get)
-        self.origins[term] = get
+        self.origins[term], self._layouts[term] = get, sample.layout
         return term
 
     def _add_size(self, example: int, get: Getter, axis: int) -> Size:

@@ -36,6 +36,7 @@ class Steady:
     onward: Path  # all those that go on, as one
     others: list[Path]
     cells: list[Cell]
+    buffers: list[Term]
     first: Path | None  # an iteration that runs ahead
 
 
@@ -86,7 +87,9 @@ def _prove(
         wrong = {place for place, change in enumerate(changes) if not _is_borne_out(index, *change)}
         if not wrong:
             updates = dict(_update(*change) for change in changes if _is_carried(index, change[0]))
-            return Steady(index, updates, onward, others, tracer.cells, first)
+            return Steady(
+                index, updates, onward, others, tracer.cells, tracer.lowering.buffers, first
+            )
         irregular |= wrong
         tracer.conditions.roll_back(mark)
 

@@ -5,7 +5,7 @@ from functools import partial, reduce
 from typing import Any
 
 from ...ir.refusal import require
-from ...ir.sizes import Size, require_shape, same
+from ...ir.sizes import Size, require_shape, same, varies_in_loop
 from ...ops.promotion import promote_types
 from ..elementwise import convert, equal, select
 from ..indexing import Scatter
@@ -118,7 +118,7 @@ def slice_scatter(
 def with_slice(x: Term, source: Term, axis: int, first: Size, step: Size) -> Term:
     count = source.shape[axis]
     rest = x.shape[axis] - first - ((count - 1) * step + 1)
-    if same(step, 1):
+    if same(step, 1) and not varies_in_loop(first):  # whose parts may be empty in some iterations
         before = [sliced(x, axis, 0, first)] if first >= 1 else []
         after = [sliced(x, axis, first + count, rest)] if rest >= 1 else []
         return concat([*before, source, *after], axis)

@@ -62,7 +62,10 @@ class WritingLowering(Lowering):
                 wholes.append(step.op(wholes[-1]))
             for step, whole in reversed(list(zip(steps, wholes, strict=False))):
                 new = _put_back(new, step, whole)
-        self.written = {**self.written, owner: self._standing_for(owner, new)}
+        self.fill(owner, new)
+
+    def fill(self, owner: Term, contents: Term) -> None:
+        self.written = {**self.written, owner: self._standing_for(owner, contents)}
 
     def _standing_for(self, tensor: Term, contents: Term) -> Term:
         self._stands_for[contents := copy(contents)] = tensor

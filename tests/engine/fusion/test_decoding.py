@@ -157,6 +157,26 @@ class CountedWithAGrowingCache(Decoder):
         return torch.stack(outputs)
 
 
+class CachesFilledInPlace(Decoder):
+    def forward(self, token: Tensor, stop: int, limit: int):
+        cache = torch.zeros(2, limit, 16)
+        text = torch.full([limit], -1)
+        total = torch.zeros(1, 16)
+        for step in range(limit):
+            x = self.embed(token)
+            x += self.place.weight[step]
+            q, k, v = self.project(x)
+            cache[0, step], cache[1, step] = k[0], v[0]
+            total += self.attend(q, cache[0, : step + 1], cache[1, : step + 1])
+            logits = self.logits(total / (step + 1) + q)
+            logits[:, 0] = -1e9
+            token = logits.argmax(-1)
+            if int(token) == stop:
+                break
+            text[step] = token[0]
+        return text, total, cache
+
+
 @pytest.mark.parametrize("model", Decoder.__subclasses__())
 def test_a_decoding_loop_is_one_group(model):
     calls = [(torch.tensor([token]), 7, 40) for token in (3, 1, 2, 4, 5)]
