@@ -24,6 +24,8 @@ def spin(steps: int) -> int:
     value = 0
     for step in range(steps):
         value = (value * 31 + step) % 1000003
+        if steps < 0:
+            print(value)  # never, but it keeps the loop in Python, where it holds the GIL
     return value
 """
 STEPS = 200_000

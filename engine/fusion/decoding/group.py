@@ -6,6 +6,7 @@ needs more starts again with more room, which later calls then get at once.
 
 from collections.abc import Callable, Generator, Sequence
 from functools import reduce
+from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -218,17 +219,25 @@ class _Plan:
     def _earlier_items(self, first: list[Any], each: list[Any]) -> Maker:
         """All that a list gained but for the last iteration's."""
         make_first = self._maker(first, lambda term: self._result("once", term))
-        make_each = self._maker(each, self._row)
+        make_rows = self._column(each)
+        return lambda outcome: [*make_first(outcome), *chain.from_iterable(make_rows(outcome))]
 
-        def make(outcome: Outcome) -> list[Any]:
-            rows = (make_each(outcome._replace(trips=n)) for n in range(outcome.trips - 1))
-            return [*make_first(outcome), *(item for row in rows for item in row)]
-
-        return make
-
-    def _row(self, term: Term) -> Maker:
-        """It reads `trips` as the number of an iteration."""
+    def _column(self, held: Any) -> Maker:
+        """What it was in each iteration but the last."""
+        if type(held) in (list, tuple) and held:
+            kind, makers = type(held), list(map(self._column, held))
+            return lambda outcome: map(kind, zip(*(make(outcome) for make in makers), strict=True))
+        if not isinstance(held, Number | Polynomial | Term) or held in self._origins:
+            make = self._maker(held, self._last_of)
+            return lambda outcome: [make(outcome) for _ in range(outcome.trips - 1)]
+        term = held if isinstance(held, Term) else as_own_term(held)
         require(not any(map(varies_in_loop, term.shape)), "a size changes in its loop")
         self._collected.append(term)
-        rows = self._result("all", term)
-        return lambda outcome: rows(outcome)[outcome.trips, ...].copy()
+        rows, split = self._result("all", term), _rows if term is held else np.ndarray.tolist
+        return lambda outcome: split(rows(outcome)[: outcome.trips - 1])
+
+
+def _rows(stacked: Any) -> list[Any]:
+    """They keep no room alive that the loop did not use."""
+    used = stacked.copy()
+    return [used[row, ...] for row in range(len(used))]

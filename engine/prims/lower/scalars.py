@@ -17,7 +17,7 @@ from ..term import Literal, Term, add, divide, multiply, negate, subtract
 from ..views import Reshape, reshape
 from ..weights import is_weight, number_in
 from .operands import Number, as_own_term, as_term, axis_of, promoted
-from .registry import lowers
+from .registry import lowers, rule_named
 
 _INT64_LIMIT, _EXACT_IN_FLOAT32 = 1 << 63, 1 << 24
 
@@ -39,9 +39,14 @@ def _arithmetic(function: Callable[..., Any], *operands: Any) -> Size | Number:
     return result
 
 
-def _on_sizes(function: Callable[..., Any], *operands: Any) -> Any:
-    require(_are_sizes(*operands), "it has a lowering only for sizes")
-    return function(*operands)
+def _on_sizes(name: str, *operands: Any) -> Any:
+    if _are_sizes(*operands):
+        return _ON_SIZES[name](*operands)
+    require(name in _ON_TERMS, "it has a lowering only for sizes")
+    terms = _terms(*operands)
+    is_division = name in ("floordiv", "remainder")
+    require(terms[0].dtype == INT64 or not is_division, "it has a lowering only for ints")
+    return Number(_ON_TERMS[name](*terms))
 
 
 def _compare(of_sizes: Callable[..., bool], of_terms: Callable[..., Term], *operands: Any) -> Any:
@@ -81,8 +86,16 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "__derive_index": lambda index, start, step: start + index * step,
     "Bool": bool,
 }
-for _name, _function in _ON_SIZES.items():
-    lowers(_name, scalar=True)(partial(_on_sizes, _function))
+_ON_TERMS: dict[str, Callable[..., Term]] = {
+    "floordiv": lambda a, b: rule_named("floor_divide")(a, b),
+    "remainder": lambda a, b: rule_named("remainder")(a, b),
+    "prim::min": lambda a, b: ew.select(a < b, a, b),
+    "prim::max": lambda a, b: ew.select(a > b, a, b),
+    "prim::abs": abs,
+    "Bool": lambda a: ew.not_equal(a, 0),
+}
+for _name in _ON_SIZES:
+    lowers(_name, scalar=True)(partial(_on_sizes, _name))
 
 lowers("div", scalar=True)(lambda a, b: Number(as_term(a, FLOAT64) / as_term(b, FLOAT64)))
 lowers("sqrt", scalar=True)(lambda a: Number(ew.sqrt(as_term(a, FLOAT64))))

@@ -138,8 +138,9 @@ class BeamsThatTradeCaches(Decoder):
         texts, scores = token.expand(3, 1), torch.tensor([0.0, -9.0, -9.0])
         for step in range(limit):
             x = self.embed(texts).mean(1) + self.place.weight[step]
-            scores, picks = (scores.unsqueeze(1) + self.logits(x).log_softmax(-1)).max(-1)
-            texts = torch.cat([texts[picks % 3], picks.unsqueeze(1)], 1)
+            totals = (scores.unsqueeze(1) + self.logits(x).log_softmax(-1)).view(-1)
+            scores, picks = totals.topk(3)
+            texts = torch.cat([texts[picks // 12], (picks % 12).unsqueeze(1)], 1)
             if int(texts[0, -1]) == stop:
                 break
         return texts, scores

@@ -70,6 +70,7 @@ INTEGERS = [
     "{v}.dim()",
 ]
 CONDITIONS = ["flag", "not flag", "True", "False", "n > 1", "k % 2 == 0", "len({l}) > 2"]
+CONDITIONS += ["float({v}[0, 0]) > 0.123", "int(ids[-1]) == 0"]
 STATEMENTS = [
     *["{v} = {t}"] * 8,
     *["{v} += {t} * 0.5", "{v} *= 0.5", "{v} = {v}.relu_()", "{v}.tanh_()"] * 2,
@@ -84,7 +85,12 @@ STATEMENTS = [
     *("{v}[:, 1:] = {t}[:, :-1] * 1", "{v}[::2] *= 0.5", "{v}.diagonal().zero_()"),
     *("{v}[ids] = {t}[0] * 1", "{v}.index_add_(1, ids, {t} * 0.25)", "{v}[:, ids > 0] = 0.5"),
     *("{v}.scatter_add_(0, ids.expand_as(x), {t} * 0.25)", "{v}.chunk(2, 1)[0].neg_()"),
-    *("{v}.contiguous()[-1] = 0.125", "named['p'] = {t}", "named['q'] = {t}", "{v}[k % 2] = 0.5"),
+    *(
+        "{v}.contiguous()[-1] = 0.125",
+        "named['p'] = {t}",
+        "named['q'] = {t}",
+        "{v}[k % len(x)] = 0.5",
+    ),
 ]
 RESULTS = [*TENSORS, *LISTS, "counts", "pair", "k", "named", "a * 1", "b * 1", "c * 1"]
 
@@ -109,9 +115,16 @@ class ProgramWriter:
         body = self.block(indent + 1, self.random.randint(1, 3))
         if self.random.random() < 0.5:
             trips = self.random.choice(["n", "n", "0", "1", "2"])
-            return f"{margin}for _ in range({trips}):\n{body}"
+            return self.loop(margin, trips, body)
         otherwise = self.block(indent + 1, self.random.randint(0, 2)) or f"{margin}    pass\n"
         return f"{margin}if {self.pick(CONDITIONS)}:\n{body}{margin}else:\n{otherwise}"
+
+    def loop(self, margin, trips, body):
+        left, inner = f"left{len(margin)}", f"{margin}    "
+        jump = f"{inner}if {self['c']}:\n{inner}    {self.pick(['break', 'continue'])}\n"
+        header = f"{margin}{left} = {trips} * 3\n{margin}while {left} > 0:\n{inner}{left} -= 1\n"
+        header = self.random.choice([header, f"{margin}for _ in range({trips}):\n"])
+        return header + self.random.choice([body, jump + body, body + jump])
 
     def pick(self, templates):
         return self.random.choice(templates).format_map(self)
