@@ -62,7 +62,8 @@ class ContainerRegion(WritingRegion):
         type_, survey = value.type, self.survey
         is_list = isinstance(type_, ListType) and not survey.is_rebuilt(value)
         is_opaque = is_list and (type_ == ListType(TENSOR) or survey.aliases.is_edited(value))
-        if is_opaque or isinstance(type_, ClassType | DictType):
+        is_packed = isinstance(type_, ClassType) and survey.is_rebuilt(value)  # constant weights
+        if is_opaque or (isinstance(type_, ClassType | DictType) and not is_packed):
             return self.values.setdefault(value, Given(value))
         return super().capture(value, user)
 
