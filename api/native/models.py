@@ -131,6 +131,7 @@ class ModuleSummary(BaseModel):
     created: float
     loaded: bool
     options: ModuleOptions
+    options_query: str = Field(description="The query that gives a new version the same options.")
     warnings: list[str]
 
 

@@ -163,6 +163,7 @@ def _summary(service: Service, version: Version) -> dict[str, Any]:
         "created": record.created,
         "loaded": version.description is not None,
         "options": record.options,
+        "options_query": urlencode(record.options.model_dump(exclude_defaults=True), doseq=True),
         "warnings": version.warnings,
     }
 

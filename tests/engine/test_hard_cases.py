@@ -376,6 +376,16 @@ def a_written_view_aliases_or_raises(x):
     return y
 
 
+@case(lambda: [(torch.randn(20, 30).index_fill(0, ints(2), v),) for v in (NAN, 1, -INF, -9)])
+def a_nan_while_profiling_is_forgotten(x):
+    return F.pad(x, [1, 1], value=float(x.min())).mul(2).sigmoid()
+
+
+@case(lambda: [(torch.randint(0, 2, (40, 40)).mul(n).byte().view(torch.bool),) for n in (255, 2)])
+def any_nonzero_byte_is_true(mask):
+    return mask.sum(), mask.float() * 2, (~mask).long() + 1
+
+
 def causal_calls():
     query, key = torch.randn(2, 1, 2, 5, 8)
     return [(query, key.index_fill(2, ints(at), bad)) for at, bad in [(4, NAN), (2, NAN), (0, 1.0)]]

@@ -80,13 +80,7 @@ function showName() {
   form.keep.parentElement.hidden = !keptOptions.textContent;
 }
 
-/** The options that a module's default version has set, as a query. */
-function optionsOf(module) {
-  const { max_batch_size: rows, ...others } = module?.options ?? {};
-  const options = Object.entries({ ...others, max_batch_size: others.batch?.length ? rows : null });
-  const pairs = options.flatMap(([name, value]) => [value ?? []].flat().map((one) => [name, one]));
-  return new URLSearchParams(pairs);
-}
+const optionsOf = (module) => new URLSearchParams(module?.options_query);
 
 async function send(onUploaded) {
   const body = form.file.files[0] ?? form.text.value;
