@@ -11,12 +11,13 @@ from ...threads import get_num_threads
 from ..protocol import CompiledGroup, Lowered
 from .codegen.parallel import MAX_THREADS
 from .keeping import Shelf
-from .linking import aligned, compile_program, link
+from .linking import compile_program, link
 from .machine.jit import target
 from .schedule.cost import typical_seconds
 from .schedule.fusion import fuse
 from .script import check_script, compile_script
 from .translation import prepared, refusal_of, translate
+from .weight_memory import aligned
 
 
 class LlvmBackend:

@@ -18,7 +18,8 @@ from ...prims.sources import Constant
 from ...prims.term import Term, walk
 from ...prims.weights import IN_USE, Weight, evaluated
 from ..protocol import CompiledGroup
-from .linking import Compiled, aligned, link
+from .linking import Compiled, link
+from .weight_memory import aligned
 
 
 class _Place(NamedTuple):

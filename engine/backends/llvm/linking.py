@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...cache import aligned_bytes
-from ...ir.dtypes import Tensor
 from ...ir.sizes import example_of
 from ...prims.computation import Input, TensorPort
 from ...prims.term import Term
@@ -99,15 +97,6 @@ def _plain(argument: Any, port: Input) -> Any:
     dtype, order = port.term.dtype, port.layout.order
     dense = np.require(argument.transpose(order), dtype, ("C", "A", "E")).view(dtype)
     return dense.transpose(np.argsort(order)) if order else dense
-
-
-def aligned(array: Tensor) -> Tensor:
-    """What has to be copied starts on a cache line. The rest may be the model's own memory."""
-    if array.flags.c_contiguous and array.flags.aligned:
-        return array
-    result: Tensor = np.ndarray(array.shape, array.dtype, aligned_bytes(array.nbytes))
-    result[...] = array
-    return result
 
 
 def _keep_freed_memory(call_bytes: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from ....ir.sizes import Size, divide_up, fixed, product, round_up
+from ....ir.sizes import Size, divide_up, example_of, fixed, product, round_up
 from ..machine.functions import word
 from ..machine.values import I64, Value, select
 from ..program.heads import Axis, Product
@@ -16,6 +16,7 @@ from .tiles import Tiling
 from .writer import Indices, KernelWriter
 
 _BLOCK_ROWS = 96  # a multiple of every tile's
+_SHALLOW = 32  # steps, in which a tile does not push what it has fetched out of the first cache
 ROW_BLOCK = -1  # among the indices of an item
 
 
@@ -102,7 +103,10 @@ def write_product(writer: KernelWriter, head: Product) -> Size:
         panel = code.address(right, block.batch.at(columns, across.start))
 
         def fetch_tile(first: Value, count: Value, _: Value) -> None:
-            block.part(first, count).for_each(lambda _, at: writer.fetch_row(at, across, width))
+            level = 1 if example_of(head.multiply_adds) <= _SHALLOW else 2
+            block.part(first, count).for_each(
+                lambda _, at: writer.fetch_row(at, across, width, level)
+            )
 
         def finish_tile(first: Value, count: Value, tile: Value) -> None:
             block.part(first, count).finish(across, tile, width)

@@ -42,11 +42,11 @@ class KernelWriter:
         )
         return [v for v in whole if example_of(v.numel) * v.dtype.itemsize > MACHINE.cache_bytes]
 
-    def fetch_row(self, row: Position, across: Strip, width: int) -> None:
+    def fetch_row(self, row: Position, across: Strip, width: int, level: int) -> None:
         for view in self.far_views:
             start = self.code.address(view, row.at(across.axis, across.start))
             for offset in range(0, width * view.dtype.itemsize, _CACHE_LINE):
-                start.advance(I8, offset).prefetch(level=2)
+                start.advance(I8, offset).prefetch(level)
 
     def for_each_item(self, counts: dict[int, Size], write_item: Callable[[Indices], None]) -> Size:
         """An item's number spells an index for each key of `counts`; the last varies fastest."""
