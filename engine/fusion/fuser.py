@@ -93,10 +93,7 @@ class _Fuser:
                 reasons[found[0]] = found[1]
         for node in block.nodes:
             if node.kind == "prim::Loop" and node not in self._taken and self._script_finder:
-                refusal = self._attempt(partial(self._plan_script, self._script_finder, node))
-                if refusal and has_tensor_work(node.blocks[0]) and not survey.stage.is_taped:
-                    refusal = self._attempt(partial(self._plan_decoding_loop, node))
-                reasons[node] = refusal
+                reasons[node] = self._plan_loop(self._script_finder, node)
         for node, reason in reasons.items():
             if node not in self._taken:
                 self._note(node, reason)
@@ -129,6 +126,19 @@ class _Fuser:
         self._regions.append((region, group, fallback))
         self._taken.update(region.nodes)
 
+    def _plan_loop(self, finder: ScriptFinder, loop: Node) -> str:
+        """The reasons, if it fails. Script code has no vectors, so it comes first only for few."""
+        forms = {"as script code": partial(self._plan_script, finder, loop)}
+        if has_tensor_work(loop.blocks[0]):
+            decoder = {"as a decoding loop": partial(self._plan_decoding_loop, loop)}
+            forms = forms | decoder if finder.has_tiny_tensors(loop) else decoder | forms
+        reasons = []
+        for form, plan in forms.items():
+            if not (reason := self._attempt(plan)):
+                return ""
+            reasons.append(f"{form}, {reason}")
+        return "; ".join(reasons)
+
     def _plan_script(self, finder: ScriptFinder, loop: Node) -> None:
         script, body = finder.around(loop)
         if self._survey.stage.is_taped:
@@ -138,6 +148,7 @@ class _Fuser:
         self._taken.update(script.nodes)
 
     def _plan_decoding_loop(self, loop: Node) -> None:
+        require(not self._survey.stage.is_taped, "the tape must see its work on tensors")
         compiled, taken = compile_decoding_loop(loop, self._survey)
         body = extract([loop], loop.outputs, self._survey.is_rebuilt)
         self._decoding_loops.append((loop, compiled, taken, body))
@@ -207,7 +218,7 @@ class _Fuser:
             branch, _ = insert_guarded_if(self._graph, Assumptions())
         with self._graph.inserting_at(branch.blocks[0]):
             node = self._insert_loop(compiled, taken, body, GuardCounter.of(branch))
-        for value in node.copy_metadata(loop).outputs:
+        for value in node.copy_metadata(loop).i_("writes", 1).outputs:
             branch.blocks[0].register_output(value)
             branch.add_output().copy_metadata(value)
         self._call_in(branch.blocks[1], body, depth, {})

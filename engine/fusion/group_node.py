@@ -51,6 +51,10 @@ class FusionGroup(Node):
         return [self.input(position) for position in positions]
 
     @property
+    def has_effects(self) -> bool:
+        return self.has_attribute("writes") or bool(self.assembly and self.assembly.effects)
+
+    @property
     def label(self) -> str:
         count = sum(self.summary.operators.values())
         return f"{self.KIND}[{self.s('backend')}, {count} nodes]"

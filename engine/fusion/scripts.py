@@ -17,6 +17,7 @@ from .regions import CONSTRUCTORS, Survey
 
 _FEW_TRIPS = 8  # Python is done with so many before a compiled loop has copied its arguments
 _MOST_ELEMENTS = 1024  # script code has no vectors, so larger tensors are better off in regions
+_FEW_ELEMENTS = 32
 _MOST_NODES = 3000
 _QUERIES = ("prim::dtype", "prim::device")
 
@@ -35,6 +36,9 @@ class ScriptFinder:
             return self._check(nodes)
         except Refusal:
             return self._check([loop])
+
+    def has_tiny_tensors(self, loop: Node) -> bool:
+        return all(self._is_small(node, _FEW_ELEMENTS) for node in with_nested([loop]))
 
     def _neighbours(self, node: Node, step: Callable[[Node], Node | None]) -> Iterator[Node]:
         block = node.owning_block
@@ -61,7 +65,13 @@ class ScriptFinder:
         require(len(inside) <= _MOST_NODES, "it is too long to compile as script code")
         for node in inside:
             self._expect_like_sources(node)
-        require(all(map(self._is_small, inside)), "its tensors are too large for script code")
+        require(
+            all(self._is_small(node, _MOST_ELEMENTS) for node in inside),
+            "its tensors are too large for script code",
+        )
+        fresh = (x for node in inside if not _is_view(node) for x in node.outputs)
+        minds_layout = any(map(self._survey.aliases.layout_matters, filter(self._has_axes, fresh)))
+        require(not minds_layout, "strides that are not known matter to a later node")
         body = extract(nodes, _with_parts(used_outside(nodes), nodes), self._is_rebuilt)
         is_nest = any(node.kind == "prim::Loop" for node in set(inside).difference(nodes))
         is_deep = any(_is_list_of_records(value.type) for value in body.inputs)
@@ -76,16 +86,24 @@ class ScriptFinder:
             makes_tensors = (
                 isinstance(x.type, TensorType) for u in value.uses for x in u.user.outputs
             )
-            is_read = all(use.offset > 0 and use.user.maybe_operator for use in value.uses)
+            is_read = all(
+                use.user.kind != "aten::__getitem__" and use.user.maybe_operator
+                for use in value.uses
+            )
             return is_read and all(makes_tensors) and self._survey.is_rebuilt(value)
         if is_constant(value):
             return self._survey.is_rebuilt(value)
         return value.node.kind in _QUERIES and value.node not in self._taken
 
-    def _is_small(self, node: Node) -> bool:
+    def _has_axes(self, value: Value) -> bool:
+        """Several, whose order in memory may not be torch's."""
+        return isinstance(value.type, TensorType) and getattr(
+            self._seen.get(value), "rank", 2
+        ) not in (0, 1)
+
+    def _is_small(self, node: Node, most: int) -> bool:
         """Views cost nothing, whatever their size."""
-        operator = node.maybe_operator
-        if operator is None or (operator.aliased_inputs and not operator.written_inputs):
+        if _is_view(node):
             return True
         values = (
             node.outputs if node.kind.startswith("aten::index") else (*node.inputs, *node.outputs)
@@ -93,9 +111,7 @@ class ScriptFinder:
         if not any(isinstance(value.type, TensorType) for value in node.outputs):
             return True
         shapes = (getattr(self._seen.get(value), "typical_shape", None) for value in values)
-        return node.kind == "aten::index_put_" or all(
-            prod(s or ()) <= _MOST_ELEMENTS for s in shapes
-        )
+        return node.kind == "aten::index_put_" or all(prod(s or ()) <= most for s in shapes)
 
     @cached_property
     def _seen(self) -> dict[Value, Type]:
@@ -122,6 +138,13 @@ class ScriptFinder:
         for value, source in pairs:
             if source in self._seen:
                 self._seen.setdefault(value, self._seen[source])
+
+
+def _is_view(node: Node) -> bool:
+    """Or anything else that only passes tensors on."""
+    operator = node.maybe_operator
+    is_view = operator and operator.aliased_inputs and not operator.written_inputs
+    return operator is None or (bool(is_view) and node.kind != "aten::to")
 
 
 def _with_parts(outputs: list[Value], nodes: list[Node]) -> list[Value]:

@@ -230,7 +230,7 @@ def _guarded_branch(out: Emitter, node: Node) -> None:
     passed = out.name(node.input())
     group = next((inner for inner in node.blocks[0].nodes if isinstance(inner, FusionGroup)), None)
     out.guards.append(counter := group.counter if group else GuardCounter.of(node))
-    has_effects = bool(group and group.assembly and group.assembly.effects)
+    has_effects = group is not None and group.has_effects
     with out.suite(f"if {passed}"):
         if has_effects:
             out.line("is_declined = False")

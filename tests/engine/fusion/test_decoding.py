@@ -262,3 +262,17 @@ def test_sizes_may_change_with_the_index():
     """
     rows = torch.randn(70, 3, generator=torch.Generator().manual_seed(0))
     assert_compiled_follows_torch(source, (rows[:20],))
+
+
+def test_the_writes_before_an_error_happen_once():
+    source = """
+    def main(x: Tensor, weights: Tensor):
+        while float(x.max()) < 30:
+            x += (x @ weights).sigmoid()
+            assert bool(x.min() != 10.25)
+    """
+    main, x = compiled(source, ROW.copy(), WEIGHTS), ROW + 0.25
+    with pytest.raises(ExecutionError):
+        main(x, WEIGHTS)
+    assert (x == 10.25).all()
+    assert [(group.runs, group.declines) for group in loop_groups(main)] == [(1, 1)]

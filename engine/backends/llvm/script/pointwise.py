@@ -10,6 +10,7 @@ from ....ir.conditions import Conditions
 from ....ir.dtypes import BOOL, FLOAT64, INT64, DType
 from ....ir.operators import Operator
 from ....ir.refusal import Refusal, require
+from ....ir.sizes import Shape
 from ....prims.composites import Composite
 from ....prims.elementwise import Check, Convert
 from ....prims.lower import Lowering, Number
@@ -22,7 +23,7 @@ from ..program.statements import ELEMENT_TYPES
 from ..translation.formulas import conversion, formula_of
 from .code import Code, Object
 from .rules import NO_RULE, Known, known
-from .strided import Strided
+from .strided import Indices, Strided, each_index
 
 NUMBER_DTYPES = {I64: INT64, F64: FLOAT64, I1: BOOL}
 
@@ -57,14 +58,22 @@ def compile_pointwise(code: Code, node: Node, operands: Sequence[Any]) -> Stride
 def assign(target: Strided, source: Strided) -> Strided:
     """The two must not overlap."""
     code, convert = target.code, conversion(source.dtype, target.dtype)
-    if source.length is not None:
-        code.require(source.length.equals(1) | source.length.equals(target.length or 1))
-    if (length := target.writable().length) is None:
-        target.store(convert(source.load()))
-    else:
-        with code.each(length) as index:
-            target.selected(0, index).store(convert(source.at(index)))
+    require(source.rank <= target.rank, "its source has more axes than its target")
+    for size, wanted in zip(source.sizes[::-1], target.sizes[::-1], strict=False):
+        code.require(size.equals(1) | size.equals(wanted))
+    with each_index(code, target.writable().sizes) as indices:
+        target.element(indices).store(convert(source.at(indices)))
     return target
+
+
+def _broadcast_sizes(code: Code, tensors: Sequence[Strided]) -> list[Value]:
+    result: list[Value] = []  # from the last axis on
+    for x in tensors:
+        for axis, (size, other) in enumerate(zip(result, x.sizes[::-1], strict=False)):
+            code.require(size.equals(other) | size.equals(1) | other.equals(1))
+            result[axis] = select(size.equals(1), other, size)
+        result += x.sizes[::-1][len(result) :]
+    return result[::-1]
 
 
 def _is_option(operand: Any) -> bool:
@@ -72,41 +81,38 @@ def _is_option(operand: Any) -> bool:
 
 
 def _computed(code: Code, operator: Operator, operands: Sequence[Any]) -> Strided:
-    conditions, length = Conditions(), None
-    size = conditions.new_size(7)
-    readers: dict[Term, Callable[[Value], Value]] = {}
+    """An operator is pointwise if its lowering is, and asks nothing about sizes."""
+    sizes = _broadcast_sizes(code, [x for x in operands if isinstance(x, Strided)])
+    conditions = Conditions()
+    shape = tuple(conditions.new_size(5 + axis) for axis in range(len(sizes)))
+    readers: dict[Term, Callable[[Indices], Value]] = {}
 
-    def parameter(dtype: DType, shape: Any, read: Callable[[Value], Value]) -> Term:
-        term = Parameter(len(readers), dtype, shape)()
+    def parameter(dtype: DType, own_shape: Shape, read: Callable[[Indices], Value]) -> Term:
+        term = Parameter(len(readers), dtype, own_shape)()
         readers[term] = read
         return term
 
     def argument(x: Any) -> Any:
         if isinstance(x, Strided):
-            return parameter(x.dtype, (size,) * x.rank, x.at)
+            return parameter(x.dtype, shape[len(shape) - x.rank :], x.at)
         return (
             known(x) if _is_option(x) else Number(parameter(NUMBER_DTYPES[x.type], (), lambda _: x))
         )
 
-    for other in (x.length for x in operands if isinstance(x, Strided)):
-        if length and other:
-            code.require(length.equals(other) | length.equals(1) | other.equals(1))
-            other = select(length.equals(1), other, length)
-        length = other or length
     with conditions.in_force():
         result = Lowering().call(operator, list(map(argument, operands)))
-    is_pointwise = isinstance(result, Term) and result.shape == ((size,) if length else ())
+    is_pointwise = isinstance(result, Term) and result.shape == shape
     require(is_pointwise and conditions.mark() == (0, 0), f"{operator.schema.name} {NO_RULE}")
     by_op = {term.op: read for term, read in readers.items()}
     return Strided.computed(
-        code, result.dtype, length, lambda index: _Element(code, by_op, index).of(result)
+        code, result.dtype, sizes, lambda index: _Element(code, by_op, index).of(result)
     )
 
 
 class _Element:
     """Evaluates terms at one index."""
 
-    def __init__(self, code: Code, readers: dict[Any, Callable[[Value], Value]], index: Value):
+    def __init__(self, code: Code, readers: dict[Any, Callable[[Indices], Value]], index: Indices):
         self._code, self._readers, self._index = code, readers, index
         self._values: dict[Term, Value] = {}
 

@@ -18,7 +18,8 @@ from .heap import new_record
 from .strided import Strided
 
 F = TypeVar("F", bound=Callable[..., Any])
-NO_RULE = "has no compiled form in script code"
+_FACTORIES = ("aten::tensor", "aten::full", "aten::zeros", "aten::ones")
+NO_RULE = "has no compiled form"
 
 
 Family = str  # of overloads
@@ -50,7 +51,9 @@ def compiles(names: str, *families: Family) -> Callable[[F], F]:
 
 
 def family_of(node: Node) -> Family:
-    """The first container among the inputs decides, unless a tensor comes before it."""
+    """The first tensor or container among its values decides, unless it is a factory."""
+    if node.kind in _FACTORIES:
+        return TENSOR
     for value in (*node.inputs, *node.outputs):
         match value.type:
             case script.TensorType():

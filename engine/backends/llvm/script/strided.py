@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from ....ir import types as script
 from ....ir.dtypes import BOOL, DType
@@ -15,8 +17,9 @@ from .code import Code, Object, routine
 from .heap import move_items, new_object, new_record
 from .layout import AXES, OFFSET, SIGNATURE, STORAGE, WORD, State
 
-_TOO_MANY = 1 << 56  # elements for any heap, but few enough for their bytes to be counted
+_TOO_MANY = 1 << 31  # so that no product of two overflows
 Axis = tuple[Value, Value]  # a size, and a stride in bytes
+Indices = Sequence[Value]
 
 
 @dataclass(frozen=True)
@@ -42,23 +45,26 @@ class Strided:
         return cls.in_box(box, dtype, rank)
 
     @classmethod
-    def empty(cls, code: Code, dtype: DType, length: Value | None = None) -> Strided:
-        """Without a length it has no axes."""
-        stride = code.integer(dtype.itemsize)
-        size = stride if length is None else length.intrinsic("umin", _TOO_MANY) * stride
-        storage = new_object(code, script.ANY, (size + (WORD - 1)) >> 3, 0)
-        storage.header(layout.LENGTH).set(size)
-        return cls(code, dtype, storage, code.integer(0), [(length, stride)] if length else [])
+    def empty(cls, code: Code, dtype: DType, sizes: Sequence[Value] = ()) -> Strided:
+        """Dense, with its last axis innermost."""
+        axes, span = [], code.integer(dtype.itemsize)
+        for size in reversed(sizes):
+            code.require((size | span).is_below_unsigned(_TOO_MANY), "a tensor is too large")
+            axes.append((size, span))
+            span *= size
+        storage = new_object(code, script.ANY, (span + (WORD - 1)) >> 3, 0)
+        storage.header(layout.LENGTH).set(span)
+        return cls(code, dtype, storage, code.integer(0), axes[::-1])
 
     @classmethod
     def computed(
-        cls, code: Code, dtype: DType, length: Value | None, element: Callable[[Value], Value]
+        cls, code: Code, dtype: DType, sizes: Sequence[Value], element: Callable[[Indices], Value]
     ) -> Strided:
-        if length is None:
-            return cls(code, dtype, None, element(code.integer(0)))
-        result = cls.empty(code, dtype, length)
-        with code.each(length) as index:
-            result.selected(0, index).store(element(index))
+        if not sizes:
+            return cls(code, dtype, None, element([]))
+        result = cls.empty(code, dtype, sizes)
+        with each_index(code, sizes) as indices:
+            result.element(indices).store(element(indices))
         return result
 
     @property
@@ -66,10 +72,16 @@ class Strided:
         return len(self.axes)
 
     @property
-    def length(self) -> Value | None:
-        """Of a tensor with one axis, or None without any."""
-        require(self.rank <= 1, "script code computes only on tensors with at most one axis")
-        return self.axes[0][0] if self.axes else None
+    def sizes(self) -> list[Value]:
+        return [size for size, _ in self.axes]
+
+    @property
+    def numel(self) -> Value:
+        return reduce(Value.__mul__, self.sizes, self.code.integer(1))
+
+    def axis(self, dim: int, extra: int = 0) -> int:
+        require(-self.rank - extra <= dim < self.rank + extra, "a dimension is out of range")
+        return dim % (self.rank + extra)
 
     def viewed(self, distance: Value | int, axes: Sequence[Axis]) -> Strided:
         whole = self.in_memory()
@@ -79,11 +91,25 @@ class Strided:
         """Nothing here checks an index."""
         return self.viewed(index * self.axes[axis][1], [*self.axes[:axis], *self.axes[axis + 1 :]])
 
-    def at(self, index: Value) -> Value:
-        """An element of a tensor with at most one axis, which is broadcast."""
-        if self.length is None:
-            return self.load()
-        return self.selected(0, select(self.length.equals(1), 0, index)).load()
+    def element(self, indices: Indices) -> Strided:
+        """Or, for fewer indices than axes, what remains."""
+        return reduce(lambda rest, index: rest.selected(0, index), indices, self)
+
+    def at(self, indices: Indices) -> Value:
+        """As if it were broadcast."""
+        pairs = zip(self.sizes, indices[len(indices) - self.rank :], strict=True)
+        return self.element([select(size.equals(1), 0, index) for size, index in pairs]).load()
+
+    def cloned(self) -> Strided:
+        return Strided.computed(
+            self.code, self.dtype, self.sizes, lambda at: self.element(at).load()
+        )
+
+    def flattened(self) -> Strided:
+        """A copy, unless it has one axis already."""
+        if self.rank == 1:
+            return self
+        return self.cloned().viewed(0, [(self.numel, self.code.integer(self.dtype.itemsize))])
 
     def load(self) -> Value:
         """The first element."""
@@ -123,6 +149,12 @@ class Strided:
         numbers = [number for axis in self.axes for number in axis]
         fields = [whole.storage, whole.offset, self.code.integer(signature), *numbers]
         return new_record(self.code, kind, fields)
+
+
+@contextmanager
+def each_index(code: Code, sizes: Sequence[Value]) -> Iterator[Indices]:
+    with ExitStack() as loops:
+        yield [loops.enter_context(code.each(size)) for size in sizes]
 
 
 @routine

@@ -21,10 +21,11 @@ from .code import RAISES, Code, Object, Unit, kind_of, read, write
 from .layout import Status
 from .plumbing import PLUMBING
 from .pointwise import compile_pointwise
-from .rules import TENSOR, Known, apply_rule, as_word, converted, family_of, rule_for
+from .rules import NO_RULE, TENSOR, Known, apply_rule, as_word, converted, family_of, rule_for
 from .strided import Strided
 
 _TENSOR_STEPS = 8  # the fuel that an operator on tensors takes, where others take one
+_ALSO_BINARY = ("aten::min", "aten::max")
 _UNPROFILED = "it reaches tensors that were not profiled"
 
 
@@ -172,15 +173,16 @@ class Translator:
             result = PLUMBING[node.kind](code, node, *map(self._operand, node.inputs))
         elif _is_tensor_operator(node):
             operands = list(map(self._tensor_operand, node.inputs))
-            is_binary = node.kind in ("aten::min", "aten::max") and isinstance(
-                operands[-1], Strided
+            is_binary = sum(isinstance(operand, Strided) for operand in operands) > 1
+            is_pointwise = (node.kind in _ALSO_BINARY and is_binary) or (
+                node.kind == "aten::where" and len(operands) > 1
             )
-            if rule_for(node) and not (is_binary and len(operands) == 2):
+            if rule_for(node) and not is_pointwise:
                 result = apply_rule(code, node, operands)
             else:
                 result = compile_pointwise(code, node, operands)
         else:
-            require(node.maybe_operator, f"{node.kind} has no compiled form in script code")
+            require(node.maybe_operator, f"{node.kind} {NO_RULE}")
             result = apply_rule(code, node, list(map(self._operand, node.inputs)))
         results = result if isinstance(result, tuple) else [result][: len(node.outputs)]
         for name, value in zip(node.outputs, results, strict=True):
@@ -288,7 +290,8 @@ def _only_reads(user: Node, offset: int) -> bool:
 
 def _is_literal(node: Node) -> bool:
     """Whether a list only spells an argument of operators on tensors."""
-    return all(_is_tensor_operator(user) and offset > 0 for user, offset in node.output().uses)
+    users = (use.user for use in node.output().uses)
+    return all(_is_tensor_operator(user) and user.kind != "aten::tensor" for user in users)
 
 
 def _is_made_on_demand(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """How compiled loops share the process, the caller's objects and memory."""
 
+import sys
 import threading
 import time
 import tracemalloc
@@ -64,6 +65,18 @@ def test_an_endless_loop_can_be_cancelled_and_timed_out():
     with pytest.raises(RunTimeoutError):
         main.run_async([-1], timeout=0.05).result()
     assert counts(main) == [(1, 0)]
+
+
+def test_a_loop_does_not_hold_the_gil():
+    main, interval = compiled(SPIN, 20), sys.getswitchinterval()
+    sys.setswitchinterval(60)  # so that no thread is made to give it up
+    try:
+        future = main.run_async([-1], timeout=20)
+        time.sleep(0.05)
+        assert not future.completed
+        future.cancel()
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_a_loop_goes_on_rightly_after_its_pauses():
@@ -205,4 +218,5 @@ def test_the_report_says_why_a_loop_stays_in_python():
         return total
     """
     (unfused,) = compiled(source, 3).get_executor().report().unfused
-    assert (unfused.operator, unfused.reason.split()[0]) == ("prim::Loop", "aten::hex")
+    assert unfused.operator == "prim::Loop"
+    assert "aten::hex has no compiled form" in unfused.reason
