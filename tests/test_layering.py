@@ -18,6 +18,7 @@ LAYERS = [
         "engine.errors",
         "engine.cgroups",
         "engine.memory",
+        "engine.garbage",
         "engine.limits",
         "engine.cache",
         "engine.threads",

@@ -18,7 +18,6 @@ from ..limits import get_limits
 from ..machine import MACHINE
 from ..prims.computation import Computation, Input, Layout, TensorPort
 from ..prims.cost import unfused_seconds
-from ..prims.rewrites import improved
 from ..prims.sources import Parameter
 from ..prims.term import Term, walk
 from .boundaries import without_boundaries
@@ -169,7 +168,7 @@ class Variants:
         taken = [place for place, port in enumerate(ports) if is_needed(port)]
         results = [TensorPort(root, Layout(tuple(range(root.ndim)))) for root in roots]
         computation = Computation([ports[place] for place in taken], results, conditions)
-        lowered = backend.lower(improved(computation))
+        lowered = backend.lower(computation)
         # With sizes that vary, NumPy would first have to build the terms again.
         unfused = unfused_seconds(computation) + len(terms) * MACHINE.numpy_call_seconds
         require(not is_static or lowered.seconds < unfused, "NumPy is as fast")

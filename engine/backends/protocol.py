@@ -46,7 +46,8 @@ class Backend(Protocol):
     def refusal(self, term: Term) -> str | None:
         """Why this one term cannot be in a group, or None if it can."""
 
-    def lower(self, computation: Computation) -> Lowered: ...
+    def lower(self, computation: Computation) -> Lowered:
+        """It begins with `rewrites.improved`, unless it has kept the result of an earlier time."""
 
 
 class Script(NamedTuple):

@@ -12,7 +12,6 @@ from ..ir.types import INT
 from ..machine import MACHINE
 from ..prims.computation import Computation
 from ..prims.cost import unfused_seconds
-from ..prims.rewrites import improved
 from .group_node import Summary
 from .inputs import Source
 from .regions import Region
@@ -42,7 +41,7 @@ def compile_region(region: Region) -> Group:
     )
     unfused = region.calls * call_seconds + unfused_seconds(computation)
     with region.conditions.in_force():
-        lowered = region.survey.backend.lower(improved(computation))
+        lowered = region.survey.backend.lower(computation)
     require(
         unfused - lowered.seconds > _SMALLEST_GAIN_SECONDS, "NumPy is as fast on a group this small"
     )

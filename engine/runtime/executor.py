@@ -22,6 +22,7 @@ from ..fusion.group_node import FusionGroup
 from ..fusion.inputs import Path
 from ..fusion.kept_profiles import KeptProfiles
 from ..fusion.profiles import Profiler, Profiles
+from ..garbage import collecting_rarely
 from ..ir import Function, Graph
 from ..ir.context import KernelContext
 from ..ir.extract import with_nested
@@ -181,7 +182,7 @@ class GraphExecutor:
         self, stack: list[Any], remaining_bailout_depth: int | None = None
     ) -> ExecutionPlan:
         """The plan that the next run would use. It runs nothing and does not read the stack."""
-        with delaying_forks(), self._lock, exhaustion_as_limit():
+        with delaying_forks(), collecting_rarely(), self._lock, exhaustion_as_limit():
             plans = self._plans
             if plans.final is not None:
                 return plans.final
@@ -202,7 +203,7 @@ class GraphExecutor:
 
         Otherwise a plan's first call does so, unless plans are built in the background.
         """
-        with delaying_forks(), self._lock, exhaustion_as_limit():
+        with delaying_forks(), collecting_rarely(), self._lock, exhaustion_as_limit():
             plans = self._plans
             if self.mode is ExecutorExecutionMode.PROFILING and current_settings().optimize:
                 self._restore(plans)
@@ -371,6 +372,7 @@ class GraphExecutor:
             )
         return plans.final or profiling
 
+    @collecting_rarely()
     def _specialize(self, plans: _Plans, observed: Callable[[], tuple[Graph, Profiles]]) -> None:
         started, depth = time.perf_counter(), plans.depth or 0
         is_dynamic = plans.settings.behavior_at(depth) is FusionBehavior.DYNAMIC

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from ..backends import backend_for
 from ..errors import ArgumentError, RunTimeoutError
 from ..frontend import ArchiveSource, compile_source_text, read_archive
+from ..garbage import collecting_rarely
 from ..ir import Function
 from ..ir.types import ANY
 from ..limits import LoadClock
@@ -18,6 +19,7 @@ from .run import run_to_completion
 from .torch_tensors import import_torch
 
 
+@collecting_rarely()
 def load(
     source: ArchiveSource,
     device: str = "cpu",

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from ..errors import CompileError, StateError
+from ..garbage import collecting_rarely
 from ..ir import Function, Graph
 from ..ir.objects import ScriptObject
 from ..limits import LoadClock, exhaustion_as_limit
@@ -68,13 +69,18 @@ class Program:
     def executor_of(self, function: Function) -> GraphExecutor:
         with self._lock, exhaustion_as_limit():
             if function not in self._executors:
-                if len(function.graph.outputs) != 1:
-                    raise StateError(f"the graph of {function.name} must have exactly one output")
-                self._executors[function] = GraphExecutor(
-                    function.graph, function.name, toolchain=self.toolchain, frozen=self.frozen
-                )
+                self._executors[function] = self._new_executor(function)
             return self._executors[function]
 
+    @collecting_rarely()
+    def _new_executor(self, function: Function) -> GraphExecutor:
+        if len(function.graph.outputs) != 1:
+            raise StateError(f"the graph of {function.name} must have exactly one output")
+        return GraphExecutor(
+            function.graph, function.name, toolchain=self.toolchain, frozen=self.frozen
+        )
+
+    @collecting_rarely()
     def frozen_graph(self, function: Function) -> Graph:
         """The method inlined and simplified, for questions about what it can do."""
         with self._clock.step():

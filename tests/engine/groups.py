@@ -19,6 +19,7 @@ from jitserve.engine.ir import Graph, Value
 from jitserve.engine.ir.objects import type_of
 from jitserve.engine.ir.types import TENSOR, OptionalType, TensorType, unshaped
 from jitserve.engine.ops.dispatch import aten as kernels
+from jitserve.engine.prims.rewrites import improved
 from jitserve.engine.runtime.executor import Toolchain
 from tests.tolerances import assert_same
 
@@ -57,7 +58,7 @@ class Eager:
         return getattr(self.backend, name)
 
     def lower(self, computation):
-        self.computations.append(computation)
+        self.computations.append(improved(computation))
         self.lowered.append(lowered := self.backend.lower(computation))
         return SimpleNamespace(seconds=-1.0, compile=lambda: self.compile(lowered))
 

@@ -8,6 +8,7 @@ from ...ir.dtypes import is_floating
 from ...prims.composites import Composite, parts_of
 from ...prims.computation import Computation
 from ...prims.products import Convolution, Matmul
+from ...prims.rewrites import improved
 from ...prims.term import Term
 from ..protocol import CompiledGroup
 from .accelerator import Accelerator
@@ -35,7 +36,7 @@ class CudaBackend:
         return None if has_kernel(term.op) else "the GPU has no kernel for it"
 
     def lower(self, computation: Computation) -> "Lowered":
-        computation = with_few_kernels(computation)
+        computation = with_few_kernels(improved(computation))
         if self.half:
             computation = in_half_precision(computation)
         return Lowered(computation, self.accelerator)

@@ -4,7 +4,7 @@ from ...cache import disk_cache
 from ...limits import get_limits
 from ...machine import MACHINE
 from ...prims.computation import Computation
-from ...prims.rewrites import BY_PRECISION, rewritten
+from ...prims.rewrites import BY_PRECISION, improved, rewritten
 from ...prims.term import Term
 from ...prims.weights import shared_weight
 from ...threads import get_num_threads
@@ -40,6 +40,7 @@ class LlvmBackend:
             shelf = Shelf(cache, computation, options)
             if found := shelf.find():
                 return found
+        computation = improved(computation)
         if self.precision is not None:
             computation = rewritten(computation, BY_PRECISION[self.precision])
         return Scheduled(prepared(computation), threads, shelf)

@@ -23,7 +23,6 @@ from ...prims.elementwise import checked, select
 from ...prims.loops import Carried, Growing, appended_parts, finish_loop
 from ...prims.lower import Number
 from ...prims.lower.operands import as_own_term
-from ...prims.rewrites import improved
 from ...prims.term import Term, literal
 from ...prims.views import broadcast
 from ..profiles import loop_key
@@ -74,7 +73,7 @@ class _Group:
         for term in computation.terms():
             reason = None if term.is_known else survey.backend.refusal(term)
             require(reason is None, reason or "")
-        self._compiled = survey.backend.lower(improved(computation)).compile()
+        self._compiled = survey.backend.lower(computation).compile()
 
     def run(self, *inputs: Any) -> Generator[None, None, Any]:
         count = self._count(inputs) - self._ahead

@@ -5,8 +5,11 @@ import platform
 import threading
 import weakref
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
+
+from blake3 import blake3
 
 from ....cache import disk_cache, key_of
 from ....errors import ArgumentError
@@ -86,7 +89,8 @@ def _target_machine() -> Any:
     return family.create_target_machine(processor.name, processor.features, opt=2, jit=True)
 
 
-class ObjectCode(NamedTuple):
+@dataclass(frozen=True)
+class ObjectCode:
     contents: bytes
     imports: Mapping[str, Callable[[], int]]  # how to find the address of each symbol that it needs
 
@@ -96,14 +100,21 @@ def target() -> tuple[Any, ...]:
     return host(), _llvm().get_default_triple(), _llvm().llvm_version_info
 
 
+_in_use: weakref.WeakValueDictionary[Any, ObjectCode] = weakref.WeakValueDictionary()
+
+
 def compile_module(module: Module) -> ObjectCode:
-    """The text holds no weights, so the code on disk also serves a model that was trained anew."""
+    """The text holds no weights, so one compilation serves like layers, and a retrained model."""
     text = module.text
-    if (disk := disk_cache()) is None:
-        return ObjectCode(_object_code(text), module.imports)
-    if (contents := disk.load(key := key_of("code", target(), text))) is None:
-        disk.save(key, contents := _object_code(text))
-    return ObjectCode(contents, module.imports)
+    key = target(), blake3(text.encode()).hexdigest()
+    if (code := _in_use.get(key)) is None:
+        disk = disk_cache()
+        if (contents := disk and disk.load(key_of("code", key))) is None:
+            contents = _object_code(text)
+            if disk:
+                disk.save(key_of("code", key), contents)
+        code = _in_use[key] = ObjectCode(contents, module.imports)
+    return code
 
 
 def _object_code(text: str) -> bytes:
@@ -124,7 +135,7 @@ class MachineCode:
     """Object code in executable memory, which is freed with this object."""
 
     def __init__(self, code: ObjectCode) -> None:
-        llvm = _llvm()
+        self._code, llvm = code, _llvm()
         with _lock:
             for name, find in code.imports.items():
                 if name not in _linked:
