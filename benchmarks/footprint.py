@@ -5,6 +5,7 @@
 Each figure that depends on a process's history comes from a fresh process.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -53,9 +54,10 @@ def forward(started: Tensor):
 """
 
 
-def warm_up(runtime: str, archive: Path, *shape: int) -> str:
+def warm_up(runtime: str, archive: Path, *shape: int, cache: str = "") -> str:
     command = [sys.executable, "-W", "ignore", "-c", WARM_RUNS, runtime, archive, *map(str, shape)]
-    first, warm, megabytes = map(float, subprocess.check_output(command).split())
+    output = subprocess.check_output(command, env=os.environ | {"JITSERVE_CACHE_DIR": cache})
+    first, warm, megabytes = map(float, output.split())
     return f"first answer {first:.2f} s, six answers {warm:.2f} s, RSS {megabytes:.0f} MB"
 
 
@@ -99,6 +101,9 @@ def main() -> None:
         MODELS["resnet50"].script().save(archive)
         for runtime in ("jitserve", "torch"):
             print(f"ResNet-50 on {runtime}: {warm_up(runtime, archive, 1, 3, 224, 224)}")
+        for label in ("filling the cache", "from the cache"):
+            figures = warm_up("jitserve", archive, 1, 3, 224, 224, cache=f"{folder}/cache")
+            print(f"ResNet-50 {label}: {figures}")
 
 
 if __name__ == "__main__":

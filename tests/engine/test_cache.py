@@ -142,24 +142,30 @@ DAMAGES = {
 }
 
 
+def spoil(path, damage):
+    contents = DAMAGES[damage](path)
+    path.unlink()
+    path.write_bytes(contents)
+    path.chmod(0o444)
+
+
+@pytest.mark.parametrize("size", [100, 2 << 20], ids=["read", "mapped"])
 @pytest.mark.parametrize("damage", DAMAGES)
-def test_a_damaged_entry_is_a_miss_and_is_replaced(damage, folder):
+def test_a_damaged_entry_is_a_miss(damage, size, tmp_path):
+    cache, keys = DiskCache(tmp_path), [key_of(0), key_of(1)]
+    for key in keys:
+        cache.save(key, bytes(size))
+    spoil(tmp_path / f"{keys[0]}.entry", damage)
+    assert list(map(cache.load, keys)) == [None, bytes(size)]
+
+
+@pytest.mark.parametrize("place", [-1, -2], ids=["weights", "group"])
+def test_a_damaged_entry_is_replaced(place, folder, work):
     warm(model := Tagger(), [4])
-    for path in sorted(folder.iterdir(), key=lambda path: path.stat().st_size)[-3:]:
-        contents = DAMAGES[damage](path)
-        path.unlink()
-        path.write_bytes(contents)
-        path.chmod(0o444)
-        warm(model, [4])
+    spoil(sorted(folder.iterdir(), key=lambda path: path.stat().st_size)[place], "a flipped bit")
+    for _ in range(2):
         assert_fused_at_once(model, [4])
-
-
-@pytest.mark.parametrize("place", range(-4, 0))
-def test_any_entry_may_have_been_dropped(place, folder):
-    warm(model := Tagger(), [4])
-    sorted(folder.iterdir(), key=lambda path: path.stat().st_size)[place].unlink()
-    warm(model, [4])
-    assert_fused_at_once(model, [4])
+        assert len(work["lowered"]) == 2
 
 
 def test_an_entry_that_others_may_write_is_not_trusted(tmp_path):

@@ -248,6 +248,10 @@ def test_a_group_that_fails_to_compile_stays_unfused():
     ("expression", "size", "is_compiled"),
     [
         ("x.t()[0]", 300, False),
+        ("x.view(-1).unsqueeze(0)", 2, False),
+        ("x.softmax(1)", 300, True),
+        ("x.sum(0) + x.amax([1])", 300, True),
+        ("torch.cat([x, x]) * 2", 300, True),
         ("(x.exp() + 1).sin() * x", 2, True),
         ("x.tanh() * x", 300, True),
         ("(x @ x).relu()", 100, True),
