@@ -1,6 +1,6 @@
 """Regions that use lists, dicts and objects.
 
-A list that the region makes is a Python list of terms. From a container around it, the plan fetches
+A list or dict that the region makes is a Python one of terms. From one around it, the plan fetches
 each item ahead of the guard, and stores the new ones once the group has answered.
 """
 
@@ -13,7 +13,7 @@ from ..ir import Node, Value
 from ..ir.objects import ScriptObject
 from ..ir.refusal import Refusal, require
 from ..ir.sizes import Polynomial, fixed
-from ..ir.types import BOOL, INT, TENSOR, ClassType, DictType, ListType, Type
+from ..ir.types import BOOL, INT, TENSOR, ClassType, DictType, ListType, Type, holds_tensors
 from ..passes.editing import insert_before
 from ..passes.effects import PEEK
 from ..passes.value_flow import holds_container
@@ -24,6 +24,8 @@ from .writes import WritingRegion
 
 _LIST_WRITERS = {"aten::append", "aten::extend", "aten::add_", "aten::insert", "aten::pop"}
 _LIST_WRITERS |= {"aten::_set_item", "aten::reverse", "aten::clear"}
+_DICT_OPERATORS = {"aten::_set_item", "aten::__getitem__", "aten::__contains__", "aten::get"}
+_DICT_OPERATORS |= {"aten::len", "aten::keys", "aten::values", "aten::items"}
 _ONLY_PASS_ON = {"prim::ListConstruct", "prim::TupleConstruct", "prim::unchecked_cast"}
 _ONLY_PASS_ON |= {"aten::__is__", "aten::__isnot__", "prim::Loop"}
 _PENDING = "its container may have just been changed"
@@ -44,7 +46,8 @@ class ContainerRegion(WritingRegion):
 
     def can_pass(self, node: Node) -> bool:
         is_own = node.kind == "prim::ListConstruct" and node.output().type == ListType(TENSOR)
-        return not (is_own and not self.survey.is_rebuilt(node.output())) and super().can_pass(node)
+        is_own = (is_own and not self.survey.is_rebuilt(node.output())) or _makes_dict(node)
+        return not is_own and super().can_pass(node)
 
     def profile_of(self, value: Value, user: Node | None = None) -> Profile | None:
         return self._profiles.get(value) or super().profile_of(value, user)
@@ -74,12 +77,27 @@ class ContainerRegion(WritingRegion):
                 return self._store(node, owner, key, inputs[-1])
             if node.kind == "prim::GetAttr" or _reads_dict(node):
                 return [self._load(node, owner.value, _constant(key))]
+        if _makes_dict(node):
+            return [dict(zip(map(_constant, inputs[::2]), inputs[1::2], strict=True))]
+        if inputs and type(inputs[0]) is dict and node.kind in _DICT_OPERATORS:
+            return self._use_dict(node, *inputs)
         if _writes_list(node) and isinstance(inputs[0], list):
             return self._edit(node, inputs)
+        is_unknown = node.maybe_operator and any(type(x) is dict for x in inputs)
+        require(not is_unknown or node.kind in _ONLY_PASS_ON, "it has no lowering for dicts")
         require(not _is_store(node) and not _writes_list(node), "it writes in place")
         if node.kind not in _ONLY_PASS_ON:
             inputs = [self._items(x.value, node) if isinstance(x, Given) else x for x in inputs]
         return super().results_of(node, inputs)
+
+    def _use_dict(self, node: Node, entries: dict[Any, Any], *arguments: Any) -> Sequence[Any]:
+        arguments = (*map(_constant, arguments[:1]), *arguments[1:])
+        if node.kind == "aten::_set_item":
+            require(not self.is_in_loop, "it changes a dict in a loop")
+            self.on_undo(partial(entries.update, dict(entries)))
+            self.on_undo(entries.clear)
+        require(node.kind != "aten::__getitem__" or arguments[0] in entries, "its key is missing")
+        return [node.kernel(entries, *arguments)][: len(node.outputs)]
 
     def _edit(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
         require(not self.is_in_loop, "it changes a list in a loop")
@@ -179,6 +197,10 @@ def _is_store(node: Node) -> bool:
     if node.kind == "aten::_set_item":
         return isinstance(node.input(0).type, DictType)
     return node.kind in ("prim::SetAttr", "aten::append")
+
+
+def _makes_dict(node: Node) -> bool:
+    return node.kind == "prim::DictConstruct" and holds_tensors(node.output().type)
 
 
 def _reads_dict(node: Node) -> bool:

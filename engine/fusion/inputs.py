@@ -7,6 +7,7 @@ from ..ir import Value
 from ..ir.conditions import Conditions
 from ..ir.dtypes import FLOAT64
 from ..ir.refusal import Refusal, require
+from ..ir.sizes import Size, resolved
 from ..ir.types import FLOAT, INT, ListType, Sizes, TensorType
 from ..prims.computation import FloatPort, Input, Layout, TensorPort
 from ..prims.lower import Number
@@ -20,6 +21,16 @@ _READS_DATA |= {"aten::allclose", "aten::is_nonzero"}
 _FEW = 4  # an axis this short tends to be of coordinates or colours
 
 Path = tuple[Any, ...]  # an argument's position, and the keys that lead to an item of it
+
+
+class _Fixed(int):
+    """A size that began as a symbol, but that some node needed as a constant."""
+
+
+def _as_earlier(size: Size) -> int | None:
+    if isinstance(size, int):
+        return size
+    return _Fixed(found) if isinstance(found := resolved(size), int) else None
 
 
 class Source(NamedTuple):
@@ -87,7 +98,8 @@ class Inputs:
 
     def sizes_by_path(self, arguments: Sequence[Value]) -> dict[Path, Sizes]:
         """For the next specialisation, which takes these arguments."""
-        sizes = {value: type_.sizes or () for value, type_ in self.assumptions.types.items()}
+        tensors = ((s.value, p.term) for s, p in self.ports.items() if isinstance(p, TensorPort))
+        sizes = {value: tuple(map(_as_earlier, term.shape)) for value, term in tensors}
         places = {value: place for place, value in enumerate(arguments)}
         found: dict[Path, Sizes] = {(): ()}  # it marks a fallback
         for value, known in (sizes | self._lengths).items():
@@ -126,8 +138,14 @@ class Inputs:
         example = seen.typical_shape
         is_static = seen.shape is not None and not self._is_dynamic
         sizes = self._unless_from_data(example) if is_static else self._steady_sizes(value, example)
-        pairs = zip(sizes, example, strict=True)
-        shape = tuple(self._conditions.new_size(n) if size is None else n for size, n in pairs)
+        earlier = dict(enumerate(self._earlier_sizes(value) or ()))
+        was_fixed = (
+            isinstance(earlier.get(a), _Fixed) and earlier[a] != n for a, n in enumerate(example)
+        )
+        rows = zip(sizes, example, was_fixed, strict=True)
+        shape = tuple(
+            self._conditions.new_size(n, was) if size is None else n for size, n, was in rows
+        )
         term = Parameter(len(self.ports), seen.dtype, shape)()
         unguarded = Layout(tuple(range(term.ndim)), is_dense=False, is_known=False)
         self.ports[Source(value)] = TensorPort(term, layout or unguarded)
@@ -146,7 +164,10 @@ class Inputs:
         if earlier is None or len(earlier) != len(example):
             earlier = (None, *[1] * len(example))
         pairs = zip(example, earlier, strict=False)
-        return tuple(n if n == 0 or (n == before and n <= _FEW) else None for n, before in pairs)
+        return tuple(
+            n if n == 0 or (n == before and n <= _FEW and type(before) is int) else None
+            for n, before in pairs
+        )
 
 
 def depends_on_data(number: Value) -> bool:

@@ -65,7 +65,7 @@ class _Planner:
         self.results: list[Result] = []
         self.steps: list[Step] = []
         self.given: list[Value] = []
-        self._lists: dict[int, int] = {}  # places by `id`, since a list may have several names
+        self._containers: dict[int, int] = {}  # places by `id`, since one may have several names
         self._region, self._aliases = region, region.survey.aliases
         self._places: dict[Term, int] = {}
         self._reads: Counter[Term] = Counter()
@@ -114,11 +114,20 @@ class _Planner:
             place = self._add_result(TensorPort(held.term, Layout(())))
             return self._add(lambda inputs, results, made: made[place].item())
         require(type(held) in (list, tuple) or not isinstance(held, tuple), "its loop goes on")
+        if isinstance(held, dict):
+            if id(held) not in self._containers:
+                entries = [(key, self.place_of(item)) for key, item in held.items()]
+                self._containers[id(held)] = self._add(
+                    lambda _, __, made: {k: made[p] for k, p in entries}
+                )
+            return self._containers[id(held)]
         if isinstance(held, list | tuple):
-            if id(held) not in self._lists:
+            if id(held) not in self._containers:
                 places, kind = list(map(self.place_of, held)), type(held)
-                self._lists[id(held)] = self._add(lambda _, __, made: kind(made[p] for p in places))
-            return self._lists[id(held)]
+                self._containers[id(held)] = self._add(
+                    lambda _, __, made: kind(made[p] for p in places)
+                )
+            return self._containers[id(held)]
         return self._add(lambda *_: held)
 
     def sole_results(self) -> dict[int, int]:

@@ -39,9 +39,9 @@ class Conditions:
         finally:
             _in_force.reset(token)
 
-    def new_size(self, example: int) -> Size:
+    def new_size(self, example: int, was_fixed: bool = False) -> Size:
         """The length of an axis. No tensor of a group is empty."""
-        return size_of(Symbol(self, example, least=1))
+        return size_of(Symbol(self, example, least=1, was_fixed=was_fixed))
 
     def new_int(self, example: int, varies: bool = False) -> Size:
         return size_of(Symbol(self, example, varies=varies))

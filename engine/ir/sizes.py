@@ -31,6 +31,7 @@ class Symbol:
     least: int | None = None  # a bound that holds without any condition
     varies: bool = False  # it was seen to change, so no code should be made for one value of it
     is_loop_index: bool = False
+    was_fixed: bool = False  # by the specialisation before, and to another value
     serial: int = field(default_factory=itertools.count().__next__)
 
     @property
@@ -239,7 +240,7 @@ def require_shape(shape: Sequence[Size], expected: Sequence[Size]) -> None:
 
 def fixed(size: Size) -> int:
     """Specialise on the example's value."""
-    is_steady = not any(symbol.varies for symbol in symbols_of(resolved(size)))
+    is_steady = not any(s.varies or s.was_fixed for s in symbols_of(resolved(size)))
     require(is_steady, "it needs a constant where the value varies")
     require_same(size, example_of(size))
     return example_of(size)

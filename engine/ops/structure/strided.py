@@ -54,7 +54,11 @@ def expand_as(aten: Aten, x: Tensor, other: Tensor) -> Any:
 
 @composite("aten::broadcast_tensors(Tensor[] tensors) -> Tensor[]", effects=_VIEWS_TENSORS)
 def broadcast_tensors(aten: Aten, tensors: list[Tensor]) -> list[Tensor]:
-    shape = list(np.broadcast_shapes(*(x.shape for x in tensors)))
+    shape = [1] * max((x.ndim for x in tensors), default=0)
+    for x in tensors:  # `expand` refuses sizes that do not fit
+        for axis, size in enumerate(x.shape, -x.ndim):
+            if shape[axis] == 1:
+                shape[axis] = size
     return [aten.expand(x, shape) for x in tensors]
 
 

@@ -116,15 +116,17 @@ def lifted(held: Any) -> Any:
 
 
 def mapped(change: Callable[[Any], Any], held: Any) -> Any:
-    """Changes every item of nested lists and tuples."""
+    """Changes every item of nested lists, tuples and dicts."""
+    if type(held) is dict:
+        return {key: mapped(change, item) for key, item in held.items()}
     if type(held) in (list, tuple):
         return type(held)(mapped(change, item) for item in held)
     return change(held)
 
 
 def leaves(held: Any) -> Iterator[Any]:
-    if type(held) in (list, tuple):
-        for item in held:
+    if type(held) in (list, tuple, dict):
+        for item in held.values() if type(held) is dict else held:
             yield from leaves(item)
     else:
         yield held

@@ -314,3 +314,24 @@ def forward(x: Tensor):
     subject.assert_one_group_answered()
     with pytest.raises(ExecutionError, match="too large"):
         subject.executor.call(None, floats(9) + 9)
+
+
+def test_a_node_that_needs_a_changing_size_as_a_constant_ends_up_on_numpy():
+    subject = Subject("""
+def forward(x: Tensor):
+    return torch.stack(x.exp().unbind(0), 1).sum(), x.sin()
+""")
+    for rows in range(5, 15):
+        subject(floats(rows, 3))
+    assert subject.groups[2] == "exp" and subject.report.fusion_groups[2].runs > 20
+
+
+def test_broadcasting_leaves_sizes_free():
+    subject = Subject("""
+def forward(x: Tensor, y: Tensor):
+    a, b = torch.broadcast_tensors([x.exp(), y])
+    return torch.einsum("ni,ni->n", [a, b])
+""")
+    for rows in range(5, 9):
+        subject(floats(rows, 7), floats(rows, 1))
+    assert subject.report.plans == 2

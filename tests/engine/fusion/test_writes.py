@@ -144,6 +144,18 @@ def test_a_dict_that_layers_hand_on_splits_no_region():
         subject.executor.call(None, {"x": floats(5, 3)})
 
 
+def test_a_dict_of_the_region_holds_nothing_that_it_need_not():
+    subject = Subject("""
+def forward(x: Tensor):
+    parts = {"a": x.exp()}
+    parts["b"] = parts["a"].sin()
+    return {"sum": parts["a"] + parts["b"], "x": x}
+""")
+    subject(floats(5, 3))
+    subject.assert_one_group_answered()
+    assert len(subject.executor._toolchain.backend.computations[0].results) == 1
+
+
 def test_a_loop_over_a_list_is_unrolled_until_the_length_changes():
     subject = Subject("""
 def forward(levels: List[Tensor]):
