@@ -9,7 +9,7 @@ from ....machine import MACHINE
 from ..machine.functions import word
 from ..machine.values import I8, Value
 from .access import KernelFunction
-from .tiles import Tile, Tiling
+from .tiles import TakeSums, Tile, Tiling
 
 _CACHE_LINE = 64
 
@@ -38,6 +38,8 @@ class Block:
     panel: Value
     sums: Value
     sums_step: Value
+    # From a whole tile's first row, what takes its sums straight from the registers.
+    direct: Callable[[Value], TakeSums] | None = None
 
     def multiply(
         self, code: KernelFunction, before: TileHook | None = None, after: TileHook | None = None
@@ -116,9 +118,20 @@ class Block:
             )
             if before:
                 before(first, count, sums)
-            tiling.multiply(code, tile, count, self._tile_heights())
-            if after:
-                after(first, count, sums)
+            heights, done = self._tile_heights(), code.fresh_name()
+            if self.direct:
+                heights.remove(tiling.rows)
+                other = code.fresh_name()
+                code.jump_if(count.differs(tiling.rows), other)
+                tiling.multiply_here(code, tile, tiling.rows, self.direct(first))
+                code.jump(done)
+                code.begin(other)
+            if heights:
+                tiling.multiply(code, tile, count, heights)
+                if after:
+                    after(first, count, sums)
+            code.jump(done)
+            code.begin(done)
 
         code.repeat(0, tiles, 1, multiply_tile)
 

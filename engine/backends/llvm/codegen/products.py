@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ....ir.sizes import Size, divide_up, example_of, fixed, product, round_up
 from ..machine.functions import word
@@ -9,14 +10,17 @@ from ..machine.values import I64, Value, select
 from ..program.heads import Axis, Product
 from ..program.statements import ELEMENT_TYPES
 from ..program.views import View
+from ..schedule.cost import instruction_count
 from .access import Position
 from .blocks import Block, Depth, block_counts
+from .stages import StageWriter
 from .strips import Strip
-from .tiles import Tiling
+from .tiles import TakeSums, Tiling
 from .writer import Indices, KernelWriter
 
 _BLOCK_ROWS = 96  # a multiple of every tile's
 _SHALLOW = 32  # steps, in which a tile does not push what it has fetched out of the first cache
+_FEW_STEPS, _LIGHT_EPILOGUE = 96, 64  # the epilogue is then written out for each vector of a tile
 ROW_BLOCK = -1  # among the indices of an item
 
 
@@ -71,6 +75,21 @@ class RowBlock:
 
         self.for_each(finish_row)
 
+    def finish_from_registers(self, across: Strip, first_row: Value) -> TakeSums:
+        writer = self.writer
+
+        def take(first_vector: Value, sums: list[list[Value]]) -> None:
+            lanes = sums[0][0].type.lanes
+            rows = writer.indices_from(self.axes, self.first + first_row)
+            for totals, indices in zip(sums, rows, strict=False):
+                row = Position(lanes, self.batch.indices | indices)
+                row = row.at(across.axis, across.start + first_vector * lanes)
+                stages = StageWriter(writer.code, writer.kernel, lanes)
+                for n, total in enumerate(totals):
+                    writer.finish(stages, row.shifted(across.axis, n * lanes), total)
+
+        return take
+
     def for_each(self, visit: Callable[[Value, Position], None]) -> None:
         def visit_row(row: Value, indices: Indices) -> None:
             visit(row, Position(1, self.batch.indices | indices))
@@ -112,10 +131,24 @@ def write_product(writer: KernelWriter, head: Product) -> Size:
             block.part(first, count).finish(across, tile, width)
 
         result = sums, code.integer(width * sums_dtype.itemsize)
-        multiplication = Block(tiling, depth, addresses, block.count, rows.counts, panel, *result)
+        direct = partial(block.finish_from_registers, across) if _is_shallow(writer, head) else None
+        multiplication = Block(
+            tiling, depth, addresses, block.count, rows.counts, panel, *result, direct
+        )
         multiplication.multiply(code, fetch_tile if writer.far_views else None, finish_tile)
 
     return writer.for_each_item(rows.items | {columns: panels}, write_item)
+
+
+def _is_shallow(writer: KernelWriter, head: Product) -> bool:
+    """Whether a tile's sums take so little time that storing and reloading them would count."""
+    kernel, steps = writer.kernel, head.multiply_adds
+    if not isinstance(steps, int) or steps > _FEW_STEPS or writer.length % head.panels.width != 0:
+        return False
+    rows = (size for axis, size in writer.outer.items() if head.reads[1].strides[axis] == 0)
+    is_light = sum(map(instruction_count, kernel.statements)) <= _LIGHT_EPILOGUE
+    is_adjacent = all(view.strides[-1] in (0, 1) for view in kernel.vector_accesses)
+    return is_light and is_adjacent and example_of(product(rows)) >= 2 * _BLOCK_ROWS
 
 
 def _tap_offsets(writer: KernelWriter, taps: Sequence[Axis], itemsize: int) -> tuple[Value, int]:

@@ -1,6 +1,6 @@
 """The inner loops of matrix products. They are compiled once and serve every group."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -32,6 +32,9 @@ class Tile(NamedTuple):
     ahead: Value  # what to fetch meanwhile
     pace: Value  # and how far that moves with each step
 
+
+# Gets the number of the first vector of a pass, and then the vectors of sums of each row.
+TakeSums = Callable[[Value, list[list[Value]]], None]
 
 _ADDRESSES = ("sums", "rows", "taps", "panel", "ahead")
 
@@ -92,6 +95,25 @@ class Tiling:
         code = Function(VOID, POINTER)
         types = (POINTER if name in _ADDRESSES else I64 for name in Tile._fields)
         tile = Tile(*(word(code.parameters[0], n).load(type_) for n, type_ in enumerate(types)))
+
+        def store(first: Value, sums: list[list[Value]]) -> None:
+            pairs = [
+                (tile.sums.advance(I8, tile.sums_step * row).advance(self.vector, first + n), total)
+                for row, totals in enumerate(sums)
+                for n, total in enumerate(totals)
+            ]
+            with code.when(tile.adds.equals(0)):
+                for place, total in pairs:
+                    place.store(total)
+            with code.when(tile.adds.differs(0)):
+                for place, total in pairs:
+                    place.store(place.load(self.vector) + total)
+
+        self.multiply_here(code, tile, rows, store)
+        code.finish()
+        return code
+
+    def multiply_here(self, code: Function, tile: Tile, rows: int, take: TakeSums) -> None:
         together = self.vectors_for(rows)
         whole = self.vectors - self.vectors % together
 
@@ -99,22 +121,11 @@ class Tiling:
             fetched = first // together * tile.tap_count * tile.run * tile.pace
             own = tile._replace(ahead=tile.ahead.advance(I8, fetched))
             sums = self._sums(code, own, rows, vectors, first)
-            starts = [tile.sums.advance(I8, tile.sums_step * row) for row in range(rows)]
-            places = [
-                start.advance(self.vector, first + n) for start in starts for n in range(vectors)
-            ]
-            with code.when(tile.adds.equals(0)):
-                for place, total in zip(places, sums, strict=True):
-                    place.store(total)
-            with code.when(tile.adds.differs(0)):
-                for place, total in zip(places, sums, strict=True):
-                    place.store(place.load(self.vector) + total)
+            take(first, [sums[row * vectors : (row + 1) * vectors] for row in range(rows)])
 
         code.repeat(0, whole, together, partial(multiply_columns, together))
         if whole < self.vectors:
             multiply_columns(self.vectors - whole, code.integer(whole))
-        code.finish()
-        return code
 
     def _sums(
         self, code: Function, tile: Tile, rows: int, vectors: int, first: Value

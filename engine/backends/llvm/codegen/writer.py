@@ -1,6 +1,6 @@
 """The loops that all kinds of kernel share: over work items, over rows, and along a strip."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ....ir.sizes import Size, example_of, product
 from ....machine import MACHINE
@@ -68,16 +68,20 @@ class KernelWriter:
     ) -> None:
         """`count` indices in a row, each with its number among them. It divides only once."""
         code, sizes = self.code, list(map(self.code.size, counts.values()))
-        digits: list[Value] = []
-        for size in sizes[:0:-1]:
-            digits.insert(0, first % size)
-            first //= size
 
         def step(number: Value, indices: list[Value]) -> list[Value]:
             visit(number, dict(zip(counts, indices, strict=True)))
             return _successor(indices, sizes)
 
-        code.fold(0, count, 1, [first, *digits][: len(sizes)], step)
+        code.fold(0, count, 1, _digits(first, sizes), step)
+
+    def indices_from(self, counts: dict[int, Size], first: Value) -> Iterator[Indices]:
+        """The same without a loop, for as many as are taken."""
+        sizes = list(map(self.code.size, counts.values()))
+        indices = _digits(first, sizes)
+        while True:
+            yield dict(zip(counts, indices, strict=True))
+            indices = _successor(indices, sizes)
 
     def sweep(
         self, strip: Strip, at: Position, visit: Callable[[StageWriter, Position], None]
@@ -110,6 +114,14 @@ class KernelWriter:
             self.finish(stages, at, result * scale.splat(at.lanes) if scale else result)
 
         self.sweep(across, row, finish_vector)
+
+
+def _digits(number: Value, sizes: Sequence[Value]) -> list[Value]:
+    digits: list[Value] = []
+    for size in sizes[:0:-1]:
+        digits.insert(0, number % size)
+        number //= size
+    return [number, *digits][: len(sizes)]
 
 
 def _successor(indices: Sequence[Value], sizes: Sequence[Value]) -> list[Value]:

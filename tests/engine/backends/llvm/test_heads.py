@@ -36,6 +36,17 @@ def test_products_of_any_size(rows, depth, columns, dtype):
     program.check([(rows + 98, depth)])
 
 
+@pytest.mark.parametrize("columns", [16, 96])
+def test_a_shallow_product_with_a_gather_and_a_scatter_after_it(columns):
+    def messages(aten, nodes, ends, features):
+        sent = aten.mul(aten.linear(features, weights(columns, 7)), aten.embedding(nodes, ends))
+        return aten.index_add(nodes, 0, aten.flip(ends, [0]), sent)
+
+    program = Calls(messages, floats(5, columns), ints(203), floats(203, 7))
+    program.check()
+    program.check([(9, columns), (3,), (3, 7)], [(9, columns), (301,), (301, 7)])
+
+
 def test_a_wide_matrix_that_is_no_constant_is_packed_on_each_call():
     program = Calls(lambda aten, x, y: aten.matmul(x, y), floats(2, 30, 9), floats(2, 9, 300))
     program.check([(3, 5, 2), (3, 2, 65)])
@@ -45,6 +56,7 @@ def test_a_wide_matrix_that_is_no_constant_is_packed_on_each_call():
     ("image", "filters", "options"),
     [
         ((2, 3, 19, 17), (20, 3, 7, 7), {"stride": 2, "padding": 3}),
+        ((2, 3, 27, 25), (32, 3, 3, 3), {"stride": 2}),
         ((1, 130, 5, 6), (70, 130, 3, 3), {"stride": 2}),
         ((1, 24, 9, 11), (36, 8, 3, 3), {"groups": 3, "dilation": 2}),
         ((1, 16, 19, 11), (16, 4, 3, 3), {"groups": 4}),
