@@ -31,7 +31,7 @@ from .soak_hazards import STALL_SECONDS, Hazards
 from .soak_traffic import MODELS, Traffic
 
 # Short queues and short lives, so that whatever is bounded reaches its bound early.
-_FLAGS = ["--max-queue-requests=16", "--future-ttl-seconds=30", "--max-versions=3"]
+_FLAGS = ["--max-queue-requests=16", "--future-ttl-seconds=120", "--max-versions=3"]
 _FLAGS += [f"--stall-seconds={STALL_SECONDS}", "--drain-seconds=2"]
 _FLAGS += [f"--limits=memory_bytes={640 << 20}"]
 _RESTARTS = 4

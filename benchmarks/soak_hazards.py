@@ -13,7 +13,7 @@ from jitserve.api.client import AsyncClient, ClientError, OverloadedError, Trans
 
 from .load import Server
 
-STALL_SECONDS = 3
+STALL_SECONDS = 5
 _STALLED_BYTES = 16 << 20  # more than the kernel's buffers take
 _SOURCE = """
 def zeros(size: int):

@@ -62,12 +62,17 @@ class Connections:
 
     async def keep_watch(self) -> None:
         settings = self.settings
+        interval = min(0.5, settings.stall_seconds / 4, settings.keep_alive_seconds)
         while True:
-            await asyncio.sleep(min(0.5, settings.stall_seconds / 4, settings.keep_alive_seconds))
+            due = time.monotonic() + interval
+            await asyncio.sleep(interval)
+            now = time.monotonic()
             patience = settings.stall_seconds
             if self._admission.is_crowded:
                 patience = min(patience, _CROWDED_STALL_SECONDS)
             for connection in list(self.open):
+                # While this server was held up, it could not see anyone's progress.
+                connection.last_progress = min(connection.last_progress + now - due, now)
                 connection.close_if_silent(patience)
 
 

@@ -42,6 +42,7 @@ class Call:
     context: Any
     headers: dict[bytes, bytes]
     request_type: Message
+    _latest: tuple[asyncio.Task[None], int] | None = None
 
     def parse(self, data: bytes, ticket: Ticket) -> Message:
         ticket.take(len(data))
@@ -51,9 +52,24 @@ class Call:
             raise InvalidRequestError(f"the message is malformed: {error}") from error
 
     async def write(self, reply: Message) -> None:
-        """At the reader's pace. One that reads nothing for `stall_seconds` ends the call."""
+        """At the reader's pace."""
+        await self.context.write(reply.SerializeToString())
+
+    async def write_promptly(self, reply: Message) -> None:
+        """Raises if the reader takes longer than `stall_seconds`."""
+        self._latest = asyncio.create_task(self.write(reply)), reply.ByteSize()
         async with asyncio.timeout(self.service.settings.stall_seconds):
-            await self.context.write(reply.SerializeToString())
+            await asyncio.shield(self._latest[0])
+
+    async def finish_writing(self) -> None:
+        """gRPC cannot take a message back, so its bytes count until the peer reads or leaves."""
+        if self._latest:
+            (writing, size), ticket = self._latest, Ticket(self.service.admission)
+            ticket.hold(size)
+            try:
+                await asyncio.gather(writing, return_exceptions=True)
+            finally:
+                ticket.close()
 
 
 Unary = Callable[[Call, Ticket, Message], Awaitable[Message]]
@@ -90,14 +106,17 @@ def handler_of(
         headers = {k.encode(): v.encode() for k, v in metadata if isinstance(v, str)}
         if b"traceparent" in headers:
             trace_headers.set({k: v for k, v in metadata if k in ("traceparent", "tracestate")})
+        call = Call(service, context, headers, request_type)
         try:
             access.authorize(role, headers, None)
-            await answer(Call(service, context, headers, request_type))
+            await answer(call)
         except Exception as error:
             failure = report(error, service, request_type)
             detail = failure.full_text.encode()[:_MOST_DETAIL_BYTES].decode(errors="ignore")
             context.set_code(_CODES.get(status_of(failure), _Code.INVALID_ARGUMENT))
             context.set_details(detail)
+        finally:
+            await call.finish_writing()
 
     return grpc.stream_stream_rpc_method_handler(handle)
 

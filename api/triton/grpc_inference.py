@@ -100,7 +100,7 @@ class _StreamedRequest:
         wrapped = service_pb2.ModelStreamInferResponse(error_message=problem, infer_response=reply)
         async with self._writing:
             try:
-                await self._call.write(wrapped)
+                await self._call.write_promptly(wrapped)
             except Exception as error:  # It ends the whole stream, and not just this request.
                 self._write_error = error
                 raise

@@ -2,8 +2,10 @@
 
 import json
 import re
+import signal
 import socket
 import sys
+import time
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -75,6 +77,20 @@ def test_a_request_that_stops_midway_is_dropped(strict, sent):
     assert reply.startswith(b"HTTP/1.1 408")
     assert b"stall_seconds=1" in reply
     wait_until(lambda: strict.metric("jitserve_bytes_in_flight") == 0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGSTOP")
+def test_a_pause_of_the_server_is_not_held_against_a_peer(strict):
+    request = call("add", [1, 2], "Connection: close")
+    connection = connect(strict, request[:-2])
+    assert strict.http.get("/healthz").is_success  # By now that has been read.
+    strict.process.send_signal(signal.SIGSTOP)
+    time.sleep(1.5)
+    connection.sendall(request[-2:-1])
+    strict.process.send_signal(signal.SIGCONT)
+    time.sleep(0.1)
+    connection.sendall(request[-1:])
+    assert read_to_end(connection).endswith(b'{"stack":[3]}')
 
 
 def test_a_reply_that_is_not_read_is_dropped(strict):

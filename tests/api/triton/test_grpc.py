@@ -189,6 +189,19 @@ def test_keys_limits_and_tls_hold_as_over_http(start_server, repository, tmp_pat
         never.set()
 
 
+def test_an_unread_reply_counts_until_its_peer_leaves(start_server):
+    server, size = start_server("--grpc-port=0", "--stall-seconds=1"), 32 << 20
+    server.register("identity", f"def forward(x: Tensor):\n    return x.expand({size})")
+    with grpc.insecure_channel(server.grpc_address) as channel:
+        stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
+        replies = stub.ModelStreamInfer(iter([typed(shape=[1], int_contents=[1])]))
+        wait_until(lambda: '"code": "timeout"' in server.log)
+        assert server.metric("jitserve_bytes_in_flight") >= size
+        replies.cancel()
+        wait_until(lambda: server.metric("jitserve_bytes_in_flight") == 0)
+    assert not [entry for entry in server.log_entries if entry["level"] == "error"]
+
+
 async def test_a_drain_finishes_accepted_calls(start_server, repository):
     server = start_server(repository / "spin", "--grpc-port=0", "--drain-seconds=2")
     async with tritonclient.grpc.aio.InferenceServerClient(server.grpc_address) as client:
