@@ -15,11 +15,13 @@ from ..ir.types import TENSOR, Type, unshaped
 from ..prims.lower.calls import leaves, mapped
 from ..prims.term import Term
 from ..prims.views import reshape
+from .closed_forms import CLOSED_FORMS
 from .formulas import Formula, Trivial
 from .lowering import TrackingLowering, passes_gradients
 from .stand_ins import stand_in_for
 from .steps import Step
 from .tape import Tape, is_differentiable
+from .unrolling import unrolled
 from .variants import Compiler
 
 _FORMULAS_KEPT = 16
@@ -186,12 +188,19 @@ def _built(function: Callable[..., Any], template: Any, flat: Sequence[Any]) -> 
 
 
 def _lowered(operator: Operator, *arguments: Any) -> Any:
+    if closed_form := CLOSED_FORMS.get(operator.schema.name):
+        return closed_form(*arguments)
     require(not operator.written_inputs or operator.effects.only_if, "it has no pure form")
     try:
-        return TrackingLowering().call(operator, arguments)
+        results = list(leaves(TrackingLowering().call(operator, arguments)))
     except Refusal:
-        if not any(isinstance(x, Term) and not x.ndim for x in leaves(list(arguments))):
+        if not any(isinstance(x, Term) and not x.ndim for x in leaves(arguments)):
             raise
-    # Torch lets a tensor without axes be indexed as if it had one, which rules need not know of.
-    vectors = mapped(lambda x: reshape(x, x.shape or [1]) if isinstance(x, Term) else x, arguments)
-    return TrackingLowering().call(operator, vectors)
+        # Torch lets a tensor without axes be indexed as if it had one, which no rule knows of.
+        return _lowered(operator, *mapped(_at_least_1d, arguments))
+    without_loops = iter(unrolled([x for x in results if isinstance(x, Term)]))
+    return [next(without_loops) if isinstance(x, Term) else x for x in results]
+
+
+def _at_least_1d(held: Any) -> Any:
+    return reshape(held, held.shape or [1]) if isinstance(held, Term) else held

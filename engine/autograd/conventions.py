@@ -4,16 +4,18 @@ A convention takes the lowered result and the operator's arguments. It gives a p
 gradient is used instead, or None if the result's own will do.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..ir.dtypes import BOOL
 from ..ir.sizes import product
 from ..prims import elementwise as ew
+from ..prims.composites import Softmax
 from ..prims.elementwise import convert, equal, is_nan, select, widen
 from ..prims.lower.calls import leaves
-from ..prims.lower.operands import as_term
-from ..prims.reductions import Reduce, reduce, total
+from ..prims.lower.operands import as_term, axis_of
+from ..prims.reductions import Reduce, highest, reduce, total
 from ..prims.rewrites.driver import with_operands
 from ..prims.term import Term
 from ..prims.views import new_axis, positions
@@ -103,6 +105,13 @@ def _power(result: Term, base: Any, exponent: Any) -> Term | None:
     return ew.floor(widen(base)) if is_constant else None
 
 
+@convention("_safe_softmax")
+def _safe_softmax(result: Term, x: Term, dim: Any, *options: Any) -> Term:
+    axis, wide = axis_of(dim, x.ndim), widen(convert(x, result.dtype))
+    is_masked = equal(highest(wide, [axis]), -math.inf)
+    return select(is_masked, 0, Softmax(axis)(select(is_masked, 0, wide)))
+
+
 @convention("embedding")
 def _embedding(result: Term, table: Term, ids: Term, padding: Any, *options: Any) -> Term | None:
     return select(new_axis(equal(ids, padding), -1), 0, result) if padding >= 0 else None
@@ -142,11 +151,12 @@ def _first_wins(term: Term) -> Term:
     return total(select(equal(order, first), x, 0), axes)
 
 
-convention("norm linalg_norm linalg_vector_norm frobenius_norm std cdist pdist")(
+convention("norm linalg_norm linalg_vector_norm frobenius_norm std std_mean")(
     _within(_flat_at_zero)
 )
 for _count in (1, 2, 3):
-    convention(f"max_pool{_count}d adaptive_max_pool{_count}d")(_within(_first_wins))
+    for _name in ("max_pool{}d", "max_pool{}d_with_indices", "adaptive_max_pool{}d"):
+        convention(_name.format(_count))(_within(_first_wins))
 
 
 @convention("max min")

@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import UnsupportedOperatorError
 from ..ir.conditions import Conditions
 from ..ir.dtypes import Tensor
-from ..ir.refusal import Refusal
+from ..ir.refusal import Refusal, require
 from ..prims.sources import Parameter
 from ..prims.term import Term, walk
 from .boundaries import without_boundaries
@@ -54,6 +54,7 @@ class Formula:
         def build(arguments: Sequence[Any]) -> list[Term | None]:
             own, seeds = arguments[: -len(given)], arguments[-len(given) :]
             outputs: Any = build_outputs(own)
+            require(all(isinstance(outputs[i], Term) for i in given), "a result has no lowering")
             ends = [*own, *outputs]
             return gradients([outputs[i] for i in given], seeds, [ends[i] for i in wanted])
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..ir.dtypes import BOOL, FLOAT64, INT64, UINT8, Tensor
 from ..ir.operators import Operator
+from ..ops.dispatch import aten
 from ..prims.elementwise import convert, select, widen
 from ..prims.indexing import Scatter, gather
 from ..prims.joins import concat
@@ -31,10 +32,13 @@ S = TypeVar("S", bound=StandIn)
 _stand_ins: dict[str, StandIn] = {}
 # All that these do is to copy elements, and perhaps to put zeros between them.
 _REARRANGING = """
-    as_strided as_strided_scatter block_diag cartesian_prod channel_shuffle combinations diag
-    diag_embed diagflat diagonal_scatter im2col masked_select max_unpool2d max_unpool3d
-    pad_sequence repeat_interleave roll rot90 take take_along_dim tensor_split
+    alias_copy as_strided as_strided_copy block_diag combinations diag diag_embed diagflat
+    diagonal_copy diagonal_scatter expand_copy im2col masked_select narrow_copy pad_sequence
+    permute_copy repeat_interleave select_copy slice_copy squeeze_copy t_copy take take_along_dim
+    transpose_copy unbind_copy unfold_copy unsqueeze_copy view_copy
 """
+# These too, but they have a lowering unless a part is empty or an option is a tensor.
+_CUTTING = ("aten::narrow", "aten::split", "aten::split_with_sizes", "aten::tensor_split")
 
 
 def stands_in(names: str) -> Callable[[S], S]:
@@ -49,6 +53,8 @@ def stand_in_for(operator: Operator) -> StandIn | None:
     name = operator.schema.name
     if name.removeprefix("aten::") in _REARRANGING.split():
         return partial(_rearranged, operator)
+    if name in _CUTTING:
+        return partial(_cut, operator)
     return _stand_ins.get(name)
 
 
@@ -69,10 +75,18 @@ def _rearranged(operator: Operator, result: Any, *arguments: Any) -> Call:
     return _picked, [sources, [x.astype(INT64) for x in leaves(moved)]]
 
 
-def _picked(sources: list[Term], places: list[Term]) -> list[Term | None]:
-    flat = [convert(reshape(x, [x.numel]), widen(sources[0]).dtype) for x in sources]
+def _cut(operator: Operator, result: Any, x: Tensor, *options: Any) -> Call | None:
+    is_plain = all(piece.size for piece in leaves(result))
+    is_plain &= not any(isinstance(option, np.ndarray) for option in options)
+    return None if is_plain else _rearranged(operator, result, x, *options)
+
+
+def _picked(sources: list[Term], places: list[Term]) -> list[Term]:
+    flat = [
+        convert(reshape(x, [x.numel]), widen(sources[0]).dtype) for x in sources if 0 not in x.shape
+    ]
     table = concat([full([1], 0, flat[0].dtype), *flat], 0)
-    return [None if 0 in x.shape else gather(table, x) for x in places]
+    return [full(x.shape, 0, table.dtype) if 0 in x.shape else gather(table, x) for x in places]
 
 
 def _without_masks(indices: list[Tensor | None]) -> list[Tensor | None]:
@@ -104,6 +118,15 @@ def _filled_in(x: Term, source: Term, places: Term, shape: Any) -> Term:
     x = broadcast(x, shape)
     used = sliced(reshape(source, [source.numel]), 0, 0, places.numel)
     return reshape(Scatter(None)(reshape(x, [x.numel]), used, places), shape)
+
+
+@stands_in("fill_diagonal_")
+def _fill_diagonal(result: Tensor, x: Tensor, value: Any, wrap: bool) -> Call:
+    return _except_where, [x, aten.fill_diagonal_(np.zeros(x.shape, BOOL), 1, wrap)]
+
+
+def _except_where(x: Term, is_filled: Term) -> Term:
+    return select(is_filled, 0, x)
 
 
 def _by_indices(dim_at: int, result: Any, x: Tensor, *options: Any) -> Call | None:

@@ -112,7 +112,8 @@ class BackwardPass:
             sources |= step.sources_of(place)
         if not (wanted := _places_in(sources & leads)):
             return
-        places = tuple(sorted(given))
+        places = tuple(sorted(place for place, seed in given.items() if seed.value.size))
+        places = places or tuple(given)  # only a `Trivial` formula has none but empty outputs
         seeds = [given[place] for place in places]
         arguments = [*step.arguments, *[seed.value for seed in seeds]]
         inputs = [*step.inputs, *[seed.variable for seed in seeds]]

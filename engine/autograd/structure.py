@@ -172,17 +172,27 @@ def _product_of_others(x: Term, axes: tuple[int, ...]) -> Term:
 @gradient_of(Scan)
 def _scan(term: Term, g: Term, place: int) -> Term:
     op, x = _parts(term)
-
-    def from_the_end(summands: Term) -> Term:
-        return flipped(Scan(add, op.axis)(flipped(summands, op.axis)), op.axis)
-
     if op.combiner == add:
-        return from_the_end(g)
+        return _sums_from_the_end(g, op.axis)
     require(op.combiner == multiply, "a running extreme has none")
-    is_zero = equal(x, 0)
-    is_first_zero = is_zero & equal(Scan(add, op.axis)(convert(is_zero, g.dtype)), 1)
-    at_first_zero = from_the_end(g * op(select(is_first_zero, 1, x)))
-    return select(is_first_zero, at_first_zero, from_the_end(g * term) / _without_zeros(x))
+    return _of_running_product(op, x, g, zeros=2)  # so that second derivatives are right too
+
+
+def _sums_from_the_end(x: Term, axis: int) -> Term:
+    return flipped(Scan(add, axis)(flipped(x, axis)), axis)
+
+
+def _of_running_product(op: Scan, x: Term, g: Term, zeros: int) -> Term:
+    """It divides by each element, so this many zeros in a row are first taken out as factors."""
+    plain = _sums_from_the_end(g * op(x), op.axis) / _without_zeros(x)
+    if not zeros:
+        return plain
+    count = Scan(add, op.axis)(convert(equal(x, 0), g.dtype))
+    is_first = equal(x, 0) & equal(count, 1)
+    rest = select(count > 0, g, 0)
+    bridged = _of_running_product(op, select(is_first, 1, x), rest, zeros - 1)
+    factor = total(select(is_first, x, 0), [op.axis])
+    return select(is_first, bridged, select(count > 0, bridged * factor, plain))
 
 
 @gradient_of(Softmax)

@@ -1,5 +1,6 @@
 """The examples, on one server that was started as their docstrings say."""
 
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -135,3 +136,8 @@ async def test_text_is_generated_token_by_token(server, tokenizer):
         triton.async_stream_infer("gpt", prompt, parameters={"max_tokens": 6})
         assert [next_reply().as_numpy("text").item().decode() for _ in expected] == expected
     assert "empty" in error_of(process(server, "gpt", content=""), 400)["message"]
+
+
+def test_forces_relax_a_molecule(server, capsys):
+    runpy.run_path(EXAMPLES / "molecule_forces.py")["main"](server.url)
+    assert "bonds of 0.957 and 0.957 angstroms at 104.5 degrees" in capsys.readouterr().out

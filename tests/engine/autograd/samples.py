@@ -44,7 +44,7 @@ class Derivatives(torch.nn.Module):
             sums = [(x * x).sum() for x in tensors]
             for slope in slopes:
                 if slope is not None:
-                    sums.append(slope.sin().sum())
+                    sums.append((slope * (1 + slope / 8)).sum())
             slopes = torch.autograd.grad([torch.stack(sums).sum()], tensors)
         results: list[Tensor] = []
         for x, slope in zip(tensors, slopes):  # noqa: B905
