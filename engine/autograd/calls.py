@@ -20,7 +20,7 @@ from .formulas import Formula, Trivial
 from .lowering import TrackingLowering, passes_gradients
 from .stand_ins import stand_in_for
 from .steps import Step
-from .tape import Tape, is_differentiable
+from .tape import Tape, as_handle, is_differentiable
 from .unrolling import unrolled
 from .variants import Compiler
 
@@ -70,6 +70,10 @@ class TapedOperator:
         result = self._kernel(*[context] * self._takes_context, *arguments)
         if not context.grad_enabled:
             return result
+        if not (self._may_view or self._written):
+            result = mapped(as_handle, result)
+        elif type(result) is np.ndarray and not any(result is x for x in leaves(arguments)):
+            result = as_handle(result)
         outputs = [result] if type(result) is np.ndarray else list(leaves(result))
         targets = [arguments[place] for place in self._written]
         is_same = result is arguments[0] and not targets  # as from `contiguous`

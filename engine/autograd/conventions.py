@@ -25,6 +25,7 @@ Convention = Callable[..., Term | None]
 C = TypeVar("C", bound=Convention)
 
 CONVENTIONS: dict[str, Convention] = {}
+_SIXTH = 0.1666666716337204  # as a float32, which torch uses for float64 too
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
@@ -57,7 +58,7 @@ def _strictly_between(x: Term, low: Any, high: Any) -> Term:
 
 formula("relu")(lambda x: select(x <= 0, 0, x))
 formula("relu6")(lambda x: _strictly_between(x, 0, 6))
-formula("hardsigmoid")(lambda x: _strictly_between(x, -3, 3) / 6)
+formula("hardsigmoid")(lambda x: _strictly_between(x, -3, 3) * _SIXTH)
 formula("hardswish")(lambda x: select(x <= -3, 0, select(x < 3, x * (x + 3) / 6, x)))
 formula("sign sgn")(ew.floor)  # zeros, which is more than no gradient at all
 

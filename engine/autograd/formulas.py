@@ -16,11 +16,9 @@ from ..prims.sources import Parameter
 from ..prims.term import Term, walk
 from .boundaries import without_boundaries
 from .reverse import gradients
-from .variants import Build, Compiler, Sizes, Variants
+from .variants import Build, Compiler, Results, Sizes, Variants
 
 _PROGRAMS_KEPT = 4
-
-Results = Sequence[Tensor | None]
 
 
 class Formula:

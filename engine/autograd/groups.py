@@ -17,7 +17,7 @@ from .boundaries import rebuilt, stops_gradients
 from .formulas import Formula
 from .reverse import Flow
 from .steps import Step
-from .tape import Tape
+from .tape import Tape, as_handle
 from .variants import Compiler
 
 
@@ -34,13 +34,22 @@ class GroupStep:
         self._ports, self._terms = ports, [output.contents for output in outputs]
         inputs = [port.term if isinstance(port, TensorPort) else None for port in ports]
         reach = Flow(self._terms).reach([*inputs, *self._terms])
-        self._sources = [reach[x] & ~(1 << i) for i, x in enumerate(self._terms, len(ports))]
+        # `cat` leaves no trace of an empty tensor, whose gradient is yet more than None.
+        empty = sum(1 << i for i, x in enumerate(inputs) if x is not None and 0 in x.shape)
+        self._sources = [
+            reach[x] & ~(1 << i) | empty for i, x in enumerate(self._terms, len(ports))
+        ]
         places = {x: place for place, x in enumerate([*inputs, *(o.tensor for o in outputs)])}
         self._bindings = [
             (place, None if base is tensor else places.get(base))
             for place, (tensor, contents, base) in enumerate(outputs)
             if not stops_gradients(contents)
         ]
+
+    @staticmethod
+    def handles(results: Sequence[Any]) -> list[Any]:
+        """What the assembly must get in the place of the group's results."""
+        return list(map(as_handle, results))
 
     def recorder(self, compiler: Compiler | None) -> Callable[..., Sequence[Any]]:
         """Takes the context, the outputs and the inputs of a call, and gives the named outputs."""

@@ -28,6 +28,12 @@ def is_differentiable(held: Any) -> bool:
     return held.dtype.kind == "f" or is_floating(held.dtype) or is_complex(held.dtype)
 
 
+def as_handle(result: Any) -> Any:
+    """A view keeps the array that owns its memory alive. Were that the model's own tensor, a
+    detached view would keep its history alive too, and a long simulation all its steps."""
+    return result.view() if is_differentiable(result) and result.base is None else result
+
+
 class _Entry(weakref.ref[Tensor]):
     """Goes when its array does, and with it the steps that nothing else leads back to."""
 
@@ -102,7 +108,7 @@ class Tape:
                     if id(x) not in copies:
                         copies[id(x)] = x, x.copy("K")
                     step.arguments[place] = copies[id(x)][1]
-        if target is owner:
+        if target.nbytes == owner.nbytes:
             entry.readers = None
 
     def write(self, target: Tensor, variable: Variable, formulas: Formulas) -> None:

@@ -8,7 +8,7 @@ from operator import itemgetter
 from time import perf_counter
 from typing import Any
 
-from ..backends.protocol import MISFIT, Backend, CompiledGroup
+from ..backends.protocol import MISFIT, Backend, CompiledGroup, Declined
 from ..errors import FusionWarning
 from ..ir.conditions import Conditions
 from ..ir.dtypes import Tensor
@@ -23,8 +23,10 @@ from ..prims.term import Term, walk
 from .boundaries import without_boundaries
 
 Build = Callable[[Sequence[Any]], Sequence[Term | None]]
+Results = Sequence[Tensor | None]
 Sizes = tuple[int | tuple[int, ...], ...]  # of each argument: an int itself, a tensor's shape
 
+_NOT_COMPILED = Declined("it was not compiled")
 _MOST_VARIANTS = 6
 _VARIANTS_WITH_LAYOUTS = 3  # later ones take any strides
 
@@ -43,6 +45,18 @@ class Variant:
     runs: int = 0
     declines: int = 0
     last_decline: str | None = None
+
+    def run(self, arguments: Sequence[Any]) -> Results | Declined:
+        if self.compiled is None:
+            return _NOT_COMPILED
+        results = self.compiled(*[arguments[place] for place in self.taken])
+        if isinstance(results, Declined):
+            if results is not MISFIT:
+                self.declines, self.last_decline = self.declines + 1, results.reason
+            return results
+        self.runs += 1
+        remaining = iter(results)
+        return [next(remaining) if present else None for present in self.is_present]
 
 
 @dataclass(eq=False)
@@ -63,29 +77,23 @@ class Variants:
         self._seen: list[list[int]] = []  # the sizes of the calls that no variant took
         self._compiling = threading.Lock()
 
-    def run(self, arguments: Sequence[Any], sizes: Sizes) -> Sequence[Tensor | None] | None:
+    def run(self, arguments: Sequence[Any], sizes: Sizes) -> Results | None:
         """None if NumPy must answer."""
         flat = [0]
         for size in sizes:
             flat += (size,) if isinstance(size, int) else size
+        results = self._offer(arguments, flat)
+        if results is MISFIT:
+            self._note(arguments, flat)
+            results = self._offer(arguments, flat)
+        return None if isinstance(results, Declined) else results
+
+    def _offer(self, arguments: Sequence[Any], flat: list[int]) -> Results | Declined:
         for variant in self._variants:
-            if variant.steady(flat) != variant.expected:
-                continue
-            if variant.compiled is None:
-                return None
-            results = variant.compiled(*[arguments[place] for place in variant.taken])
-            if type(results) is tuple:
-                variant.runs += 1
-                if len(results) == len(variant.is_present):
-                    return results
-                remaining = iter(results)
-                return [next(remaining) if present else None for present in variant.is_present]
-            if results is not MISFIT:
-                variant.declines += 1
-                variant.last_decline = results.reason
-                return None
-        self._note(arguments, flat)
-        return None
+            fits = variant.steady(flat) == variant.expected
+            if fits and (results := variant.run(arguments)) is not MISFIT:
+                return results
+        return MISFIT
 
     def _note(self, arguments: Sequence[Any], flat: list[int]) -> None:
         """The first call may be the only one, so it is the second that starts a compilation."""

@@ -1,7 +1,7 @@
 """Finds the graphs that take gradients, and keeps in them what other graphs may lose."""
 
 from ..ir import Block, Graph, Node, constant_of
-from ..ir.types import NONE, ClassType, TensorType
+from ..ir.types import NONE, TENSOR, ClassType, ListType, TensorType
 from .editing import constant_before, graphs_in, insert_before, replace_node
 from .inline import callee_of
 from .local_objects import grad_mode_switches
@@ -42,6 +42,12 @@ def use_taped_forms(graph: Graph) -> bool:
             replace_node(
                 node, insert_before(node, _TAPED_FORMS[node.kind], node.inputs, types).outputs
             )
+            changed = True
+        elif node.kind == "prim::ConstantChunk":  # it has no operator for the tape to record
+            options = [constant_before(node, node.i(name)) for name in ("chunks", "dim")]
+            call = insert_before(node, "aten::chunk", [node.input(), *options], [ListType(TENSOR)])
+            types = [TENSOR] * len(node.outputs)
+            replace_node(node, insert_before(node, "prim::ListUnpack", call.outputs, types).outputs)
             changed = True
     return changed
 

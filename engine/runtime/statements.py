@@ -301,6 +301,8 @@ def fusion_group(out: Emitter, node: Node) -> None:
     results = out.call(out.linker.instrument(node, node.compiled), *taken)
     out.line(f"results = {out.suspending(results) if node.i('pauses') else results}")
     with out.suite(f"if results.__class__ is {out.entry(tuple)}"):
+        if node.taped:
+            out.line(f"results = {out.call(node.taped.handles, 'results')}")
         given = [*taken, *map(out.name, node.given)]
         outputs = out.call(node.assembly, "results", *given) if node.assembly else "results"
         if node.taped:

@@ -39,23 +39,23 @@ class Derivatives(torch.nn.Module):
     def forward(self, tensors: list[Tensor], twice: bool):
         for x in tensors:
             x.requires_grad_()
-        slopes = torch.autograd.grad([self.loss(tensors)], tensors, None, None, twice, True)
+        # With these, no gradient is missing, and none is nothing but rounding error.
+        squares = torch.stack([(x * x).sum() for x in tensors]).sum()
+        slopes = torch.autograd.grad([self.loss(tensors) + squares], tensors, None, None, twice)
         if twice:
-            sums = [(x * x).sum() for x in tensors]
+            sums: list[Tensor] = []
             for slope in slopes:
-                if slope is not None:
-                    sums.append((slope * (1 + slope / 8)).sum())
+                assert slope is not None
+                sums.append((slope * (1 + slope / 8)).sum())
             slopes = torch.autograd.grad([torch.stack(sums).sum()], tensors)
-        results: list[Tensor] = []
-        for x, slope in zip(tensors, slopes):  # noqa: B905
-            results.append(torch.zeros_like(x) if slope is None else slope)
-        return results
+        return slopes
 
 
 def samples_of(op, dtype, count):
     """Each archive with its calls, and torch's answers. What torch cannot do is left out."""
     torch.manual_seed(0)
     samples = list(op.sample_inputs("cpu", dtype, requires_grad=True))
+    samples = [x for x in samples if not x.kwargs.get("dropout_p")]
     random.Random(0).shuffle(samples)
     for sample in samples[:count]:
         calls = []

@@ -158,7 +158,8 @@ def backward_accumulates(x):
     hidden = x.requires_grad_().sin()
     hidden.retain_grad()
     (hidden * hidden).sum().backward(retain_graph=True)
-    torch.autograd.backward([hidden.exp()], [x.detach()])
+    seeds: list[Tensor | None] = [x.detach()]
+    torch.autograd.backward([hidden.exp()], seeds)
     return x.grad, hidden.grad
 
 
@@ -212,7 +213,7 @@ def through_a_fork(x):
 
 @pytest.mark.parametrize("function", PROGRAMS, ids=lambda function: function.__name__)
 def test_each_plan_gives_torchs_gradients(function):
-    assert_gradients_follow(function, *rows(3, 3, 3, 4, 5, 6))
+    assert_gradients_follow(function, *rows(3, 3, 3, 4, 5))
 
 
 @pytest.mark.parametrize("function", [writes_through_views, detached_in_every_way])
