@@ -109,7 +109,8 @@ def compile_module(module: Module) -> ObjectCode:
     key = target(), blake3(text.encode()).hexdigest()
     if (code := _in_use.get(key)) is None:
         disk = disk_cache()
-        if (contents := disk and disk.load(key_of("code", key))) is None:
+        contents = disk.load(key_of("code", key)) if disk else None
+        if contents is None:
             contents = _object_code(text)
             if disk:
                 disk.save(key_of("code", key), contents)
