@@ -323,8 +323,8 @@ class Region(Tracer):
             )
             require(agrees, "its result would have another type than the profiled one")
         held = (x.term if isinstance(x, Number | Quantized | Nested) else x for x in leaves(result))
-        held = map(self.lowering.contents, held)
-        for term in walk((x for x in held if isinstance(x, Term)), self._accepted.__contains__):
+        terms = (self.lowering.contents(x) for x in held if isinstance(x, Term))
+        for term in walk(terms, self._accepted.__contains__):
             if term not in self._accepted and not term.is_known:
                 require(not any(map(varies_in_loop, term.shape)), "a size changes in its loop")
                 if (reason := self.refusal_of(term)) is not None:
