@@ -3,7 +3,9 @@
 import ctypes
 import math
 from array import array
+from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from .... import memory
 from ....ir import types as script
+from ....ir.dtypes import Tensor
 from ....ir.refusal import Refusal, require
 from ....limits import get_limits
 from ...protocol import CompiledGroup, Declined, Script
@@ -25,11 +28,16 @@ from .layout import WORD, State, Status
 from .translator import Translator
 
 # A few milliseconds. Shorter slices would spend their time waiting for the GIL of a busy process.
-_FUEL = 8_000_000
+_FUEL = 4_000_000
 _FIRST_HEAP_BYTES, _LEAST_GARBAGE_BYTES, _HEADROOM = 1 << 20, 1 << 18, 8
 _MANY_WORDS, _LEAST_STEPS, _MOST_SKIPS = 2000, 200, 1000
 _NO_ROOM = "its values outgrow the limit allocation_bytes or memory_bytes"
 _NOT_WORTH_IT = Declined("copying its arguments takes longer than Python takes for the loop")
+
+
+# Heaps of finished calls, which spare later ones the page faults.
+_spares: deque[Tensor] = deque(maxlen=4)
+_LARGEST_SPARE = 16 << 20
 
 
 def compile_script(source: Script) -> CompiledGroup:
@@ -64,6 +72,18 @@ def _table_builder(key: script.Type) -> _Native:
     return _routine(lambda code, mapping: build_table(code, Object(mapping, kind)), POINTER)
 
 
+def _take_heap(size: int) -> Tensor:
+    with suppress(IndexError):
+        if len(spare := _spares.pop()) >= size:
+            return spare[:size]
+    return np.empty(size, np.uint8)[:]
+
+
+def _give_back(heap: Tensor) -> None:
+    if isinstance(whole := heap.base, np.ndarray) and len(whole) <= _LARGEST_SPARE:
+        _spares.append(whole)
+
+
 class _Frame:
     def __init__(self, words: "array[int]", heap_bytes: int) -> None:
         self.words, self.address = words, words.buffer_info()[0]
@@ -78,14 +98,14 @@ class _Frame:
         roots = array("q", [block.buffer_info()[0] for block in copies.blocks])
         roots.append(self.address + layout.FRAME_HEADER * WORD)
         _collector().call(self.address, *roots.buffer_info(), start, used)
-        del old
+        _give_back(old)
         self._plan_collection(copies.words * WORD)
 
     def _begin_heap(self, wanted: int) -> None:
         size = min(max(wanted, _FIRST_HEAP_BYTES), get_limits().allocation_bytes)
         if size > _FIRST_HEAP_BYTES and memory.ceiling != math.inf:
             size = min(size, max(int(memory.ceiling) - memory.bytes_in_use(), 0))
-        self.heap = np.empty(size, np.uint8)
+        self.heap = _take_heap(size)
         self.words[layout.NEXT_FREE] = self._start = self.heap.ctypes.data
         self.words[layout.HEAP_END] = self._start + size
 
@@ -135,6 +155,7 @@ class _Group:
                 require(len(frame.heap) > heap_bytes // _HEADROOM, _NO_ROOM)
                 outcome = yield from self._attempt(copies, frame)
                 heap_bytes = len(frame.heap) * _HEADROOM
+                _give_back(frame.heap)
         except Refusal as reason:
             return Declined(str(reason))
         except MemoryError:
