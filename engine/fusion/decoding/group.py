@@ -232,7 +232,8 @@ class _Plan:
         term = held if isinstance(held, Term) else as_own_term(held)
         require(not any(map(varies_in_loop, term.shape)), "a size changes in its loop")
         self._collected.append(term)
-        rows, split = self._result("all", term), _rows if term is held else np.ndarray.tolist
+        rows = self._result("all", term)
+        split: Callable[[Any], Any] = _rows if term is held else np.ndarray.tolist
         return lambda outcome: split(rows(outcome)[: outcome.trips - 1])
 
 

@@ -1,5 +1,6 @@
 """Loops whose state grows, or that stop on a value, as one group."""
 
+import textwrap
 import threading
 import time
 from typing import Optional
@@ -17,7 +18,7 @@ from tests.engine.backends.llvm.script.checks import (
     compiled,
     loop_groups,
 )
-from tests.oracle import assert_archive_follows_torch
+from tests.oracle import assert_archive_follows_torch, assert_same
 
 WIDTH, WORDS = 16, 12
 
@@ -276,3 +277,33 @@ def test_the_writes_before_an_error_happen_once():
         main(x, WEIGHTS)
     assert (x == 10.25).all()
     assert [(group.runs, group.declines) for group in loop_groups(main)] == [(1, 1)]
+
+
+def test_arithmetic_on_numbers_that_come_from_tensors():
+    source = """
+    def main(x: Tensor, weights: Tensor):
+        found: List[int] = []
+        best = 0.0
+        while len(found) < 20:
+            x = (x @ weights).tanh()
+            n = int(x.argmax()) - 30
+            found += [n // 7, n % -5, min(n, 3), max(abs(n), 9), int(bool(n % 2))]
+            best = max(best, abs(float(x[0, 0])))
+        return found, best
+    """
+    x, weights = torch.randn(65, 64, generator=torch.Generator().manual_seed(0)).split([1, 64])
+    assert_compiled_follows_torch(source, (x, weights / 8), (-x, weights.t().contiguous() / 8))
+
+
+def test_gradients_pass_through_such_a_loop():
+    source = """
+    def main(x: Tensor, weights: Tensor):
+        x = x.detach().requires_grad_()
+        y = x
+        while float(y.sum()) < 2000:
+            y = y + (y @ weights).sigmoid()
+        return torch.autograd.grad([y.square().sum()], [x])[0]
+    """
+    x, weights = torch.rand(65, 64, generator=torch.Generator().manual_seed(0)).split([1, 64])
+    expected = torch.jit.CompilationUnit(textwrap.dedent(source)).main(x, weights / 64)
+    assert_same(compiled(source, x, weights / 64)(x.numpy(), weights.numpy() / 64), expected)
