@@ -21,6 +21,7 @@ from ..prims.term import Term
 
 _MOST_TRIPS, _MOST_UNCOUNTED_TRIPS, _MOST_UNROLLED_NODES = 16, 4, 2000
 _CASTS = ("prim::unchecked_cast", "prim::unchecked_unwrap_optional", "aten::_unwrap_optional")
+_DEEPEST_LOOPS = 6  # each level may be traced twice, as a loop and then unrolled
 # The dtype and the rank answer these.
 _TYPE_QUERIES = {
     *("aten::dim", "aten::is_floating_point", "aten::is_complex", "aten::is_signed"),
@@ -138,6 +139,7 @@ class Tracer:
 
     def _trace_loop(self, node: Node, count: Any, goes_on: Any, *initial: Any) -> Sequence[Any]:
         """A short loop that cannot stay one, such as one over a list, is unrolled."""
+        require(_depth_of(node) <= _DEEPEST_LOOPS, "the loops nest too deeply")
         was_in_loop, self.is_in_loop = self.is_in_loop, True
         try:
             return self.trace_counted_loop(node, count, list(map(self.lowering.contents, initial)))
@@ -177,6 +179,11 @@ class Tracer:
         require(all(isinstance(x, _Collected) for x in lists), "an iteration collects nothing")
         results = finish_loop(index, count, carried, updates, [x.item for x in lists])
         return [results[order.index(place)] for place in range(len(initial))]
+
+
+def _depth_of(node: Node) -> int:
+    inner = (_depth_of(each) for block in node.blocks for each in block.nodes)
+    return (node.kind == "prim::Loop") + max(inner, default=0)
 
 
 def _most_trips(loop: Node) -> int:

@@ -73,7 +73,7 @@ class _Linker(PlainLinker):
 
     def create_callee(self, function: Function) -> GraphExecutor:
         self.executors.append(executor := self._create(function))
-        executor._shares_tape = self.taping is not None
+        executor._shares_tape = self._taping is not None
         return executor
 
 
@@ -132,7 +132,7 @@ class GraphExecutor:
         return self.mode is ExecutorExecutionMode.PROFILING and self._plans.final is not None
 
     @property
-    def taping(self) -> Taping | None:
+    def _taping(self) -> Taping | None:
         """Set once it has a plan, if its runs take gradients."""
         return self._plans.linker.taping
 

@@ -41,7 +41,7 @@ class _TimingLinker(PlainLinker):
         super().__init__()
         self._executor, self._entries = executor, entries
         self._reasons = {(u.operator, u.location): u.reason for u in executor.report().unfused}
-        self.taping = executor.taping
+        self.taping = executor._taping
 
     def whole_plan(self) -> Callee:
         return self.piece(self._executor.current_graph(), self._executor.function_name)

@@ -27,7 +27,10 @@ def test_an_excess_is_refused_by_name(outcomes, name):
 
 def test_every_limit_is_tried():
     tried = {limit for limit, _ in EXCESSES.values()}
-    assert vars(Limits()).keys() - tried == {"fusion_seconds"}  # It refuses nothing.
+    assert vars(Limits()).keys() - tried == {
+        "fusion_seconds",
+        "cache_bytes",
+    }  # They refuse nothing.
 
 
 def test_the_manual_gives_every_default():

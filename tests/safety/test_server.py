@@ -12,7 +12,7 @@ HOSTILE = """
 def hoard():
     kept = [torch.ones(1)]
     while True:
-        kept.append(torch.ones(100000))
+        kept.append(torch.ones(100000 + len(kept)))
 
 def broadcast():
     return torch.ones(1, 10000) + torch.ones(10000, 1)
