@@ -32,6 +32,7 @@ def test_a_full_file_system_is_reported_and_damages_nothing(tmp_path):
     with Server(tmp_path, prefix=in_namespace("--mount", mount)) as server:
         disk = Path(f"/proc/{server.process.pid}/root{data_dir}")
         server.register("basics", BASICS)
+        server.register("spare", BASICS + "\n\n")
         before = server.submit("basics", "add", 1, 2)
         running = server.submit("basics", "spin", 2**62)
         assert server.future(before)["stack"] == [3]
@@ -42,7 +43,7 @@ def test_a_full_file_system_is_reported_and_damages_nothing(tmp_path):
         assert "No space" in error_of(upload, 507)["message"]
         submit = server.post("basics", "add", 1, 2, route="run-async")
         assert "full" in error_of(submit, 507)["message"]
-        assert error_of(server.http.delete("/v1/modules/basics"), 507)["code"] == "storage_error"
+        assert server.http.delete("/v1/modules/spare").is_success
         assert server.http.delete(f"/v1/futures/{running}").json()["state"] == "cancelled"
         assert server.run("basics", "add", 2, 2) == 4
 
