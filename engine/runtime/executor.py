@@ -73,7 +73,7 @@ class _Linker(PlainLinker):
 
     def create_callee(self, function: Function) -> GraphExecutor:
         self.executors.append(executor := self._create(function))
-        executor._shares_tape = self._taping is not None
+        executor._shares_tape = self.taping is not None
         return executor
 
 
