@@ -70,7 +70,8 @@ closed_form("linalg_multi_dot chain_matmul")(partial(reduce, matmul))
 
 @closed_form("addbmm")
 def _addbmm(x: Term, left: Term, right: Term, beta: Any, alpha: Any) -> Term:
-    return x * beta + without_axes(total(matmul(left, right), [0]), [0]) * alpha
+    result: Term = x * beta + without_axes(total(matmul(left, right), [0]), [0]) * alpha
+    return result
 
 
 @closed_form("nansum")

@@ -233,7 +233,7 @@ class _Plan:
         require(not any(map(varies_in_loop, term.shape)), "a size changes in its loop")
         self._collected.append(term)
         rows = self._result("all", term)
-        split: Callable[[Any], Any] = _rows if term is held else np.ndarray.tolist
+        split: Any = _rows if term is held else np.ndarray.tolist
         return lambda outcome: split(rows(outcome)[: outcome.trips - 1])
 
 

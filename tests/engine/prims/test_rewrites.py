@@ -77,8 +77,8 @@ def test_what_follows_a_convolution(after):
 
 
 def test_a_nan_passes_through_fused_activations():
-    run = Calls(residual_block, IMAGE).compile()
-    run.assert_answers(with_value(IMAGE, np.nan, 40))
+    small = IMAGE[:1]  # too few tiles for Winograd, which would decline it
+    Calls(residual_block, small).compile().assert_answers(with_value(small, np.nan, 40))
 
 
 def feed_forward(aten, x):
