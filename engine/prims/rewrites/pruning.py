@@ -6,7 +6,7 @@ works row by row before such a slice can do so on the sliced rows alone.
 
 from dataclasses import replace
 
-from ...ir.sizes import product
+from ...ir.sizes import example_of, product
 from ..composites import Attention, Composite, Normalize, Softmax
 from ..computation import Computation
 from ..elementwise import POINTWISE, Check
@@ -79,8 +79,11 @@ def _source_axes(term: Term, axis: int) -> _Axes | None:
 
 
 def _aligned_axis(x: Term, result: Term, axis: int) -> int | None:
+    """None if `x` is broadcast along it. Sizes that must be equal may be spelled differently."""
     own = axis - result.ndim + x.ndim
-    return own if own >= 0 and x.shape[own] == result.shape[axis] else None
+    if own < 0 or (x.shape[own] == 1 and result.shape[axis] != 1):
+        return None
+    return own if example_of(x.shape[own]) == example_of(result.shape[axis]) else None
 
 
 def _kept_axis(x: Term, result: Term, axis: int) -> _Axes | None:

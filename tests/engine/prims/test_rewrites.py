@@ -5,7 +5,7 @@ import pytest
 
 from jitserve.engine.backends import backend_for
 from jitserve.engine.prims.products import matmul
-from tests.engine.groups import Calls, floats, with_value
+from tests.engine.groups import Calls, Script, floats, with_value
 
 from .rules import assert_lowers
 
@@ -108,6 +108,12 @@ def test_only_the_selected_rows_are_computed(dim, rows):
 )
 def test_rows_that_are_read_elsewhere_are_kept(function):
     assert_lowers(lambda aten, x: function(aten, feed_forward(aten, x)), floats(3, 5, 8))
+
+
+@pytest.mark.parametrize("longer", ["torch.cat([x, x[:1]])", "torch.cat([x, x, x])[2::2]"])
+def test_rows_of_operands_whose_equal_sizes_are_spelled_differently(longer):
+    script = Script(f"({longer} + y)[-1] * 2", x=floats(4, 3), y=floats(5, 3))
+    script.check([(4, 7), (5, 7)])
 
 
 def test_attention_between_projections_stays_whole():
