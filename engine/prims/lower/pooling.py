@@ -53,7 +53,9 @@ def _windows(
     options = taps, _sizes(stride, count) or taps, per_axis(padding, count), per_axis(gap, count)
     axes = range(x.ndim - count, x.ndim)
     rows = zip(axes, x.shape[-count:], *options, [bool(ceil)] * count, strict=True)
-    return list(map(_Windows._make, rows))
+    windows = list(map(_Windows._make, rows))
+    require(all(w.taps >= 2 * w.margin for w in windows), "it pads by more than half a window")
+    return windows
 
 
 def _sizes(option: Option, count: int) -> list[Size]:
@@ -91,6 +93,7 @@ def avg_pool(
         require(all(w.size >= w.taps for w in windows), "the window is larger than the tensor")
     sums = _pooled(add, widen(x), windows)
     if divisor is not None:
+        require(divisor, "its divisor is zero")
         return convert(sums / divisor, x.dtype)
     counts = sums.like(1)
     for w in windows:

@@ -108,10 +108,11 @@ class _Cluster:
         if isinstance(self.steps[0], Loop):
             return _schedule_loop(self.steps[0], self.threads)
         statements = [step for step in reversed(self.steps) if isinstance(step, Statement)]
-        escaping = set()
-        for statement in statements:
-            buffer = statement.target.buffer
-            if buffer in needed or any(reader is not self for reader in readers[buffer]):
+        escaping, targets = set(), {statement.target for statement in statements}
+        for buffer in (target.buffer for target in targets):
+            # It may also read a part of a concatenation that an earlier kernel has stored.
+            is_own = self.reads.get(buffer, set()) <= targets
+            if buffer in needed or not is_own or any(c is not self for c in readers[buffer]):
                 escaping.add(buffer)
         return arrange(statements, self.reduced, escaping)
 

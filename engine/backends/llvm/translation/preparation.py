@@ -15,6 +15,7 @@ from ....prims.rewrites.attention import recognise_attention
 from ....prims.rewrites.simplify import simplify
 from ....prims.term import Term
 from ....prims.views import broadcast, reshape
+from ....prims.weights import is_weight
 from ..program.heads import WINOGRAD_OUTPUTS
 from .formulas import formula_of
 from .winograd import WINOGRAD_SPARE, WinogradConvolution
@@ -62,7 +63,7 @@ def _group_norm(grouped: Term, eps: float) -> Term:
 def _pad_first(term: Term, uses: Uses) -> Term | None:
     """A convolution reads its zeros from memory, where its input is written straight between."""
     op = term.op
-    if not isinstance(op, Convolution) or term.is_known:
+    if not isinstance(op, Convolution) or is_weight(term):
         return None
     x, filters = term.operands
     unpadded = replace(op, padding=((0, 0),) * len(op.stride))

@@ -35,6 +35,23 @@ def test_pieces():
     Script(body, x=floats(2, 6, 10)).check(*OTHER_SHAPES, [(2, 6, 2)], [(1, 6, 10)])
 
 
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "torch.cat([y, y * y])[x.size(0):].softmax(1)",
+        "torch.cat([y, y * x.cumsum(0).cumsum(1)])[x.size(0):] * 2",
+    ],
+)
+def test_a_kernel_reads_one_part_of_a_concatenation_and_makes_another(rest):
+    Script(f"y = x + 1\nreturn {rest}", x=floats(6, 40)).check([(7, 50)])
+
+
+def test_a_convolution_of_constants_that_is_too_large_to_keep_is_padded():
+    constants = {"row": floats(600), "w": floats(16, 1, 3, 3)}
+    body = "torch.conv2d(row.expand(1, 1, 600, 600), w, None, [1, 1], [1, 1]) + x"
+    Script(body, constants, x=floats(1)).check()
+
+
 def test_cat_promotes():
     Script("torch.cat([x, x > 0, x.double()])", x=floats(3, 2)).check()
 
@@ -51,3 +68,17 @@ def test_sizes_that_the_kernels_refuse():
     Script(body, x=floats(2, 6), y=floats(1, 6)).check(
         [(4, 3), (2, 3)], [(3, 3), (1, 3)], [(2, 2), (1, 2)], [(2, 6), (1, 5)]
     )
+
+
+@pytest.mark.parametrize(
+    ("body", "refused"),
+    [
+        ("torch.max_pool2d(x, [n, n], [1, 1], [1, 1])", 1),
+        ("torch.avg_pool2d(x, [2, 2], [2, 2], [0, 0], False, True, n)", 0),
+    ],
+)
+def test_options_of_pooling_that_the_kernels_refuse(body, refused):
+    x = floats(1, 2, 6, 6)
+    compiled = Script(body, x=x, n=3).compile(dynamic=True)
+    assert compiled.assert_agrees(x, 2)
+    assert compiled.assert_agrees(x, refused) is None
