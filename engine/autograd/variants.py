@@ -144,7 +144,8 @@ class Variants:
             else:
                 term = Parameter(place, x.dtype, tuple(next_size() for _ in x.shape))()
                 minds_layout = len(self._variants) < _VARIANTS_WITH_LAYOUTS
-                layout = Layout.of(x) if minds_layout else Layout(tuple(range(x.ndim)), False)
+                any_layout = Layout(tuple(range(x.ndim)), is_dense=False, is_known=False)
+                layout = Layout.of(x) if minds_layout else any_layout
                 ports.append(TensorPort(term, layout))
         shown = [f"{p.term.dtype}{list(p.term.shape)}" for p in ports if isinstance(p, TensorPort)]
         variant = Variant(self._name, shown, pick, pick(self._seen[-1]))

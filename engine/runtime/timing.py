@@ -30,7 +30,13 @@ def time_plan(
 ) -> list[ProfileEntry]:
     """Run an instrumented twin of the current plan. The costliest entries come first."""
     entries: dict[tuple[str, str], ProfileEntry] = {}
-    callee = _TimingLinker(executor, entries).whole_plan()
+    linker = _TimingLinker(executor, entries)
+    callee = linker.whole_plan()
+    if linker.taping:  # the twin compiles gradients of its own, once they recur
+        for _ in range(2):
+            run_to_completion(callee, inputs, ANY, timeout)
+        for entry in entries.values():
+            entry.calls, entry.seconds = 0, 0.0
     for _ in range(runs):
         run_to_completion(callee, inputs, ANY, timeout)
     return sorted((e for e in entries.values() if e.calls), key=lambda entry: -entry.seconds)

@@ -95,6 +95,8 @@ def _plain(argument: Any, port: Input) -> Any:
     if not isinstance(port, TensorPort) or not port.layout.admits(argument):
         return argument
     dtype, order = port.term.dtype, port.layout.order
+    if argument.dtype is dtype and argument.transpose(order).flags.carray:
+        return argument
     dense = np.require(argument.transpose(order), dtype, ("C", "A", "E")).view(dtype)
     return dense.transpose(np.argsort(order)) if order else dense
 
