@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 import secrets
+import shutil
 from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import suppress
@@ -96,7 +97,7 @@ class FileStore:
             if path.name not in self._holders:
                 self._dispose_of(path)
         for path in self._incoming.iterdir():
-            path.unlink()
+            shutil.rmtree(path) if path.is_dir() else path.unlink()  # A download has a folder.
         for digest in self._holders:
             if not self.path(digest).exists() and (self._unclaimed / digest).exists():
                 (self._unclaimed / digest).replace(self.path(digest))
