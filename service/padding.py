@@ -28,6 +28,7 @@ class Padding:
         self._fields = getattr(schema.returns[0].type, "field_names", None) or ()
         has_keys = any(isinstance(each.type, types.DictType) for each in schema.arguments)
         self.unknown_names = set() if has_keys else self._fills.keys() - self._names
+        self.unknown_parts = _absent_from(schema.returns[0].type, self._trimmed)
 
     def apply(self, args: list[Any], kwargs: dict[str, Any]) -> Padded | None:
         """None unless the named tensors have one length, and a bucket takes it."""
@@ -74,3 +75,10 @@ class Padding:
                 padded[name] = np.full(shape, self._fills[name], value.dtype)
                 padded[name][:, : value.shape[1]] = value
         return padded
+
+
+def _absent_from(result: types.Type, parts: set[str]) -> set[str]:
+    """Those that the type rules out. It does not say what keys a dict has."""
+    if isinstance(result, types.TupleType):
+        return parts - {*map(str, range(len(result.elements))), *(result.field_names or ())}
+    return parts - {"0"} if isinstance(result, types.TensorType) else set()

@@ -137,15 +137,17 @@ class Version:
 
 
 def _obstacle_to_batching(options: ModuleOptions, description: ModuleDescription) -> str | None:
-    unknown = []
+    paddings = []
     for name in options.batch:
         if name not in description.methods:
             return f"cannot batch the method {name!r}: it does not exist"
         if description.methods[name].is_stateful:
             return f"cannot batch the method {name!r}: it touches module state"
-        unknown.append(Padding(options, description.methods[name].schema).unknown_names)
+        paddings.append(Padding(options, description.methods[name].schema))
     if (options.pad and not options.batch) or (options.trim and not options.pad):
         return "the option pad needs batch, and trim needs pad"
-    if unknown and (names := set.intersection(*unknown)):
+    if paddings and (names := set.intersection(*(each.unknown_names for each in paddings))):
         return f"cannot pad {min(names)!r}: no batched method has such an argument"
+    if paddings and (parts := set.intersection(*(each.unknown_parts for each in paddings))):
+        return f"cannot trim {min(parts)!r}: no batched method's result has such a part"
     return None

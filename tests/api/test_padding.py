@@ -68,6 +68,7 @@ def test_a_call_that_no_length_suits_runs_as_it_came(server):
         ("pad=x", "needs batch"),
         ("batch=scale&trim=0", "needs pad"),
         ("batch=scale&pad=y", "cannot pad 'y'"),
+        ("batch=scale&pad=x&trim=logits", "cannot trim 'logits'"),
         ("batch=scale&pad=x:none", "pad.0"),
     ],
 )
