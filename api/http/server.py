@@ -114,6 +114,8 @@ async def _serve(
     hangup = asyncio.Event()
     if reloads and sys.platform != "win32":
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
+    # A start may compile for long, and a container's first process has no default for SIGTERM.
+    signal.signal(signal.SIGTERM, lambda *_: _exit_now())
     async with app.lifespan():
         with _listen(host, port, server.config.backlog) as listener:
             # After its shutdown uvicorn raises the signal again, for the handler that it found.

@@ -1,6 +1,7 @@
 """No module's work holds up another's, or the end of the server."""
 
 import gc
+import subprocess
 import time
 import weakref
 
@@ -11,13 +12,26 @@ from jitserve.service import ModuleOptions
 from jitserve.service.runners.heap import return_memory
 from jitserve.service.runners.hosted import HostedModule
 from jitserve.service.runners.protocol import ModuleSpec
-from tests.api.server import wait_until
+from tests.api.server import COMMAND, wait_until
 from tests.programs import BASICS, ENDLESS
 
 LONG_OPERATOR = """
 def forward():
     x = torch.ones(16000, 16000, dtype=torch.int8)
     return (x[:4000] @ x).sum()
+"""
+FUSED = "def forward(x: Tensor):\n    return (x * 3 + 1).relu()\n"
+# A processor's file runs inside the server, where it can make LLVM take for ever.
+ENDLESS_COMPILE = """
+import pathlib, threading
+import llvmlite.binding
+from jitserve.api.processors import Processor as processor
+
+def emit_object(*_):
+    pathlib.Path(__file__).with_name("compiling").touch()
+    threading.Event().wait()
+
+llvmlite.binding.TargetMachine.emit_object = emit_object
 """
 
 
@@ -55,6 +69,35 @@ def test_a_long_operator_does_not_hold_up_the_end(start_server, runner):
     assert server.state(future) == "running"
     server.process.terminate()
     assert server.process.wait(10) == 0
+
+
+@pytest.fixture
+def with_endless_compile(tmp_path):
+    (tmp_path / "endless.py").write_text(ENDLESS_COMPILE)
+    return ["--drain-seconds=0.2", f"--processor=other={tmp_path / 'endless.py'}"]
+
+
+def test_a_compile_does_not_hold_up_the_end(start_server, tmp_path, with_endless_compile):
+    server = start_server(*with_endless_compile)
+    server.register("fused", FUSED)
+    for _ in range(4):
+        assert server.run("fused", "forward", [1.0, 2.0])["data"] == [4, 7]
+    wait_until((tmp_path / "compiling").exists)
+    server.process.terminate()
+    assert server.process.wait(10) == 0
+
+
+def test_a_start_that_is_compiling_can_be_ended(tmp_path, with_endless_compile):
+    (tmp_path / "fused.py").write_text(FUSED)
+    (tmp_path / "j.toml").write_text('modules.m = {path = "fused.py", warm_up = [[1.0, 2.0]]}')
+    command = [*COMMAND, "serve", "--port=0", "--config=j.toml", *with_endless_compile]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        try:
+            wait_until((tmp_path / "compiling").exists)
+            process.terminate()
+            assert (process.wait(10), process.stdout.read()) == (0, b"")
+        finally:
+            process.kill()
 
 
 def test_a_deleted_module_is_freed_without_a_visit_to_the_others(tmp_path):
