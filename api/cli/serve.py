@@ -72,11 +72,14 @@ def serve(
     options = ModuleOptions(batch=batch or [])
 
     async def register_paths(service: Service) -> None:
-        if example:
+        if example and EXAMPLE.name not in service.modules:
             await service.register(EXAMPLE)
         await serve_paths(service, paths or [], options)
         if reloader:
+            before = set(service.modules)
             await reloader.start()
+            if before - service.modules.keys():  # What left the file may be a PATH now.
+                await serve_paths(service, paths or [], options)
         for module in {Address.parse(key).module for key in processors} - service.modules.keys():
             log("a processor's module is not registered yet", logging.WARNING, module=module)
 

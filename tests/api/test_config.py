@@ -226,6 +226,23 @@ def test_sources_are_fetched_and_a_pinned_one_only_once(server, site):
     assert not [*server.data_dir.glob("incoming/tmp*")]
 
 
+def test_a_download_that_a_crash_cut_short_is_cleared(server):
+    (left := server.data_dir / "incoming" / "tmp-download").mkdir()
+    (left / "m.py").touch()
+    server.crash_and_restart()
+    assert server.run("adder", "forward", 0) == 1 and not left.exists()
+
+
+def test_a_module_may_leave_the_file_to_be_a_path(start_server, tmp_path):
+    (source := tmp_path / "m.py").write_text(adding(1))
+    (config := tmp_path / "j.toml").write_text('modules.m.path = "m.py"')
+    server = start_server("--config", config)
+    config.write_text("")
+    server.arguments.append(str(source))
+    server.crash_and_restart()
+    assert server.run("m", "forward", 0) == 1
+
+
 def test_a_source_may_be_in_a_bucket(s3, start_server, tmp_path):
     bucket = s3.new_bucket()
     s3.client.put_object(Bucket=bucket, Key="models/m.py", Body=adding(4).encode())

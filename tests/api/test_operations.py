@@ -89,6 +89,9 @@ def test_the_example_prints_a_call_that_works(start_server):
     assert best["data"] == [2]
     assert server.run("example", "collatz_steps", 27) == 111
     wait_until(lambda: any(entry.get("status") == 200 for entry in server.log_entries))
+    server.register("example", adding(1))
+    server.crash_and_restart()
+    assert server.run("example", "forward", 1) == 2, "a restart undoes no upload"
 
 
 def test_paths_are_served_and_only_a_change_adds_a_version(start_server, tmp_path):
