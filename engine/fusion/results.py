@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from ..backends.resident import to_host
 from ..ir import Value
 from ..ir.context import KernelContext
@@ -52,11 +54,11 @@ def plan_results(region: Region) -> tuple[list[Result], Assembly | None]:
     outputs += map(planner.place_of, region.hidden_outputs)
     for check in region.checks:
         planner.place_of(check)
-    planner.add_effects()
+    effects = planner.add_effects()
     sole = planner.sole_results()
     untouched = {offset: sole[place] for offset, place in enumerate(outputs) if place in sole}
     is_direct = outputs == list(range(len(planner.steps))) and len(outputs) == len(planner.results)
-    assembly = Assembly(planner.steps, outputs, untouched, planner.given, len(region.effects))
+    assembly = Assembly(planner.steps, outputs, untouched, planner.given, effects)
     return planner.results, None if is_direct else assembly
 
 
@@ -68,6 +70,7 @@ class _Planner:
         self._containers: dict[int, int] = {}  # places by `id`, since one may have several names
         self._region, self._aliases = region, region.survey.aliases
         self._places: dict[Term, int] = {}
+        self._refreshes: list[Step] = []  # of views that are taken before their input is written
         self._reads: Counter[Term] = Counter()
         self._names: dict[Term, list[Value]] = {}
         for value, held in region.values.items():
@@ -83,14 +86,16 @@ class _Planner:
         leaving = {*outputs, *(x for x in stored if isinstance(x, Term))}
         self._sharers = Counter(region.lowering.views_behind(term)[-1] for term in leaving)
 
-    def add_effects(self) -> None:
-        """They come after all that can fail."""
+    def add_effects(self) -> int:
+        """They come after all that can fail. Returns how many steps they take."""
         effects = [(e, list(map(self.place_of, e.arguments))) for e in self._region.effects]
         for effect, places in effects:
             if effect.check:
                 self._add(partial(_call, effect.check, places[:1]))
         for effect, places in effects:
             self._add(partial(_call, effect.function, places))
+        self.steps += self._refreshes
+        return len(effects) + len(self._refreshes)
 
     def place_of(self, held: Any) -> int:
         if isinstance(held, Term):
@@ -146,9 +151,11 @@ class _Planner:
         is_outer = root in self._inputs or root in region.constants
         if term is not root and (is_outer or self._sharers[root] > 1 or self._layout_matters(term)):
             origin = region.lowering.origins[term]
-            return self._add(
-                partial(_view_again, origin, list(map(self.place_of, origin.arguments)))
-            )
+            places = list(map(self.place_of, origin.arguments))
+            place = self._add(view_again := partial(_view_again, origin, places))
+            if is_outer and region.lowering.contents(root) is not root:
+                self._refreshes.append(partial(_refresh, view_again, places[0], place))
+            return place
         require(0 not in term.shape, "a result is empty")
         contents = region.lowering.contents(term)
         return self._add_result(TensorPort(contents, self._layout_of(term)))
@@ -198,3 +205,11 @@ def _view_again(
     context = [KernelContext()] if origin.operator.takes_context else []
     view = origin.operator.kernel(*context, *(made[place] for place in places))
     return view if origin.place is None else view[origin.place]
+
+
+def _refresh(
+    view_again: Step, source: int, place: int, inputs: Any, results: Any, made: list[Any]
+) -> None:
+    """Strides may have made a copy of the view, as of `x.t().reshape(-1)`, which saw no write."""
+    if not np.may_share_memory(made[place], made[source]):
+        np.copyto(made[place], view_again(inputs, results, made))

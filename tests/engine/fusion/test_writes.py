@@ -55,6 +55,19 @@ def forward(h: Tensor, y: Tensor, ids: Tensor):
     subject.assert_one_group_answered()
 
 
+@pytest.mark.parametrize(
+    "view", ["h.t().reshape(-1)", "h.t().contiguous()[1:]", "h[:, 1:].flatten()", "h.reshape(-1)"]
+)
+def test_a_view_that_may_be_a_copy_sees_the_write_before_it(view):
+    subject = Subject(f"""
+def forward(h: Tensor, y: Tensor):
+    h.add_(y.tanh())
+    return {view}
+""")
+    subject(floats(5, 6), floats(5, 6, seed=1))
+    subject.assert_one_group_answered()
+
+
 def test_a_buffer_that_is_filled_by_slices_is_put_together_once():
     subject = Subject("""
 def forward(x: Tensor):
