@@ -21,7 +21,7 @@ from tests.oracle import archive_of
 from tests.programs import mlp
 
 PYTHON = os.environ.get("REHEARSAL_PYTHON")
-LARGEST_INSTALL_BYTES = 450e6
+LARGEST_INSTALL_BYTES = 380e6
 KEY = "rehearsal"
 
 pytestmark = pytest.mark.skipif(not PYTHON, reason="set REHEARSAL_PYTHON to follow the Dockerfile")

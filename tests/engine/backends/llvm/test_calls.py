@@ -111,16 +111,16 @@ def test_code_is_freed_with_the_group(compilations):
 
 def test_specialisations_share_packed_weights_and_let_go_of_them():
     gc.collect()
-    before = len(shared._in_use)
+    before = len(shared.IN_USE)
     script = Script("x @ w", {"w": weights(20, 20)}, x=floats(30, 20))
     static, dynamic = script.compile(), script.compile(dynamic=True)
-    assert len(shared._in_use) == before + 1
+    assert len(shared.IN_USE) == before + 1
     del static
     gc.collect()
     dynamic.assert_answers(floats(7, 20))
     del dynamic
     gc.collect()
-    assert len(shared._in_use) == before
+    assert len(shared.IN_USE) == before
 
 
 def test_a_call_keeps_neither_its_inputs_nor_its_results():
