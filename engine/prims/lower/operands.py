@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ...ir.dtypes import BOOL, FLOAT64, INT64, DType, dtype_of_code, is_floating
@@ -15,7 +16,7 @@ from ...ir.refusal import Refusal, require
 from ...ir.sizes import Polynomial, Size, example_of, fixed, slope, symbols_of
 from ...ops.promotion import result_type
 from ...ops.quantized.tensor import Quantizer
-from ..elementwise import NARROW, convert, widen
+from ..elementwise import NARROW, checked, convert, is_finite, widen
 from ..term import Term, literal
 
 
@@ -64,8 +65,10 @@ def promoted(*operands: Any) -> DType:
 
 def as_term(operand: Any, dtype: DType) -> Term:
     """A number that does not fit is refused: some operators wrap it, and others raise."""
-    if isinstance(operand, Term | Number):
-        return convert(operand.term if isinstance(operand, Number) else operand, dtype)
+    if isinstance(operand, Term):
+        return convert(operand, dtype)
+    if isinstance(operand, Number):
+        return convert(_fitting(operand.term, dtype), dtype)
     if dtype == BOOL and isinstance(operand, int | float):
         return literal(bool(operand), BOOL)
     if isinstance(operand, float) and not is_floating(dtype):
@@ -79,6 +82,16 @@ def as_term(operand: Any, dtype: DType) -> Term:
             require(np.isfinite(dtype.type(operand)), f"a number does not fit {dtype}")
     wide = INT64 if dtype == BOOL else NARROW.get(dtype, dtype)
     return convert(literal(operand, wide), dtype)
+
+
+def _fitting(number: Term, dtype: DType) -> Term:
+    """The same for a number that only the call will tell, which is then declined."""
+    if dtype in (BOOL, INT64, FLOAT64) or number.dtype == BOOL:
+        return number
+    limits: Any = ml_dtypes.finfo(dtype) if is_floating(dtype) else np.iinfo(dtype)
+    wide = convert(number, FLOAT64)
+    fits = (wide >= float(limits.min)) & (wide <= float(limits.max))
+    return checked(number, fits | ~is_finite(wide), f"a number does not fit {dtype}")
 
 
 def as_wide(operand: Any, dtype: DType) -> Term:

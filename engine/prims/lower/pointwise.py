@@ -18,7 +18,7 @@ from ..elementwise import NARROW, checked, convert, equal, not_equal, select, wi
 from ..term import Term
 from ..views import broadcast
 from ..weights import number_in
-from .operands import as_term, as_wide, dtype_or, promoted
+from .operands import Number, as_term, as_wide, dtype_or, promoted
 from .registry import lowers, pointwise
 
 for _primitive in (ew.exp, ew.expm1, ew.log, ew.log1p, ew.sqrt, ew.tanh, ew.erf, ew.sinh, ew.cosh):
@@ -217,7 +217,12 @@ def power(base: Any, exponent: Any) -> Term:
     shortcuts = _POWERS if is_floating(dtype) else _WHOLE_POWERS
     if isinstance(exponent, int | float) and exponent in shortcuts:
         return convert(shortcuts[exponent](as_wide(base, dtype)), dtype)
-    return convert(ew.power(as_wide(base, dtype), as_wide(exponent, dtype)), dtype)
+    x, y = as_wide(base, dtype), as_wide(exponent, dtype)
+    result = ew.power(x, y)
+    if isinstance(exponent, Number):  # torch takes roots for these, which differ at -inf and -0.0
+        for half in (0.5, -0.5):
+            result = select(equal(y, half), _POWERS[half](x), result)
+    return convert(result, dtype)
 
 
 @lowers("lerp")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jitserve.engine import JitError
-from tests.engine.groups import LARGE, SPECIAL, Calls, floats, ints
+from tests.engine.groups import LARGE, SPECIAL, Calls, Script, floats, ints
 
 from .rules import assert_lowers
 
@@ -154,3 +154,15 @@ def test_numbers_may_vary_between_calls():
 @pytest.mark.parametrize("dtype", [np.complex64, np.uint16])
 def test_arithmetic_on_other_dtypes_is_refused(dtype):
     assert Calls(lambda aten, x: aten.mul(x, x), np.ones(3, dtype)).refusals()
+
+
+def test_a_number_that_only_the_call_tells_must_fit_too():
+    fused = Script("x.masked_fill(x > 0, v)", x=VALUES, v=2.0).check()
+    fused.assert_answers(VALUES, -np.inf)
+    assert not fused.assert_agrees(VALUES, 1e300)
+    assert fused.groups[0].last_decline == "a number does not fit float32"
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5])
+def test_a_root_whose_exponent_only_the_call_tells(exponent):
+    Script("x ** v", x=VALUES, v=1.5).check().assert_answers(VALUES, exponent)
