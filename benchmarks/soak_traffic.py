@@ -60,6 +60,8 @@ class Looping(Model):
         total = 0
         for turn in range(turns):
             total += turn
+            if turns < 0:
+                print(total)  # never, but it keeps the loop in Python, where it is slow
         for _ in range(total % 7 + 1):
             x = torch.tanh(self.linear(x))
         return self.signed(x)
