@@ -197,13 +197,13 @@ def test_flush_starts_every_method_over(module):
 
 
 def test_a_profile_counts_the_calls_of_each_operator():
-    module = compile_source("def forward(x: Tensor):\n    return x.sort()[0].nonzero()")
+    module = compile_source("def forward(x: Tensor):\n    return x.cummax(0)[0].nonzero()")
     entries = {entry.name: entry for entry in module.forward.profile([X], runs=3)}
     assert {name: entry.calls for name, entry in entries.items()} == {
-        "aten::sort": 3,
+        "aten::cummax": 3,
         "aten::nonzero": 3,
     }
-    assert entries["aten::sort"].location.startswith("<string>:2:")
+    assert entries["aten::cummax"].location.startswith("<string>:2:")
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ class Depth:
     """A row has a run of elements at each of some offsets. Steps and offsets count bytes."""
 
     taps: Value
-    tap_count: int
+    tap_count: Size
     run: Size | Value
     left_step: Size
     panel_step: Size
@@ -47,8 +47,9 @@ class Block:
         """The hooks run around the last work on each tile. With `after`, the sums do not last."""
         depth, chunk = self.depth, MACHINE.cache_bytes // 2 // self.tiling.row_bytes
         run = depth.run if isinstance(depth.run, Value) else code.size(depth.run)
-        tap_count, zero = code.integer(depth.tap_count), code.integer(0)
-        is_short = isinstance(depth.run, int) and depth.run * depth.tap_count <= chunk
+        tap_count, zero = code.size(depth.tap_count), code.integer(0)
+        steps = None if isinstance(depth.run, Value) else depth.run * depth.tap_count
+        is_short = isinstance(steps, int) and steps <= chunk
         if is_short or self.tiling.skips_zeros:
             self._multiply_chunk(code, zero, tap_count, zero, run, before, after, after is None)
             return

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ....ir.sizes import Size, divide_up, example_of, fixed, product, round_up
+from ....ir.sizes import Size, divide_up, example_of, product, round_up
 from ..machine.functions import word
 from ..machine.values import I64, Value, select
-from ..program.heads import Axis, Product
+from ..program.heads import MOST_TAPS, Axis, Product
 from ..program.statements import ELEMENT_TYPES
 from ..program.views import View
 from ..schedule.cost import instruction_count
@@ -151,14 +151,14 @@ def _is_shallow(writer: KernelWriter, head: Product) -> bool:
     return is_light and is_adjacent and example_of(product(rows)) >= 2 * _BLOCK_ROWS
 
 
-def _tap_offsets(writer: KernelWriter, taps: Sequence[Axis], itemsize: int) -> tuple[Value, int]:
-    code, count = writer.code, fixed(product(axis.length for axis in taps))
-    offsets = code.stack_array(I64, count)
+def _tap_offsets(writer: KernelWriter, taps: Sequence[Axis], itemsize: int) -> tuple[Value, Size]:
+    code, count = writer.code, product(axis.length for axis in taps)
+    offsets = code.stack_array(I64, count if isinstance(count, int) else MOST_TAPS)
 
     def note(number: Value, indices: Indices) -> None:
         distances = (indices[n] * code.size(axis.stride * itemsize) for n, axis in enumerate(taps))
         word(offsets, number).store(sum(distances, code.integer(0)))
 
     counts = {n: axis.length for n, axis in enumerate(taps)}
-    writer.for_each_index(counts, code.integer(0), code.integer(count), note)
+    writer.for_each_index(counts, code.integer(0), code.size(count), note)
     return offsets, count

@@ -10,6 +10,7 @@ from ..machine.jit import host
 from .statements import Head
 from .views import View
 
+MOST_TAPS = 4096  # runs in a product's depth; their offsets are on the stack
 ZERO_SCAN = 64  # the least depth of a product that skips zeros: it looks at so many at once
 WINOGRAD_OUTPUTS, WINOGRAD_INPUTS = 4, 6  # along each side of a tile
 WINOGRAD_POINTS = 0.5**0.5, 2**0.5  # and their negatives; they round less than 1 and 2 do

@@ -10,7 +10,6 @@ from ....ir.sizes import (
     broadcast_shapes,
     divide_up,
     example_of,
-    fixed,
     product,
     round_up,
     size_of,
@@ -24,6 +23,7 @@ from ....prims.weights import evaluated, is_weight, number_in
 from ..machine.arithmetic import Arithmetic, arithmetic_for
 from ..machine.values import Value
 from ..program.heads import (
+    MOST_TAPS,
     ZERO_SCAN,
     Axis,
     Panels,
@@ -37,7 +37,6 @@ from .translator import Translator, reducer_for, translates
 
 _NEAR_ROWS, _FIRST_CACHE = 1024, 1 << 15  # bytes
 ROWS_WORTH_PACKING = 24
-_MOST_TAPS = 4096  # their offsets are on the stack
 
 
 def widened(t: Translator, view: View, dtype: DType) -> View:
@@ -229,5 +228,5 @@ def _merged(axes: Sequence[Axis]) -> list[Axis]:
             axis = Axis(result.pop().length * axis.length, axis.stride)
         result.append(axis)
     taps = product(axis.length for axis in result[:-1])
-    require(fixed(taps) <= _MOST_TAPS, "a window has too many rows")
+    require(taps <= MOST_TAPS, "a window has too many rows")
     return result or [Axis(1, 1)]
