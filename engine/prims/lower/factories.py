@@ -41,7 +41,9 @@ def tensor(data: Any, dtype: int | None, *options: Any) -> Term:
     if not isinstance(data, list):
         return as_term(data, dtype_or(dtype, promoted(data)))
     require(data, "a tensor is empty")
-    return concat([new_axis(tensor(item, dtype), 0) for item in data], 0)
+    # Torch builds a list in its items' own dtype, so floats pass through float32.
+    whole = concat([new_axis(tensor(item, None), 0) for item in data], 0)
+    return convert(whole, dtype_or(dtype, whole.dtype))
 
 
 @lowers("arange")

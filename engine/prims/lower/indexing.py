@@ -85,6 +85,7 @@ def _without_known_masks(x: Term, indices: list[Term | None]) -> list[Term | Non
 
 @lowers("index _unsafe_index")
 def subscript(x: Term, indices: list[Term | None]) -> Term:
+    require(isinstance(x, Term), "it searches a list")
     axes, wrapped, place = _subscripts(x, _without_known_masks(x, indices))
     found = gather(move_axes(x, axes, 0), *wrapped)
     return move_axes(found, range(found.ndim - x.ndim + len(axes)), place)

@@ -88,7 +88,8 @@ def _fitting(number: Term, dtype: DType) -> Term:
     """The same for a number that only the call will tell, which is then declined."""
     if dtype in (BOOL, INT64, FLOAT64) or number.dtype == BOOL:
         return number
-    limits: Any = ml_dtypes.finfo(dtype) if is_floating(dtype) else np.iinfo(dtype)
+    limits_of: Any = ml_dtypes.finfo if is_floating(dtype) else np.iinfo
+    limits = limits_of(dtype)
     wide = convert(number, FLOAT64)
     fits = (wide >= float(limits.min)) & (wide <= float(limits.max))
     return checked(number, fits | ~is_finite(wide), f"a number does not fit {dtype}")

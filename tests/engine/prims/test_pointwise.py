@@ -166,3 +166,10 @@ def test_a_number_that_only_the_call_tells_must_fit_too():
 @pytest.mark.parametrize("exponent", [0.5, -0.5])
 def test_a_root_whose_exponent_only_the_call_tells(exponent):
     Script("x ** v", x=VALUES, v=1.5).check().assert_answers(VALUES, exponent)
+
+
+@pytest.mark.parametrize("data", ["v", "[v, 0.1]"])
+def test_a_tensor_of_script_floats_is_rounded_as_the_kernel_rounds_it(data):
+    x = np.zeros(2)
+    fused = Script(f"x + torch.tensor({data}, dtype=torch.float64)", x=x, v=0.3).compile()
+    np.testing.assert_array_equal(fused(x, 0.3), fused.expected(x, 0.3))
