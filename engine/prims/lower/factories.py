@@ -38,11 +38,12 @@ lowers("prim::NumToTensor")(as_own_term)
 
 @lowers("tensor as_tensor", may_return_argument=True)
 def tensor(data: Any, dtype: int | None, *options: Any) -> Term:
-    if not isinstance(data, list):
-        return as_term(data, dtype_or(dtype, promoted(data)))
-    require(data, "a tensor is empty")
-    # Torch builds a list in its items' own dtype, so floats pass through float32.
-    whole = concat([new_axis(tensor(item, None), 0) for item in data], 0)
+    """Torch builds it in the items' own dtype, so floats pass through float32."""
+    if isinstance(data, list):
+        require(data, "a tensor is empty")
+        whole = concat([new_axis(tensor(item, None), 0) for item in data], 0)
+    else:
+        whole = as_term(data, promoted(data))
     return convert(whole, dtype_or(dtype, whole.dtype))
 
 

@@ -169,7 +169,8 @@ def test_a_root_whose_exponent_only_the_call_tells(exponent):
 
 
 @pytest.mark.parametrize("data", ["v", "[v, 0.1]"])
-def test_a_tensor_of_script_floats_is_rounded_as_the_kernel_rounds_it(data):
+@pytest.mark.parametrize("maker", ["tensor", "as_tensor"])
+def test_a_tensor_of_script_floats_is_rounded_as_the_kernel_rounds_it(maker, data):
     x = np.zeros(2)
-    fused = Script(f"x + torch.tensor({data}, dtype=torch.float64)", x=x, v=0.3).compile()
+    fused = Script(f"x + torch.{maker}({data}, dtype=torch.float64)", x=x, v=0.3).compile()
     np.testing.assert_array_equal(fused(x, 0.3), fused.expected(x, 0.3))
