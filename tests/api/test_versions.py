@@ -10,12 +10,15 @@ from tests.programs import ENDLESS, adding, counter_archive, mlp
 
 def test_a_module_is_created_replaced_and_deleted(server):
     url = "/v1/modules/cycle"
-    statuses = [server.http.put(url, json={"source": adding(n)}).status_code for n in (1, 2)]
+    # Modules of equal content share a file, and other tests' modules are on this server too.
+    sources = [f"{adding(n)}# only {url} has this\n" for n in (1, 2)]
+    statuses = [server.http.put(url, json={"source": each}).status_code for each in sources]
     assert statuses == [201, 200]
     listed = {each["name"]: each for each in server.http.get("/v1/modules").json()["modules"]}
     assert (listed["cycle"]["version"], listed["cycle"]["versions"]) == (2, [1, 2])
     stored = server.data_dir / "files" / listed["cycle"]["digest"]
-    assert stored.exists()
+    server.register("twin", sources[1])
+    assert server.http.delete("/v1/modules/twin").status_code == 204 and stored.exists()
     assert server.http.delete(url).status_code == 204
     assert server.http.delete(url).status_code == server.post("cycle", "add").status_code == 404
     assert not stored.exists()

@@ -6,6 +6,7 @@ from jitserve.service.runners.diagram import diagram_of
 SOURCE = """
 def forward(x: Tensor, y: Tensor, rare: bool = False):
     a = torch.nonzero(torch.sigmoid(x * 2 + 1) * torch.tanh(x))
+    print(a.size(0))  # No group takes this, so there is one on each side.
     b = torch.sigmoid(y * 2 + 1) * torch.tanh(y)
     if rare:
         print("rare")
