@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from ..engine.runtime.expected import ExpectedTensor, refined_by_calls
 from .padding import Padded, Padding
 from .runners.protocol import Arguments, Call, MethodDescription
 from .statistics import MethodStatistics
@@ -119,6 +120,14 @@ class Target:
     def touches_state(self) -> bool:
         """Such calls keep their order, and are never repeated."""
         return self.session is not None or self.description.is_stateful
+
+    @property
+    def offered_inputs(self) -> dict[str, ExpectedTensor]:
+        """Only for showing: what one caller sent must not change how another's call is read."""
+        names = [each.name for each in self.description.schema.arguments]
+        calls = (call.arguments for call in self.history.recent)
+        named = [dict(zip(names, args, strict=False)) | kwargs for args, kwargs in calls]
+        return refined_by_calls(self.description.inputs, named)
 
     def hold(self) -> None:
         self.usage.users += 1

@@ -76,7 +76,7 @@ def describe_method(target: Target) -> MethodInfo:
         name=target.method,
         signature=str(schema),
         arguments=[_describe_argument(argument) for argument in schema.arguments],
-        inputs=[TensorInfo(**each.as_json()) for each in target.description.inputs.values()],
+        inputs=[TensorInfo(**each.as_json()) for each in target.offered_inputs.values()],
         returns=", ".join(result.type.annotation for result in schema.returns),
         stateful=target.description.is_stateful,
         batched=target.lane.max_batch_rows > 0,

@@ -101,7 +101,9 @@ class ArgumentInfo(BaseModel):
 class TensorInfo(BaseModel):
     path: str = Field(description="An argument or an item of one, as in `batch['ids']`.")
     keys: list[Any] = Field(description="The same as a list: the argument, and then subscripts.")
-    source: str = Field(description="`export`, which is enforced, `trace`, or the first `layers`.")
+    source: str = Field(
+        description="`export`, which is enforced, `trace`, a recent `call`, or the first `layers`."
+    )
     dtype: str
     shape: list[int] | None = Field(description="-1 is a size that may vary.")
     ranges: dict[int, tuple[int | None, int | None]] = Field(description="Their bounds, by axis.")

@@ -16,7 +16,7 @@ from ...service.errors import InvalidRequestError, OverloadedError
 from ...service.jobs import Target
 from ...service.pipelines.ensembles import Emit, Ensemble, Step
 from ...service.pipelines.host import Processors
-from ...service.repository.triton.binding import METHOD
+from ...service.repository.triton.binding import METHOD, guess_config
 from ...service.repository.triton.config import (
     CONFIG_KEY,
     DynamicBatching,
@@ -73,6 +73,13 @@ class Model:
     def config(self) -> ModelConfig:
         processed = self._processor_for({})
         return processed.config if processed else self._config
+
+    def offered_config(self, version: Version) -> ModelConfig:
+        """For a module that has none of its own, it follows the calls that were answered."""
+        if not self._is_bare or self._processor_for({}) or not version.description:
+            return self.config
+        target = version.target(METHOD)
+        return guess_config(self.name, target.description.schema, target.offered_inputs)
 
     async def check_ready(self, depth: int = 0) -> None:
         """Raises if a processor or a step's model is missing."""

@@ -51,7 +51,7 @@ async def check_ready(service: Service, version: Version) -> None:
 
 
 async def model_metadata(service: Service, version: Version) -> Document:
-    config = (await model_of(service, version)).config
+    config = (await model_of(service, version)).offered_config(version)
     return {
         "name": config.name,
         "versions": [str(each.record.number) for each in _versions_of(service, config.name)],
@@ -62,7 +62,7 @@ async def model_metadata(service: Service, version: Version) -> Document:
 
 
 async def model_configuration(service: Service, version: Version) -> Document:
-    return (await model_of(service, version)).config.as_json()
+    return (await model_of(service, version)).offered_config(version).as_json()
 
 
 def statistics(service: Service, name: str | None = None, version: str | None = None) -> Document:

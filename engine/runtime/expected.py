@@ -1,9 +1,10 @@
 """What is known of the tensors that a method takes, from the best source that has it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -26,7 +27,7 @@ class ExpectedTensor:
     """Only an export's is enforced. Without sizes, it stands for all the tensors in its place."""
 
     keys: Keys  # the argument's name, and then subscripts
-    source: Literal["export", "trace", "layers"]
+    source: Literal["export", "trace", "call", "layers"]
     dtype: DType
     sizes: tuple[int | DynamicSize | None, ...] | None = None
     example_shape: tuple[int, ...] | None = None
@@ -61,7 +62,7 @@ def expected_inputs(method: Method) -> dict[str, ExpectedTensor]:
     """By path, such as `batch['ids']`."""
     args, kwargs = method.example or ([], {})
     example = dict(zip(method.argument_names, args, strict=False)) | kwargs
-    traced = dict(pair for name, value in example.items() for pair in _arrays_in(value, (name,)))
+    traced = dict(_arrays_in(example, ()))
     graph = method.get_executor().simplified_graph()
     found: list[ExpectedTensor] = []
     for argument, value in zip(method.schema.arguments, graph.inputs[1:], strict=True):
@@ -75,6 +76,24 @@ def expected_inputs(method: Method) -> dict[str, ExpectedTensor]:
         else:
             found += _inferred([value], (argument.name,))
     return {each.path: each for each in found[:_MOST_TENSORS]}
+
+
+def refined_by_calls(
+    known: Mapping[str, ExpectedTensor], calls: Sequence[dict[str, Any]]
+) -> dict[str, ExpectedTensor]:
+    """The last of these answered calls replaces guesses. Sizes that they vary stay open."""
+    recorded = {each.keys[0] for each in known.values() if each.source != "layers"}
+    seen = [dict(islice(_arrays_in(call, ()), _MOST_TENSORS)) for call in calls]
+    found = []
+    for keys, latest in seen[-1].items() if seen else ():
+        if keys[0] not in recorded:
+            shapes = [x[keys].shape for x in seen if keys in x and x[keys].ndim == latest.ndim]
+            axes = zip(*shapes, strict=True)
+            sizes = tuple(axis[0] if len(set(axis)) == 1 else None for axis in axes)
+            found.append(ExpectedTensor(keys, "call", latest.dtype, sizes, latest.shape))
+    replaced = {each.keys[0] for each in found}
+    found += (each for each in known.values() if each.keys[0] not in replaced)
+    return {each.path: each for each in found}
 
 
 def _arrays_in(value: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:

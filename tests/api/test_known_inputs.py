@@ -1,6 +1,7 @@
 """What a file records of its inputs reaches every description, and the decoding of bare lists."""
 
 import json
+from functools import partial
 
 import pytest
 import torch
@@ -87,12 +88,38 @@ def test_each_item_of_a_dict_has_its_own_dtype(served):
     assert {x["name"]: x["datatype"] for x in triton} == {"ids": "INT64", "extra": "FP32"}
 
 
-def test_bench_loads_a_server(served):
-    def bench(*words):
-        return CliRunner().invoke(app, ["bench", *words, "--url", served.url, "--json"])
+def bench_on(server, *words):
+    return CliRunner().invoke(app, ["bench", *words, "--url", server.url, "--json"])
 
+
+def test_answered_calls_reveal_a_scripted_models_inputs(server):
+    def offered():
+        inputs = server.http.get("/v1/modules/revealed/methods/forward").json()["inputs"]
+        return {
+            x["path"]: (x["source"], x["dtype"], x["shape"], x["example_shape"]) for x in inputs
+        }
+
+    server.register("revealed", "def forward(ids, scale):\n    return ids.flip(2) * scale")
+    assert bench_on(server, "revealed").exit_code == 2
+    scale = {"dtype": "float64", "data": [2.0]}
+    for length in (2, 3):
+        server.run("revealed", "forward", [[[1] * length] * 5], kwargs={"scale": scale})
+    assert server.post("revealed", "forward", [1.5], [1.5]).status_code == 422
+    assert offered() == {
+        "ids": ("call", "int64", [1, 5, -1], [1, 5, 3]),
+        "scale": ("call", "float64", [1], [1]),
+    }
+    triton = server.http.get("/v2/models/revealed").json()["inputs"]
+    assert [(x["datatype"], x["shape"]) for x in triton] == [("INT64", [-1, 5, -1]), ("FP64", [1])]
+    assert bench_on(server, "revealed", "-n", "2").exit_code == 0
+    assert server.run("revealed", "forward", [[[1]]], [2.0])["dtype"] == "float32"
+
+
+def test_bench_loads_a_server(served):
+    bench = partial(bench_on, served)
+    served.register("bag_uncalled", archive_of(torch.jit.script(Keyed())))
     report = json.loads(bench("bag_traced", "-n", "40", "-c", "4").stdout)
     assert (report["runs"], report["concurrency"], report["errors"]) == (40, 4, {})
     assert bench("bag_exported", "[[1, 2, 3]]", "weights=[[1, 1, 1]]", "-n", "2").exit_code == 0
-    assert bench("bag_keyed").exit_code == bench("absent").exit_code == 2
+    assert bench("bag_uncalled").exit_code == bench("absent").exit_code == 2
     assert bench("bag_traced", "[[99]]", "[[1]]").exit_code == 1

@@ -15,9 +15,10 @@ const forms = new Map(); // What was typed outlives its page, while the method t
 
 export function callTab(module, method, pageSignal) {
   const path = methodPath(module.name, method.name);
-  const formKey = JSON.stringify([path, method.signature, method.inputs]);
-  if (!forms.has(formKey)) forms.set(formKey, argumentFields(method));
-  const fields = forms.get(formKey);
+  const recorded = method.inputs.filter(({ source }) => source === "trace" || source === "export");
+  const formKey = JSON.stringify([path, method.signature, recorded]);
+  const fields = forms.get(formKey) ?? argumentFields(method);
+  const keep = () => void forms.set(formKey, fields); // Until then it follows the served calls.
   const repeats = html("input.count", {
     type: "number",
     min: 1,
@@ -84,7 +85,7 @@ export function callTab(module, method, pageSignal) {
 
   const form = html(
     "form.stack.arguments",
-    { onsubmit },
+    { onsubmit, oninput: keep, onclick: keep },
     fields.length
       ? fields.map((field) => field.row)
       : html("p.muted", "The method takes no arguments."),

@@ -195,8 +195,8 @@ def _expected_type(tensor: ExpectedTensor | None) -> dict[str, Any]:
     if tensor is None or tensor.dtype not in DATATYPES:
         return {}
     dims = tensor.shape or [-1]
-    if tensor.source == "trace" and len(dims) > 1:
-        dims[0] = -1  # Nearly every trace takes any batch.
+    if tensor.source in ("trace", "call") and len(dims) > 1:
+        dims[0] = -1  # Nearly every model takes any batch.
     return {"data_type": f"TYPE_{DATATYPES[tensor.dtype]}", "dims": dims}
 
 

@@ -188,8 +188,26 @@ def test_the_first_click_works(page, server, form):
     expect(page.locator(".outcome .badge")).to_have_text("float32[1, 2]")
 
 
+def test_a_form_follows_served_calls_until_it_is_used(page, server):
+    def come_back_after_a_call(x):
+        page.get_by_role("link", name="Futures").click()
+        expect(page.locator("h1")).to_have_text("Futures")
+        server.run("followed", "identity", x)
+        page.go_back()
+
+    server.register("followed", BASICS)
+    page.goto(f"{server.url}/#/modules/followed/identity")
+    expect(field(page, "x shape")).to_have_value("1, 4")
+    come_back_after_a_call([[[1, 2]]])
+    click(page, "Run")
+    expect(page.locator(".outcome .badge")).to_have_text("int64[1, 1, 2]")
+    come_back_after_a_call([1.5])
+    expect(field(page, "x shape")).to_have_value("1, 1, 2")
+
+
 def test_files_go_in_and_results_are_viewed(page, server):
-    page.goto(f"{server.url}/#/modules/basics/identity")
+    server.register("viewed", BASICS)
+    page.goto(f"{server.url}/#/modules/viewed/identity")
     field(page, "x source").select_option("file")
     array = np.asfortranarray(np.array([[1, 2**53 + 1, 3], [4, 5, 6]], ">i8"))
     np.save(saved := io.BytesIO(), array)
