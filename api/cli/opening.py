@@ -41,7 +41,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for errors
 DeviceOption = Annotated[str, typer.Option(envvar="JITSERVE_DEVICE", help="cpu or cuda.")]
 PrecisionOption = Annotated[
     Precision | None,
-    typer.Option(help="Trade accuracy for speed: int8 on a CPU, float16 on a GPU."),
+    typer.Option(help="Trade accuracy for speed: int8 or bfloat16 on a CPU, float16 on a GPU."),
 ]
 ThreadsOption = Annotated[
     int | None,
