@@ -99,5 +99,6 @@ def from_document(kind: Message, document: dict[str, Any]) -> Message:
 def _without_unset(value: Any) -> Any:
     """JSON shows every member of a `oneof`, where protobuf takes only the one that is set."""
     if isinstance(value, dict):
-        return {k: _without_unset(v) for k, v in value.items() if v is not False and v != ""}
+        is_set = {k: len(value) == 1 or (v is not False and v != "") for k, v in value.items()}
+        return {k: _without_unset(v) for k, v in value.items() if is_set[k]}
     return [*map(_without_unset, value)] if isinstance(value, list) else value

@@ -15,7 +15,7 @@ from ...service.admission import Ticket
 from ...service.errors import InvalidRequestError
 from ...service.logs import log
 from ..http.access import AccessPolicy, Role
-from . import operations
+from . import operations, unserved
 from .grpc_calls import Call, Streaming, handler_of, one_reply
 from .grpc_inference import infer, stream_infer
 from .grpc_messages import Message, from_document, values_of
@@ -97,18 +97,36 @@ async def _unload(service: Service, request: Message) -> Document:
     return {}
 
 
-@_operation("SystemSharedMemoryStatus")
-async def _no_regions(service: Service, request: Message) -> Document:
-    """Clients look for regions, and clear them, whether they use any or not."""
+async def _regions(service: Service, request: Message) -> Document:
+    return {"regions": dict(unserved.regions(request.name))}
+
+
+async def _register_region(service: Service, request: Message) -> Document:
+    unserved.register_region()
+
+
+async def _unregister_region(service: Service, request: Message) -> Document:
     return {}
 
 
-for _name in (
-    "SystemSharedMemoryUnregister",
-    "CudaSharedMemoryStatus",
-    "CudaSharedMemoryUnregister",
-):
-    _operations[_name] = _operations["SystemSharedMemoryStatus"]
+for _memory in ("SystemSharedMemory", "CudaSharedMemory"):
+    _operation(f"{_memory}Status")(_regions)
+    _operation(f"{_memory}Register")(_register_region)
+    _operation(f"{_memory}Unregister")(_unregister_region)
+
+
+@_operation("TraceSetting")
+async def _trace_settings(service: Service, request: Message) -> Document:
+    changes = {name: list(each.value) or None for name, each in request.settings.items()}
+    settings = unserved.trace_settings(service, request.model_name, changes)
+    return {"settings": {name: {"value": value} for name, value in settings.items()}}
+
+
+@_operation("LogSettings")
+async def _log_settings(service: Service, request: Message) -> Document:
+    fields = {bool: "bool_param", int: "uint32_param", str: "string_param"}
+    settings = unserved.log_settings(service, values_of(request.settings))
+    return {"settings": {name: {fields[type(each)]: each} for name, each in settings.items()}}
 
 
 async def _check_health(call: Call, ticket: Ticket, request: Message) -> Message:

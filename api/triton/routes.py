@@ -2,9 +2,10 @@
 
 import base64
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import Depends, Request, Response
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from ...service.errors import Failure, InvalidRequestError
@@ -12,7 +13,7 @@ from ...service.repository.triton.binding import METHOD
 from ...service.versions import Version
 from ..http.exchange import CurrentExchange, Exchange, Reply
 from ..http.families import RouteFamily, request_body
-from . import operations
+from . import operations, unserved
 from .inference import Inference
 from .messages import (
     InferRequest,
@@ -28,6 +29,9 @@ from .model import choose_version, model_of
 _MODEL = "/v2/models/{name}"
 _MODEL_VERSION = "/v2/models/{name}/versions/{version}"
 _NO_WISHES = OutputParameters()
+_READ_OR_SET = ["GET", "POST"]
+
+MemoryKind = Literal["system", "cuda"]
 
 
 def _error_format(failure: Failure, status: int) -> tuple[Any, int]:
@@ -174,6 +178,36 @@ async def unload_model(exchange: CurrentExchange, name: str) -> Response:
         exchange.service, name, bool(parameters and parameters.unload_dependents)
     )
     return Response()
+
+
+@family.inference.get("/v2/{kind}sharedmemory/status", include_in_schema=False)
+@family.inference.get("/v2/{kind}sharedmemory/region/{name}/status", include_in_schema=False)
+async def regions(kind: MemoryKind, name: str = "") -> Response:
+    return JSONResponse(unserved.regions(name))
+
+
+@family.inference.post("/v2/{kind}sharedmemory/region/{name}/register", include_in_schema=False)
+async def register_region(kind: MemoryKind) -> Response:
+    unserved.register_region()
+
+
+@family.inference.post("/v2/{kind}sharedmemory/unregister", include_in_schema=False)
+@family.inference.post("/v2/{kind}sharedmemory/region/{name}/unregister", include_in_schema=False)
+async def unregister_region(kind: MemoryKind) -> Response:
+    return Response()
+
+
+@family.inference.api_route("/v2/trace/setting", methods=_READ_OR_SET, include_in_schema=False)
+@family.inference.api_route(
+    f"{_MODEL}/trace/setting", methods=_READ_OR_SET, include_in_schema=False
+)
+async def trace_settings(exchange: CurrentExchange, name: str = "") -> Response:
+    return JSONResponse(unserved.trace_settings(exchange.service, name, await exchange.document()))
+
+
+@family.inference.api_route("/v2/logging", methods=_READ_OR_SET, include_in_schema=False)
+async def log_settings(exchange: CurrentExchange) -> Response:
+    return JSONResponse(unserved.log_settings(exchange.service, await exchange.document()))
 
 
 def _uploaded_files(parameters: LoadParameters) -> dict[str, bytes]:

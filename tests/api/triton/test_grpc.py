@@ -45,12 +45,43 @@ def test_health_and_metadata(server, client):
     assert list(client.get_model_metadata("classifier").inputs[0].shape) == [-1, 3]
     assert list(client.get_model_metadata("all", "2").versions) == ["1", "2", "10"]
     assert status_of(client.get_model_metadata, "all", "3") == "NOT_FOUND"
-    client.unregister_system_shared_memory()
-    assert status_of(client.get_log_settings) == "UNIMPLEMENTED"
     with grpc.insecure_channel(server.grpc_address) as channel:
         health, request = health_pb2_grpc.HealthStub(channel), health_pb2.HealthCheckRequest()
         serving = health_pb2.HealthCheckResponse.SERVING
         assert health.Check(request).status == next(health.Watch(request)).status == serving
+
+
+def test_every_call_of_the_service_is_there(server):
+    service = service_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"]
+    with grpc.insecure_channel(server.grpc_address) as channel:
+        for method in service.methods:
+            call = channel.stream_stream(f"/{service.full_name}/{method.name}")(iter([]))
+            assert call.code() != grpc.StatusCode.UNIMPLEMENTED, method.name
+
+
+def test_shared_memory_traces_and_log_settings_are_shown_and_not_changed(client, triton):
+    assert not client.get_system_shared_memory_status().regions
+    assert triton.get_cuda_shared_memory_status() == []
+    assert client.get_trace_settings("classifier").settings["trace_level"].value == ["OFF"]
+    assert triton.get_trace_settings("classifier") == {"trace_level": ["OFF"]}
+    logged = client.get_log_settings(as_json=True)["settings"]
+    assert {name: [*each.values()] for name, each in logged.items()} == {
+        name: [value] for name, value in triton.get_log_settings().items()
+    }
+    for each in (client, triton):
+        each.unregister_system_shared_memory()
+        each.unregister_cuda_shared_memory("any")
+        each.update_trace_settings(settings={"trace_level": ["OFF"], "trace_rate": None})
+        each.update_log_settings({"log_info": True})
+        for call, arguments, cause in [
+            (each.register_system_shared_memory, ("r", "/r", 8), "shared memory is not served"),
+            (each.get_cuda_shared_memory_status, ("r",), "no shared memory region"),
+            (each.get_trace_settings, ("absent",), "no module is named"),
+            (each.update_trace_settings, (None, {"trace_level": ["TIMESTAMPS"]}), "OTEL_"),
+            (each.update_log_settings, ({"log_verbose_level": 1},), "--log-level"),
+        ]:
+            with pytest.raises(InferenceServerException, match=cause):
+                call(*arguments)
 
 
 def test_every_configuration_fits_tritons_message(client):
