@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable
+from contextlib import suppress
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -89,11 +90,13 @@ class ImageHandler(Processor):
         try:
             return self.transform(images.open_image(request.body))
         except images.NotAnImageError:
-            content = _json_or_text(request)
-            if isinstance(content, list):
+            encoded = request.body
+        with suppress(InvalidRequestError):  # It may be bare base64.
+            if isinstance(content := _unwrapped(request.json()), list):
                 return read_tensor(content, np.dtype(np.float32))
+            encoded = str(content).encode()
         try:
-            decoded = base64.b64decode(str(content).rpartition("base64,")[2])
+            decoded = base64.b64decode(encoded.rpartition(b"base64,")[2])
         except ValueError:
             decoded = b""  # Then the error is that it is no image, which says more.
         return self.transform(images.open_image(decoded))
@@ -154,13 +157,6 @@ def _rows_of(result: Any, count: int) -> Any:
     if all(isinstance(each, np.ndarray) and each.shape[:1] == (count,) for each in tensors):
         return [map_leaves(itemgetter(row), result) for row in range(count)]
     return result
-
-
-def _json_or_text(request: Request) -> Any:
-    try:
-        return _unwrapped(request.json())
-    except InvalidRequestError:
-        return request.body.decode("latin-1")
 
 
 def _unwrapped(document: Any) -> Any:

@@ -120,20 +120,13 @@ def _members_of(path: Path, opened: ExitStack) -> Iterator[tuple[str, _Member]]:
         for file in filter(Path.is_file, [*path.iterdir(), path / MANIFEST]):
             name = file.relative_to(path).as_posix()
             yield name, _Member(file.stat().st_size, partial(file.open, "rb"))
-    elif _is_tar(path):
+    elif tarfile.is_tarfile(path):  # First, since zipfile would find the model's own zip in a tar.
         yield from _tar_members(opened.enter_context(tarfile.open(path)))  # noqa: SIM115
     else:
         archive = opened.enter_context(zipfile.ZipFile(path))
         check_limit("zip_entries", len(archive.infolist()))
         for entry in archive.infolist():
             yield entry.filename, _Member(entry.file_size, partial(archive.open, entry))
-
-
-def _is_tar(path: Path) -> bool:
-    """`zipfile.is_zipfile` would not do: it finds the TorchScript zip at the end of a tar."""
-    with path.open("rb") as file:
-        head = file.read(262)
-    return head.startswith(b"\x1f\x8b") or head.endswith(b"ustar")
 
 
 def _tar_members(archive: tarfile.TarFile) -> Iterator[tuple[str, _Member]]:

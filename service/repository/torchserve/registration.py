@@ -12,7 +12,6 @@ from ....engine.errors import ArchiveError, NotFoundError
 from ....engine.limits import check_limit
 from ... import ModuleOptions, Registration, Service
 from ...errors import ConflictError
-from ...sources import decode_text
 from ...store.files import Content
 from ...versions import MAX_SIDE_FILES, Version
 from .archive import MANIFEST, ModelArchive
@@ -148,7 +147,7 @@ def _settings_of(archive: ModelArchive) -> dict[str, str]:
     if not (name := archive.manifest.config_file):
         return {}
     try:
-        document = yaml.load(decode_text(archive.read(name), errors="replace"), yaml.BaseLoader)
+        document = yaml.load(archive.read(name), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise ArchiveError(f"{name} is not valid YAML: {error}") from error
     if not isinstance(document or {}, dict):
