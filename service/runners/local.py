@@ -50,7 +50,8 @@ class LocalRunner:
     async def close(self) -> None:
         for run in list(self._running.values()):
             run.cancel()
-        self._modules.clear()
+        while self._modules:
+            self._modules.popitem()[1].heap.let_go()
         # Neither a compile nor an operator can be interrupted, so the wait for them is bounded.
         stopping = threading.Thread(target=self._stop_threads, daemon=True)
         stopping.start()
