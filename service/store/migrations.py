@@ -76,7 +76,8 @@ POSTGRES_MIGRATIONS = [
     ALTER TABLE futures ALTER payload SET STORAGE EXTERNAL;  -- Tensors do not compress.
     CREATE INDEX futures_by_finish ON futures (finished) WHERE finished IS NOT NULL;
     CREATE INDEX unfinished_futures ON futures (rowid) WHERE finished IS NULL;
-    """
+    """,
+    "CREATE TABLE copied (id text PRIMARY KEY)  -- what came from a data directory, even if gone",
 ]
 
 

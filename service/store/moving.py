@@ -11,10 +11,11 @@ from ..settings import Settings
 from . import lock_directory, open_postgres
 from .backups import copy_database
 from .buckets import Bucket, bucket_at
+from .database import Database
 from .failures import storage_errors
 from .files import check_file
 from .futures import FutureRecord, FutureTable, Payload
-from .modules import ModuleTable
+from .modules import ModuleRecord, ModuleTable
 from .shared_files import key_of
 from .sqlite import DATABASE_FILE, Sqlite
 
@@ -34,14 +35,28 @@ async def copy_to_shared(settings: Settings) -> tuple[int, int]:
         bucket.check()
         shared = await open_postgres(settings)
         opened.push_async_callback(shared.close)
-        return (
-            await _copy_modules(ModuleTable(own), ModuleTable(shared), directory / "files", bucket),
-            await _copy_futures(*(FutureTable(each, "", 0) for each in (own, shared))),
-        )
+        copied = {each for (each,) in await shared.read("SELECT id FROM copied")}
+        table = ModuleTable(own)
+        modules = {name: await table.find(name) for name in await table.revisions()}
+        new = {
+            name: module
+            for name, module in modules.items()
+            if copied.isdisjoint(each.key for each in module.versions)
+        }
+        module_count = await _copy_modules(new, ModuleTable(shared), directory / "files", bucket)
+        await _note_copied(shared, [v.key for each in modules.values() for v in each.versions])
+        return module_count, await _copy_futures(own, shared, copied)
 
 
-async def _copy_modules(own: ModuleTable, shared: ModuleTable, files: Path, bucket: Bucket) -> int:
-    modules = {name: await own.find(name) for name in await own.revisions()}
+async def _note_copied(shared: Database, ids: list[str]) -> None:
+    """So that a repeat brings nothing back that has been deleted, or has expired, since."""
+    insert = "INSERT INTO copied SELECT unnest(CAST(? AS text[])) ON CONFLICT DO NOTHING"
+    await shared.write(insert, ids)
+
+
+async def _copy_modules(
+    modules: dict[str, ModuleRecord], shared: ModuleTable, files: Path, bucket: Bucket
+) -> int:
     for name in modules.keys() & (await shared.revisions()).keys():
         module, present = modules.pop(name), await shared.find(name)
         if not {each.key for each in module.versions} & {each.key for each in present.versions}:
@@ -56,7 +71,9 @@ async def _copy_modules(own: ModuleTable, shared: ModuleTable, files: Path, buck
     return len(modules)
 
 
-async def _copy_futures(own: FutureTable, shared: FutureTable) -> int:
+async def _copy_futures(source: Database, target: Database, copied: set[str]) -> int:
+    own, shared = FutureTable(source, "", 0), FutureTable(target, "", 0)
+
     async def copy(record: FutureRecord, payload: Payload) -> asyncio.Future[bool]:
         ownerless = replace(record, owner="", is_repeatable=bool(record.is_repeatable))
         adding = shared.add(ownerless, await own.read(payload))
@@ -64,8 +81,10 @@ async def _copy_futures(own: FutureTable, shared: FutureTable) -> int:
             await adding
         return adding
 
-    position = copied = 0
+    position = count = 0
     while page := await own.page(position):
         position = page[-1][0]
-        copied += sum(await asyncio.gather(*[await copy(*entry[1:]) for entry in page]))
-    return copied
+        new = [(record, payload) for _, record, payload in page if record.id not in copied]
+        count += sum(await asyncio.gather(*[await copy(*entry) for entry in new]))
+        await _note_copied(target, [record.id for record, _ in new if not record.finished])
+    return count

@@ -56,6 +56,17 @@ def test_every_version_is_there_with_its_options_and_its_file(server, original):
     assert kept >= {file.name for file in original.glob("files/*")}
 
 
+def test_sharing_again_brings_back_nothing_that_has_gone(postgres, tmp_path):
+    copy, database = (
+        shutil.copytree(DIRECTORIES / "format-2", tmp_path / "old"),
+        postgres.new_database(),
+    )
+    store = ["--database-url", database, "--files-url", (tmp_path / "shared").as_uri()]
+    assert run_command("share", "--data-dir", copy, *store).returncode == 0
+    postgres.query(database, "DELETE FROM modules; DELETE FROM futures WHERE finished IS NULL")
+    assert "0, futures copied: 0" in run_command("share", "--data-dir", copy, *store).stdout
+
+
 def test_every_module_answers(server):
     assert server.run("text", "forward", 0) == 1, "it was rolled back to version 1"
     assert server.run("text", "forward", 0, version=2) == 2
