@@ -59,6 +59,7 @@ class ModuleEntry:
 class Catalog:
     def __init__(self, store: Store, runner: Runner, on_deleted: Callable[[str], None]) -> None:
         self.modules: dict[str, ModuleEntry] = {}
+        self.withdrawn: dict[str, ModuleEntry] = {}  # stored, but not served
         self._store = store
         self._runner = runner
         self._on_deleted = on_deleted
@@ -76,6 +77,9 @@ class Catalog:
         if name not in self.modules:
             raise NotFoundError(f"no module is named {name!r}")
         return self.modules[name]
+
+    def stored_entry(self, name: str) -> ModuleEntry | None:
+        return self.modules.get(name) or self.withdrawn.get(name)
 
     def find(self, name: str, number: int | None = None) -> Version:
         entry = self.entry(name)
@@ -198,7 +202,7 @@ class Catalog:
         return self._locks.setdefault(name, asyncio.Lock())
 
     def _entry_with(self, version: Version) -> ModuleEntry | None:
-        entry = self.modules.get(version.record.module)
+        entry = self.stored_entry(version.record.module)
         return entry if entry and entry.versions.get(version.record.number) is version else None
 
     def _hold_newly_serving(
@@ -238,20 +242,23 @@ class Catalog:
         self._records[name] = record
         if record.revision is None:
             del self._records[name]
+        before = self.modules.get(name)
+        self.withdrawn.pop(name, None)
         if record.default is not None:
             versions = {each.number: self.version_of(each) for each in record.versions}
-            before = self.modules.get(name)
             if record.shadow is not None and not (before and before.record.shadow == record.shadow):
                 versions[record.shadow].shadow_report = ShadowReport()
-            self.modules[name] = ModuleEntry(record, versions[record.default], versions)
+            entries = self.withdrawn if record.is_withdrawn else self.modules
+            entries[name] = ModuleEntry(record, versions[record.default], versions)
             for number in record.serving:
                 versions[number].keep_until = 0.0
-        elif self.modules.pop(name, None):
+        if before and not record.serving:
+            del self.modules[name]
             self._on_deleted(name)
 
     def _note_recorded_files(self) -> None:
-        digests = {digest for each in self.all_versions() for digest in each.record.digests}
-        self._store.files.note_recorded(digests)
+        versions = [each for record in self._records.values() for each in record.versions]
+        self._store.files.note_recorded({digest for each in versions for digest in each.digests})
 
     async def _inform_others(self) -> None:
         fronts, token = self._store.fronts, secrets.token_hex(8)

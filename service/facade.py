@@ -110,6 +110,10 @@ class Service:
     def entry(self, name: str) -> ModuleEntry:
         return self._catalog.entry(name)
 
+    def stored_entry(self, name: str) -> ModuleEntry | None:
+        """Of a module that is served, or withdrawn."""
+        return self._catalog.stored_entry(name)
+
     def version(self, name: str, number: int | None = None) -> Version:
         """A module's default version or a given one. `await version.load()` describes it."""
         return self._catalog.find(name, number)
@@ -150,6 +154,12 @@ class Service:
     async def note_reading(self, name: str, source: str, reading: Reading) -> None:
         """Remember, with a module, what one of the operator's sources held."""
         await self._registry.note_reading(name, source, reading)
+
+    async def set_withdrawn(self, name: str, is_withdrawn: bool) -> None:
+        """Stop serving a module but keep all of it, or serve it again as it was."""
+        await self._registry.set_withdrawn(name, is_withdrawn)
+        await self._sessions.free_closed()
+        await self._catalog.unload_unused()
 
     async def delete(self, name: str) -> None:
         """Remove every version and session of a module. Calls already accepted still finish."""

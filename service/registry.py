@@ -119,9 +119,19 @@ class Registry:
 
         await self._catalog.change(name, edit, is_vital=True)
 
+    async def set_withdrawn(self, name: str, is_withdrawn: bool) -> None:
+        async def edit(module: ModuleRecord) -> ModuleRecord:
+            if module.default is None or module.is_withdrawn == is_withdrawn:
+                return module  # Another front came first.
+            return module.but(is_withdrawn=is_withdrawn)
+
+        await self._catalog.change(name, edit, is_vital=True)
+        log("module withdrawn" if is_withdrawn else "module restored", module=name)
+
     async def delete(self, name: str) -> None:
-        async def edit(_: ModuleRecord) -> ModuleRecord:
-            self._catalog.entry(name)
+        async def edit(module: ModuleRecord) -> ModuleRecord:
+            if not module.is_withdrawn:
+                self._catalog.entry(name)
             return ModuleRecord()
 
         await self._catalog.change(name, edit, is_vital=True)
@@ -189,7 +199,7 @@ class Staged:
 
     async def load(self) -> Version:
         """Raises what `commit` would, if the version is at fault."""
-        entry = self._catalog.modules.get(self._record.module)
+        entry = self._catalog.stored_entry(self._record.module)
         return await self._load_for(entry.record if entry else ModuleRecord())
 
     async def commit(self) -> tuple[Version, bool]:
@@ -201,10 +211,13 @@ class Staged:
                 await self._files.unshare(attempts[-1][0].record)  # Another front came first.
             version = await self._load_for(module)
             attempts.append((version, module))
-            if version.record in module.versions:
-                return module
-            await self._files.share(version.record)
-            return self._with_version(module, version.record)
+            if version.record not in module.versions:
+                await self._files.share(version.record)
+                module = self._with_version(module, version.record)
+            if module.is_withdrawn:  # What was withdrawn gets no calls, and is no longer declared.
+                revived = module.but(is_withdrawn=False, shadow=None, readings={})
+                module = _with_default(revived, version.record.number)
+            return module
 
         await self._catalog.change(self._record.module, add)
         version, before = attempts[-1]
@@ -213,7 +226,7 @@ class Staged:
             log("module registered", logging.INFO, None, **fields)
             for warning in version.warnings:
                 log("module warning", logging.WARNING, None, reason=warning, **fields)
-        return version, before.default is None
+        return version, not before.serving
 
     async def _load_for(self, module: ModuleRecord) -> Version:
         version = self._catalog.version_of(self._record_for(module))

@@ -46,6 +46,7 @@ class ConfigFile:
     path: Path
     settings: dict[str, Any]
     modules: dict[str, Declaration]
+    is_empty: bool = False
 
     @classmethod
     def read(cls, path: Path) -> "ConfigFile":
@@ -53,7 +54,7 @@ class ConfigFile:
             document = tomllib.loads(decode_text(path.read_bytes()))
         except (OSError, ValueError, RecursionError) as error:
             raise ConfigError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
-        config = cls(path, {}, {})
+        config = cls(path, {}, {}, is_empty=not document)
         with config.about("modules"):
             modules = _table(document.pop("modules", {}))
         for key, value in document.items():

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...engine import Method
-from ...engine.errors import JitError, NotFoundError
+from ...engine.errors import JitError
 from .. import Registration, Service
 from ..errors import InvalidRequestError, StorageError
 from ..logs import log
@@ -20,7 +20,8 @@ from ..pipelines.loading import load_processors
 from ..runners.protocol import Arguments
 from ..sources import kind_of, open_module
 from ..store.modules import Reading
-from .config_file import ConfigFile
+from ..versions import Version
+from .config_file import ConfigError, ConfigFile
 from .fetching import fetch
 from .paths import load_or_repair, plan_of
 from .plans import Plan
@@ -50,6 +51,13 @@ class DeclaredModules:
         ] = {}  # by source and its file's content
 
     async def apply(self, config: ConfigFile) -> None:
+        served = self._service.modules
+        declared = {name for name, entry in served.items() if last_reading(entry, _SOURCE)}
+        if config.is_empty and declared:
+            raise ConfigError(
+                f"{config.path} is empty, as it is while it is being written; "
+                f"to withdraw {', '.join(sorted(declared))}, leave the line [modules] in it"
+            )
         processors = await asyncio.to_thread(self._load_processors, config)
         async with AsyncExitStack() as opened:
             changes = {
@@ -57,14 +65,15 @@ class DeclaredModules:
                 for name in config.modules
             }
             for name, change in changes.items():
-                if change:
-                    with config.about("modules", name):
+                with config.about("modules", name):
+                    is_replaced = change and config.modules[name].default
+                    if name not in served and self._service.stored_entry(name) and not is_replaced:
+                        await self._service.set_withdrawn(name, False)
+                    if change:
                         await self._commit(name, change)
                 self._set_processors(name, processors[name])
-        for name in self._service.modules.keys() - config.modules.keys():
-            if last_reading(self._service, name, _SOURCE):
-                with suppress(NotFoundError):  # Another front came first.
-                    await self._service.delete(name)
+        for name in declared - config.modules.keys():  # The file may have been cut short.
+            await self._service.set_withdrawn(name, True)
         for name in self._attached - config.modules.keys():
             self._set_processors(name, {})
 
@@ -73,21 +82,22 @@ class DeclaredModules:
     ) -> _Change | None:
         service, declared = self._service, config.modules[name]
         terms = digest_of_json(declared.model_dump(exclude={"processor"}, exclude_defaults=True))
-        last = last_reading(service, name, _SOURCE)
-        unchanged = last.fingerprint if last and last.terms == terms else None
+        last = last_reading(entry := service.stored_entry(name), _SOURCE)
+        stored = None  # the default version, if the module's table is unchanged
+        if entry and last and last.terms == terms:
+            stored = opened.enter_context(entry.default.held())
         with config.about("modules", name, "path"):
-            source = await self._obtain(config, name, bool(unchanged), opened)
+            source = await self._obtain(config, name, stored, opened)
             fingerprint = await asyncio.to_thread(fingerprint_of, source) if source else ""
         if source and declared.sha256 and fingerprint != declared.sha256.lower():
             with config.about("modules", name, "sha256"):
                 raise InvalidRequestError(f"the source's SHA-256 is {fingerprint}")
-        if source is None or fingerprint == unchanged:
+        if stored and last and (source is None or fingerprint == last.fingerprint):
             with config.about("modules", name, "path"):
-                if source:
-                    await load_or_repair(service, name, source)
-                await service.version(name).load()
-            version, change = service.version(name), None
+                await (load_or_repair(service, stored, source) if source else stored.load())
+            version, change = stored, None
         else:
+            assert source
             plan = await self._plan(config, name, source, opened)
             with config.about("modules", name):
                 version = await plan.stage(service, opened)
@@ -98,22 +108,22 @@ class DeclaredModules:
         return change
 
     async def _obtain(
-        self, config: ConfigFile, name: str, is_stored: bool, opened: AsyncExitStack
+        self, config: ConfigFile, name: str, stored: Version | None, opened: AsyncExitStack
     ) -> Path | None:
         """None if what was stored from the same URL will do."""
         source, settings = config.source_of(name), self._service.settings
         if isinstance(source, Path):
             return source
-        if is_stored and config.modules[name].sha256:
+        if stored and config.modules[name].sha256:
             with suppress(StorageError):
-                await self._service.version(name).load()
+                await stored.load()
                 return None
         scratch = tempfile.TemporaryDirectory(dir=settings.data_dir / "incoming")
         folder = Path(opened.enter_context(scratch))
         try:
             return await asyncio.to_thread(fetch, source, folder, settings.max_upload_bytes)
         except JitError as error:
-            if not is_stored:
+            if not stored:
                 raise
             log("source not fetched again", logging.WARNING, module=name, reason=str(error))
             return None

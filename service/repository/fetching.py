@@ -22,8 +22,10 @@ def fetch(url: str, folder: Path, max_bytes: int) -> Path:
     name = PurePosixPath(unquote(urlsplit(f"///{place}").path)).name
     target = folder / (name if name.strip(".") else "model")
     if scheme == "s3":
-        bucket, _, key = place.partition("/")
-        S3Bucket(bucket).get(key, target)
+        bucket_name, _, key = place.partition("/")
+        bucket = S3Bucket(bucket_name)
+        _check_size(bucket.size_of(key), max_bytes)
+        bucket.get(key, target)
     elif scheme == "https":
         _download(url, {}, target, max_bytes)
     elif found := _HUB_FILE.fullmatch(url):
@@ -35,6 +37,11 @@ def fetch(url: str, folder: Path, max_bytes: int) -> Path:
             "a source is a path, https://…, s3://BUCKET/KEY or hf://OWNER/REPOSITORY[@REVISION]/FILE"
         )
     return target
+
+
+def _check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise InvalidRequestError(f"it exceeds the limit max_upload_bytes={max_bytes}")
 
 
 def _download(url: str, headers: dict[str, str], target: Path, max_bytes: int) -> None:
@@ -58,8 +65,7 @@ def _download(url: str, headers: dict[str, str], target: Path, max_bytes: int) -
                 status = f"{response.status_code} {response.reason_phrase}"
                 raise InvalidRequestError(f"{response.url.host} answered {status}")
             for block in response.iter_bytes():
-                if file.tell() + len(block) > max_bytes:
-                    raise InvalidRequestError(f"it exceeds the limit max_upload_bytes={max_bytes}")
+                _check_size(file.tell() + len(block), max_bytes)
                 file.write(block)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise InvalidRequestError(f"the download failed: {error!r}") from error

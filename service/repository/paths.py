@@ -16,10 +16,11 @@ from .. import ModuleOptions, Registration, Service
 from ..errors import DamagedFileError, DatabaseAwayError, InvalidRequestError
 from ..logs import log
 from ..store.modules import Reading
+from ..versions import Version
 from .plans import Plan
-from .readings import digest_of_json, fingerprint_of, inferred_reading, last_reading
+from .readings import digest_of_json, fingerprint_of, last_reading
 from .torchserve.archive import ModelArchive, is_model_archive
-from .torchserve.registration import Overrides, registration_of_archive
+from .torchserve.registration import Origin, Overrides, registration_of_archive
 from .triton.config import OtherBackendError
 from .triton.folders import ModelFiles, is_model_folder, plan_of_model
 
@@ -38,6 +39,7 @@ async def serve_path(
 async def serve_paths(service: Service, paths: Iterable[Path], options: ModuleOptions) -> None:
     """An entry of a folder that cannot be served is skipped. A PATH that cannot be is an error."""
     namesakes = Counter[str]()
+    migrated = {name for name, entry in service.modules.items() if entry.record.readings is None}
     for path in paths:
         try:
             sources, errors = sources_at(path), list[Exception]()
@@ -45,7 +47,7 @@ async def serve_paths(service: Service, paths: Iterable[Path], options: ModuleOp
                 label = source.name + "/" * namesakes[source.name]
                 namesakes[source.name] += 1
                 try:
-                    await _serve_if_changed(service, source, label, options)
+                    await _serve_if_changed(service, source, label, options, migrated)
                 except (JitError, OSError) as error:
                     if source == path or isinstance(error, DatabaseAwayError):
                         raise
@@ -81,17 +83,17 @@ async def plan_of(
     return Plan([Registration(name, source, options=options, only_if_new=True)])
 
 
-async def load_or_repair(service: Service, name: str, source: Path) -> None:
-    """Load a module's default version. Its source, if stored again, replaces a damaged file."""
-    default = service.version(name)
+async def load_or_repair(service: Service, version: Version, source: Path) -> None:
+    """Load a version. Its source, if stored again, replaces a damaged file."""
+    name = version.record.module
     try:
-        await default.load()
+        await version.load()
     except DamagedFileError:
         async with AsyncExitStack() as opened:
-            plan = await plan_of(service, source, default.record.options, opened, name)
+            plan = await plan_of(service, source, version.record.options, opened, name)
             for registration in plan.registrations:
                 await opened.enter_async_context(service.staged(registration))
-            await default.load()
+            await version.load()
         log("damaged file replaced", logging.WARNING, module=name, path=str(source))
 
 
@@ -110,22 +112,42 @@ async def stored_models(service: Service) -> dict[str, list[Path]]:
 
 
 async def _serve_if_changed(
-    service: Service, source: Path, label: str, options: ModuleOptions
+    service: Service, source: Path, label: str, options: ModuleOptions, migrated: set[str]
 ) -> None:
+    """`migrated` names the modules of format 1, which kept no readings."""
     name, fingerprint = await asyncio.to_thread(_name_of, source), await _fingerprint(source)
-    noted = last_reading(service, name, label)
-    last = noted or inferred_reading(service, name, fingerprint)
+    last = last_reading(service.modules.get(name), label)
+    if last is None and name in migrated:
+        last = await _inferred_reading(service, name, source, fingerprint, options)
+        if last:
+            await service.note_reading(name, label, last)
     if last is None or last.fingerprint != fingerprint:
         await _read(service, source, label, fingerprint, options)
-        return
-    if noted is None:
-        await service.note_reading(name, label, last)
-    if service.version(name).record.key != last.version_key:
+    elif service.version(name).record.key != last.version_key:
         log("path unchanged, and not the default version", module=name, path=str(source))
     elif last.terms != _terms_of(options):
         await _read(service, source, label, fingerprint, options)
     else:
-        await load_or_repair(service, name, source)
+        await load_or_repair(service, service.version(name), source)
+
+
+async def _inferred_reading(
+    service: Service, name: str, source: Path, fingerprint: str, options: ModuleOptions
+) -> Reading | None:
+    """Goes by the model's file. None if the source is new, or can be read again without harm."""
+    entry = service.entry(name)
+    async with AsyncExitStack() as opened:
+        planned = (await plan_of(service, source, options, opened)).registrations[-1]
+        digest = (await opened.enter_async_context(service.stored(planned.content))).name
+    namesake = None if planned.number is None else entry.versions.get(planned.number)
+    if namesake and _is_archive(source) and not Origin.of(namesake).is_from_path:
+        return Reading(fingerprint=fingerprint, terms="", version_key="")  # An upload replaced it.
+    for _, version in sorted(entry.versions.items()):
+        is_own = planned.number is None or (version is namesake and version is not entry.default)
+        if is_own and version.record.digest == digest:
+            terms = _terms_of(version.record.options)
+            return Reading(fingerprint=fingerprint, terms=terms, version_key=version.record.key)
+    return None
 
 
 async def _read(

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .. import Service
+from ..catalog import ModuleEntry
 from ..store.files import digest_of
 from ..store.modules import Reading
 
@@ -25,20 +25,8 @@ def digest_of_json(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def last_reading(service: Service, name: str, source: str) -> Reading | None:
-    entry = service.modules.get(name)
+def last_reading(entry: ModuleEntry | None, source: str) -> Reading | None:
     return (entry.record.readings or {}).get(source) if entry else None
-
-
-def inferred_reading(service: Service, name: str, fingerprint: str) -> Reading | None:
-    """Format 1 kept no readings, but a file that is among the versions has been read."""
-    entry = service.modules.get(name)
-    if entry and entry.record.readings is None:
-        for record in sorted(entry.record.versions, key=lambda each: -each.number):
-            if record.digest == fingerprint:
-                terms = digest_of_json(record.options.model_dump(exclude_defaults=True))
-                return Reading(fingerprint=fingerprint, terms=terms, version_key=record.key)
-    return None
 
 
 def _visible(folder: Path) -> list[Path]:

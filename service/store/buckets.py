@@ -91,6 +91,11 @@ class S3Bucket:
         with self._errors("write", key):
             self._client.upload_file(str(source), self._name, self._prefix + key)
 
+    def size_of(self, key: str) -> int:
+        with self._errors("read", key):
+            head = self._client.head_object(Bucket=self._name, Key=self._prefix + key)
+        return int(head["ContentLength"])
+
     def get(self, key: str, target: Path) -> None:
         with self._errors("read", key):
             self._client.download_file(self._name, self._prefix + key, str(target))

@@ -56,13 +56,13 @@ class ModuleRecord(BaseModel, frozen=True):
     shadow: int | None = None
     readings: dict[str, Reading] | None = {}  # by source; format 1 kept none
     retired: list[RetiredVersion] = []
+    is_withdrawn: bool = False  # It has left the config file, and is kept in case it returns.
 
     @property
     def serving(self) -> set[int]:
         """The versions that get calls without being pinned."""
-        return {
-            number for number in (self.default, self.shadow, *self.traffic) if number is not None
-        }
+        numbers = () if self.is_withdrawn else (self.default, self.shadow, *self.traffic)
+        return {number for number in numbers if number is not None}
 
     def but(self, **changes: Any) -> "ModuleRecord":
         return self.model_copy(update=changes)

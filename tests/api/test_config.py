@@ -80,6 +80,8 @@ def running(tmp_path_factory, authority, site):
 def server(running):
     (running.directory / "adder.py").write_text(adding(1))
     (running.directory / "shout.py").write_text(SHOUT.format("!"))
+    for name in ("adder", "net"):
+        running.http.delete(f"/v1/modules/{name}")
     assert apply(running, BASE) is None
     return running
 
@@ -110,7 +112,29 @@ def test_a_module_gets_its_options_warm_up_and_processor(server):
         before = versions(server)
         server.crash_and_restart()
         assert (versions(server), server.run("adder", "forward", 0)) == (before, 5)
-    assert apply(server, "") is None and versions(server) == {}
+
+
+def test_a_file_that_is_empty_or_cut_short_loses_nothing(server):
+    uploaded = server.register("adder", adding(5))["version"]
+    server.http.patch("/v1/modules/adder", json={"shadow": uploaded - 1})
+    before = server.http.get("/v1/modules").json()
+    assert "is empty" in apply(server, "") and shouted(server) == "HI!"
+    assert apply(server, BASE.partition("[modules.adder]")[0]) is None
+    assert versions(server) == {} and server.post("adder", "forward", 0).status_code == 404
+    server.crash_and_restart()
+    assert apply(server, BASE.replace("net.pt", "absent.pt")) and versions(server) == {}
+    assert apply(server, BASE) is None
+    assert server.http.get("/v1/modules").json() == before
+    assert (server.run("adder", "forward", 0), shouted(server)) == (5, "HI!")
+
+
+def test_a_withdrawn_module_can_be_deleted_or_taken_over_by_an_upload(server):
+    stored = server.data_dir / "files" / server.http.get("/v1/modules/net").json()["digest"]
+    assert apply(server, "[modules]") is None and stored.exists()
+    assert server.http.delete("/v1/modules/net").status_code == 204 and not stored.exists()
+    created = server.http.put("/v1/modules/adder?default=false", content=adding(7))
+    assert created.status_code == 201 and apply(server, "[modules]") is None
+    assert server.run("adder", "forward", 0) == 7
 
 
 def test_sighup_applies_changes_and_no_request_fails(server):
@@ -237,7 +261,7 @@ def test_a_module_may_leave_the_file_to_be_a_path(start_server, tmp_path):
     (source := tmp_path / "m.py").write_text(adding(1))
     (config := tmp_path / "j.toml").write_text('modules.m.path = "m.py"')
     server = start_server("--config", config)
-    config.write_text("")
+    config.write_text("[modules]")
     server.arguments.append(str(source))
     server.crash_and_restart()
     assert server.run("m", "forward", 0) == 1
@@ -247,4 +271,8 @@ def test_a_source_may_be_in_a_bucket(s3, start_server, tmp_path):
     bucket = s3.new_bucket()
     s3.client.put_object(Bucket=bucket, Key="models/m.py", Body=adding(4).encode())
     (tmp_path / "j.toml").write_text(f'modules.m.path = "s3://{bucket}/models/m.py"')
-    assert start_server("--config", tmp_path / "j.toml", env=s3.env).run("m", "forward", 0) == 4
+    server = start_server("--config", tmp_path / "j.toml", "--max-upload-bytes=1000", env=s3.env)
+    s3.client.put_object(Bucket=bucket, Key="models/large.py", Body=b"#" * 1001)
+    (tmp_path / "j.toml").write_text(f'modules.m.path = "s3://{bucket}/models/large.py"')
+    assert "max_upload_bytes=1000" in server.reload("config applied")["reason"]
+    assert server.run("m", "forward", 0) == 4

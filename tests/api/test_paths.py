@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 import torch
@@ -134,6 +136,24 @@ def test_a_path_is_a_new_version_only_when_it_has_changed(start_server, tmp_path
     server.arguments += ["--batch", "forward"]
     server.crash_and_restart()
     assert server.http.get("/v1/modules/file").json()["options"]["batch"] == ["forward"]
+
+
+def test_the_first_start_after_format_1_undoes_no_upload(start_server, tmp_path):
+    (folder := tmp_path / "models").mkdir()
+    for name in ("mar", "replaced", "changed"):
+        make_archive(folder, name, Scale(1.0), files={})
+    write_model(folder, "triton", X_TO_Y, {1: Scale(1.0)})
+    server = start_server(folder)
+    for name in ("mar", "triton"):
+        server.register(name, scripted(Scale(2.0)))
+    server.register("replaced", make_archive(tmp_path, "any", Scale(2.0), files={}).read_bytes())
+    make_archive(folder, "changed", Scale(2.0), files={})
+    server.kill()
+    with closing(sqlite3.connect(server.data_dir / "jitserve.db")) as database, database:
+        database.execute("UPDATE modules SET details = json_set(details, '$.readings', NULL)")
+    server.start()
+    for name in ("mar", "replaced", "changed", "triton"):
+        assert server.run(name, "forward", [1.0])["data"] == [2], name
 
 
 def test_a_path_that_format_1_stored_is_not_new(tmp_path):
