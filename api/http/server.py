@@ -18,7 +18,7 @@ import uvicorn
 from ...engine import memory, set_limits
 from ...engine.errors import JitError
 from ...engine.threads import available_cpus
-from ...service import Service
+from ...service import Service, allocator
 from ...service.errors import InvalidRequestError
 from ...service.logs import log, log_to_stderr
 from . import tls
@@ -65,6 +65,7 @@ def run_server(app: App, on_ready: Callable[[str], None], reload: Reload | None 
         reloads.append(partial(tls.renew_certificate, context, settings))
     log_to_stderr(settings.log_level)
     sys.setswitchinterval(_GIL_SWITCH_SECONDS)
+    allocator.share_between_threads()
     if sys.platform == "linux" and settings.device == "cpu":
         share = max(memory.available_bytes() * 3 // 4, available_cpus() * _RESERVED_BYTES_PER_CPU)
         set_limits(memory_bytes=share)

@@ -15,6 +15,7 @@ from itertools import filterfalse
 from types import FrameType, ModuleType
 
 from ...engine.runtime.launchers import Launcher, Task
+from .. import allocator
 
 _STEP = 2000  # objects handled without letting go of the GIL
 _CONTAINERS = (list, tuple, dict, set)
@@ -69,9 +70,7 @@ def return_memory(gone: list[ModuleHeap], staying: list[ModuleHeap]) -> None:
         for heap in gone:
             heap.let_go()
         gc.collect()
-    # glibc keeps freed pages until it is asked for them.
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    allocator.return_freed_pages()
 
 
 def _may_be_untracked(kind: type) -> bool:

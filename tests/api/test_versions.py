@@ -100,6 +100,17 @@ def test_replacing_and_deleting_free_the_memory(start_server):
     assert memory() < one_version - len(archive) / 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the metric reads /proc")
+def test_memory_does_not_grow_with_the_threads_that_have_met_a_large_call(start_server):
+    server, size = start_server("--concurrency=16"), 16 << 20
+    server.register("m", "def forward(size: int):\n    return int(torch.ones(size // 4)[0])\n")
+    sizes = []
+    for _ in range(40):
+        assert server.run("m", "forward", size) == 1
+        sizes.append(server.metric("process_resident_memory_bytes"))
+    assert sizes[-1] < sizes[7] + 3 * size
+
+
 def test_options_are_not_inherited_and_the_reply_says_so(server):
     server.register("options", adding(1), batch="scale", max_batch_size=4)
     second = server.register("options", adding(2), max_batch_size=8)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ....engine.errors import JitError
+from ... import allocator
 from ...logs import log, log_to_stderr
 from ...settings import Settings
 from ...store.files import check_file
@@ -59,6 +60,7 @@ class Host:
     async def _start(self, settings: Settings) -> None:
         log_to_stderr(settings.log_level)
         sys.setswitchinterval(_GIL_SWITCH_SECONDS)
+        allocator.share_between_threads()
         self._runner: LocalRunner = LocalRunner(settings)
         await self._runner.start()
 
