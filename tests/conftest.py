@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 
 import pytest
 
@@ -7,8 +9,24 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["ATEN_CPU_CAPABILITY"] = "avx2"
 os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
 os.environ["FBGEMM_ENABLE_INSTRUCTIONS"] = "AVX2"
+# Idle threads of torch and of BLAS would spin on the cores that other tests need.
+os.environ["OMP_WAIT_POLICY"] = "passive"
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
+# Hundreds of processes start, and each would compile jitserve anew.
+os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "", False
 
 from jitserve.engine.limits import get_limits, set_limits
+
+
+def pytest_collection():
+    gc.disable()
+
+
+def pytest_collection_finish():
+    """Spares each collection of garbage the millions of objects that are here to stay."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+    gc.enable()
 
 
 @pytest.fixture

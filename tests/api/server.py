@@ -19,7 +19,6 @@ from tests.programs import ENDLESS
 
 COMMAND = [sys.executable, "-m", "jitserve.api.cli"]
 PATIENCE_SECONDS = 120  # Nothing takes this long, even on a loaded machine.
-_CACHE_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}  # The tests start many servers.
 
 
 class Server:
@@ -47,7 +46,7 @@ class Server:
                 [*self.prefix, *COMMAND, "serve", *flags],
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=os.environ | _CACHE_BYTECODE | self.env,
+                env=os.environ | self.env,
                 cwd=self.cwd,
                 text=True,
             )
@@ -151,7 +150,7 @@ class Server:
 def run_command(*arguments, prefix=(), env=None):
     """Runs `jitserve` to its end."""
     command = [*prefix, *COMMAND, *map(str, arguments)]
-    environment = os.environ | _CACHE_BYTECODE | (env or {})
+    environment = os.environ | (env or {})
     return subprocess.run(
         command, capture_output=True, text=True, env=environment, timeout=PATIENCE_SECONDS
     )

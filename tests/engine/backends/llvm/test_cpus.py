@@ -23,7 +23,8 @@ def run_with(cpu, *arguments):
 def test_a_lesser_cpu(cpu, feature):
     if not host().has(feature):
         pytest.skip(f"this CPU has no {feature}")
-    done = run_with(cpu, "-m", "pytest", "-q", "-p", "no:cacheprovider", *(HERE / t for t in TESTS))
+    options = ["-q", "-p", "no:cacheprovider", "--disable-plugin-autoload"]
+    done = run_with(cpu, "-m", "pytest", *options, *(HERE / name for name in TESTS))
     assert done.returncode == 0, done.stdout[-3000:]
 
 
