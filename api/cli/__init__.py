@@ -1,6 +1,7 @@
 """The `jitserve` command."""
 
 import sys
+from functools import partial
 from importlib import metadata
 from typing import Annotated
 
@@ -24,13 +25,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # Rich's tables cut the longer flags short on 80 columns.
 )
-app.command()(serve)
-app.command()(inspect)
-app.command(context_settings=TAKES_NEGATIVE_NUMBERS)(run)
-app.command(context_settings=TAKES_NEGATIVE_NUMBERS)(bench)
-app.command(context_settings=TAKES_NEGATIVE_NUMBERS)(compare)
+_taking_inputs = partial(app.command, context_settings=TAKES_NEGATIVE_NUMBERS)
+app.command(short_help="Serve models over HTTP.")(serve)
+app.command(short_help="Show a model's methods, inputs, weights and obstacles.")(inspect)
+_taking_inputs()(run)
+_taking_inputs(short_help="Measure a model's latency, or load a running server.")(bench)
+_taking_inputs()(compare)
 app.command()(backup)
-app.command()(share)
+app.command(short_help="Copy a data directory into a shared store.")(share)
 
 
 def _show_version(is_wanted: bool) -> None:

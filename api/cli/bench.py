@@ -17,7 +17,7 @@ from ...service.runners.breakdown import outside_groups
 from ...service.runners.protocol import Arguments
 from ...service.values import leaves
 from .bench_remote import Load, bench_server
-from .inputs import Inputs, read_arguments
+from .inputs import Inputs, given_or_guessed
 from .latencies import Report, show_latency, statistics_of
 from .opening import (
     DeviceOption,
@@ -87,7 +87,7 @@ def bench(
         chosen = choose_method(open_model(model, device, precision, threads), method)
         report: Report = {"method": chosen.name, "device": device, "threads": get_num_threads()}
         report["load_seconds"] = perf_counter() - started
-        arguments = read_arguments(chosen, inputs or [])
+        arguments = given_or_guessed(chosen, inputs)
         with running(chosen, arguments):
             timer = _Timer(chosen, arguments)
             with waiting("Warming up and compiling"):

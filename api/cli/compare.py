@@ -14,7 +14,7 @@ from ...engine.runtime.torch_tensors import from_torch, import_torch, to_torch
 from ...service.runners.protocol import Arguments
 from ...service.runners.results import plain_result
 from .differences import differences
-from .inputs import Inputs, read_arguments
+from .inputs import Inputs, given_or_guessed
 from .latencies import Report
 from .locating import model_file
 from .opening import (
@@ -102,7 +102,7 @@ def compare(
     with reporting_errors(as_json), model_file(model) as file:
         torch, started = import_torch(), perf_counter()
         chosen = choose_method(open_model(file, device, precision, threads), method)
-        load_seconds, arguments = perf_counter() - started, read_arguments(chosen, inputs or [])
+        load_seconds, arguments = perf_counter() - started, given_or_guessed(chosen, inputs)
         ours = _Side(chosen, arguments, load_seconds)
         torch.set_num_threads(get_num_threads())
         with running(chosen, arguments), torch.no_grad(), waiting("Comparing"):

@@ -25,6 +25,7 @@ from ...service.runners.protocol import Arguments
 from ..wire.arguments import Expected, decode_value
 from ..wire.tensors import NON_FINITE, Array, parse_dtype
 from .input_files import STANDARD_INPUT, NamedArrays, read_input
+from .terminal import say
 
 Inputs = Annotated[
     list[str] | None,
@@ -32,16 +33,36 @@ Inputs = Annotated[
         metavar="INPUT",
         help="The arguments, in order or as NAME=INPUT. Each is a JSON value, a .json, .npy or "
         ".npz file, - for standard input, or a tensor to make up: random:1x3x224x224, "
-        "zeros:2x8:int64 or ones:4. Without any, the example of the trace or the export.",
+        "zeros:2x8:int64 or ones:4. Without any, the model's example, or what its first layers take.",
     ),
 ]
 # Otherwise a negative number would be taken for an option.
 TAKES_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
+_PICTURE_SIDE, _OTHER_SIZE = 224, 16  # for a size that the model leaves open
 _OPTION = re.compile(r"--.*|-[A-Za-z]")
 _NAMED = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _MADE_UP = re.compile(r"(random|zeros|ones):([^:]*)(?::(.+))?")
 _UNNAMED_ARRAY = re.compile(r"arr_\d+")  # as `numpy.savez` calls its positional arguments
+
+
+def given_or_guessed(method: Method, words: Sequence[str] | None) -> Arguments:
+    """Without words or an example, it makes up what the first layers take, and says so."""
+    if not words and not method.example and (words := _guessed_words(method)):
+        say(f"note: going by the first layers, the inputs are {' '.join(words)}", err=True)
+    return read_arguments(method, words or [])
+
+
+def _guessed_words(method: Method) -> list[str]:
+    """No words, unless every required argument is a tensor of known rank."""
+    expected, words = expected_inputs(method), []
+    for name in (each.name for each in method.schema.arguments if not each.has_default):
+        if not (tensor := expected.get(name)) or not (shape := tensor.shape):
+            return []
+        usual = [1, *[_PICTURE_SIDE if len(shape) == 4 else _OTHER_SIZE] * len(shape)]
+        sizes = "x".join(str(n if n >= 0 else usual[axis]) for axis, n in enumerate(shape))
+        words.append(f"{name}=random:{sizes}:{tensor.dtype.name}")
+    return words
 
 
 def read_arguments(method: Method, words: Sequence[str]) -> Arguments:

@@ -12,7 +12,7 @@ from ...engine import InlineLauncher, Method
 from ...engine.errors import ExecutionError
 from ...service.runners.results import plain_result
 from ...service.values import leaves
-from .inputs import Inputs, read_arguments
+from .inputs import Inputs, given_or_guessed
 from .opening import (
     DeviceOption,
     JsonOption,
@@ -58,7 +58,7 @@ def run(
     """
     with reporting_errors(as_json):
         chosen = choose_method(open_model(model, device, precision, threads), method)
-        args, kwargs = read_arguments(chosen, inputs or [])
+        args, kwargs = given_or_guessed(chosen, inputs)
         with running(chosen, [args, kwargs]), waiting(f"Running {chosen.name}"):
             future = chosen.run_async(args, kwargs, InlineLauncher(), timeout=timeout)
             result = plain_result(future.result(), copy=False)

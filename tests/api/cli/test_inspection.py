@@ -64,7 +64,12 @@ def test_inputs_are_shown_with_their_source(jitserve):
     torch.jit.trace(model, torch.ones(1, 3, 5, 5)).save("traced.pt")
     assert "input: float32[?, 3, ?, ?], going by" in jitserve("inspect", "scripted.pt").stdout
     assert "input: float32[1, 3, 5, 5], as traced" in jitserve("inspect", "traced.pt").stdout
-    assert "seems to be float32[?, 3, ?, ?]" in jitserve("run", "scripted.pt", code=2).stderr
+    refused = jitserve("run", "scripted.pt", "null", code=2)
+    assert "seems to be float32[?, 3, ?, ?]" in refused.stderr
+    guessed = jitserve("run", "scripted.pt")
+    assert "input=random:1x3x224x224:float32" in guessed.stderr
+    assert guessed.stdout.startswith("float32[1, 4, 224, 224]")
+    assert "missing argument" in jitserve("run", "tools.py", "-m", "identity", code=2).stderr
 
 
 def test_it_takes_whatever_serve_takes(jitserve):
