@@ -6,6 +6,13 @@ import { DTYPES, FILLS, generateTensor, parseShape } from "./tensors.js";
 import { checkedJson, fieldError, toJson } from "./typed_json.js";
 
 const [PICTURE_SIDE, OTHER_SIZE] = [224, 16]; // for a size that the model leaves open
+const ORIGINS = {
+  export: "As it was exported.",
+  trace: "As it was traced.",
+  call: "As in a recent call.",
+  layers: "Going by the model's first layers.",
+};
+const NO_ORIGIN = "The model does not tell this shape.";
 
 /** `known` is the server's description of the tensor, if it has one. */
 export function tensorField(label, initial, known) {
@@ -30,12 +37,16 @@ export function tensorField(label, initial, known) {
   const scale = select(`${label} scale`, [...SCALES.keys()]);
   const note = html("small.muted", { role: "status" });
   const fileBox = html("div.tensor", file, scale, note);
+  const origin = html("small.muted", known?.shape ? ORIGINS[known.source] : NO_ORIGIN);
+  shape.oninput = showControls;
   let opened = { problem: "Choose a picture or a .npy file." };
 
   function showControls() {
     const isFile = source.value === "file";
     dtype.hidden = isFile && Boolean(opened.tensor);
     shapeBox.hidden = source.value === "values" || dtype.hidden;
+    origin.style.visibility = shape.value === value ? "" : "hidden"; // Nothing may move.
+    origin.hidden = shapeBox.hidden || isFile;
     values.hidden = source.value !== "values";
     fileBox.hidden = !isFile;
     scale.hidden = !opened.picture;
@@ -81,7 +92,7 @@ export function tensorField(label, initial, known) {
   if (initial) [source.value, dtype.value] = ["values", initial.dtype];
   showControls();
   const controls = html("div.tensor", source, shapeBox, dtype);
-  return { element: html("div.stack", controls, values, fileBox), read };
+  return { element: html("div.stack", controls, origin, values, fileBox), read };
 }
 
 function suggestedShape(known) {

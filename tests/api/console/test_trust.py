@@ -155,8 +155,11 @@ def test_results_keep_their_order_and_digits_and_say_what_is_cut(page, server):
     source = "def forward():\n    return {9: torch.full([20, 30], 123456.0), 2: torch.ones(1)}"
     server.register("ordered", source)
     page.goto(f"{server.url}/#/modules/ordered")
-    click(page, "Run")
+    run = page.get_by_role("button", name="Run")
+    place = run.bounding_box()
+    run.click()
     expect(page.locator(".outcome dt")).to_have_text(["9", "2"])
+    assert run.bounding_box() == place
     expect(page.locator(".outcome td").first).to_have_text("123456")
     expect(page.locator(".outcome")).to_contain_text("8 of 20 rows and 6 of 30 columns")
     assert page.locator(".scroll").first.evaluate("e => e.scrollWidth <= e.clientWidth")
@@ -198,7 +201,9 @@ def test_a_form_follows_served_calls_until_it_is_used(page, server):
     server.register("followed", BASICS)
     page.goto(f"{server.url}/#/modules/followed/identity")
     expect(field(page, "x shape")).to_have_value("1, 4")
+    expect(page.locator(".argument")).to_contain_text("does not tell this shape")
     come_back_after_a_call([[[1, 2]]])
+    expect(page.locator(".argument")).to_contain_text("As in a recent call")
     click(page, "Run")
     expect(page.locator(".outcome .badge")).to_have_text("int64[1, 1, 2]")
     come_back_after_a_call([1.5])
