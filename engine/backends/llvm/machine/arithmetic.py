@@ -53,7 +53,8 @@ _PLAIN = {
     FLOAT64: Arithmetic("f64", FLOAT64, FLOAT64, FLOAT64, 1, _as_it_is, multiply_add),
     FLOAT16: Arithmetic("f16", FLOAT32, FLOAT16, FLOAT32, 1, from_float16, multiply_add),
     BFLOAT16: Arithmetic("bf16", FLOAT32, BFLOAT16, FLOAT32, 1, from_bfloat16, multiply_add),
-    INT8: Arithmetic("words", INT16, INT8, INT32, 2, _as_words, _word_dots),
+    INT8: Arithmetic("i8", INT16, INT8, INT32, 2, _as_words, _word_dots),
+    INT16: Arithmetic("i16", INT16, INT16, INT32, 2, _as_it_is, _word_dots),
 }
 _BYTES = Arithmetic("bytes", UINT8, INT8, INT32, 4, _as_it_is, _byte_dots)
 _BFLOAT16_PAIRS = Arithmetic("pairs", BFLOAT16, BFLOAT16, FLOAT32, 2, _as_it_is, _bfloat16_dots)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ....ir.dtypes import DType
+from ....ir.dtypes import FLOAT32, INT16, UINT8, DType
 from ....ir.sizes import Size, divide_up, example_of, product, round_up
 from ..machine.arithmetic import Arithmetic
 from ..machine.jit import host
@@ -13,8 +13,7 @@ from .views import View
 MOST_TAPS = 4096  # runs in a product's depth; their offsets are on the stack
 ZERO_SCAN = 64  # the least depth of a product that skips zeros: it looks at so many at once
 WINOGRAD_OUTPUTS, WINOGRAD_INPUTS = 4, 6  # along each side of a tile
-WINOGRAD_POINTS = 0.5**0.5, 2**0.5  # and their negatives; they round less than 1 and 2 do
-WINOGRAD_SKEW = 16  # floats after each place of the tiles, so that places share no set of a cache
+WINOGRAD_SKEW = 16  # words after each place of the tiles, so that places share no set of a cache
 _NARROWEST_VECTOR_BYTES, _WIDEST_PANEL_BYTES = 16, 256
 
 
@@ -83,6 +82,24 @@ class Product(Head):
         return [self.target, left, self.panels.footprint(right, self.multiply_adds)]
 
 
+class WinogradScheme(NamedTuple):
+    """The places of a tile stand for 0, the two points, their negatives, and infinity."""
+
+    points: tuple[float, float]
+    places: DType
+    gain: int = 1  # along each side of the transformed filters
+    last_gain: int = 1  # instead, for infinity
+
+
+# By the image's dtype. In floats, these points round less than 1 and 2 do. In integers, the gains
+# make the filters whole and keep them within 16 bits, and the result is exact.
+WINOGRAD_SCHEMES = {
+    FLOAT32: WinogradScheme((0.5**0.5, 2**0.5), FLOAT32),
+    UINT8: WinogradScheme((1, 2), INT16, gain=24, last_gain=6),
+}
+WINOGRAD_SUM_BITS = 26  # integer sums wrap, and the gain takes 6 of their 32 bits
+
+
 @dataclass(frozen=True, eq=False)
 class Winograd(Head):
     """A 3 by 3 convolution, from a quarter of the multiplications. It declines what is not finite.
@@ -104,7 +121,8 @@ class Winograd(Head):
 
     @property
     def depth(self) -> int:
-        return example_of(self.planes.length) * self.channels
+        """In steps, each of which takes a word of a row."""
+        return example_of(self.planes.length) * self.channels // self.panels.group
 
     @property
     def footprints(self) -> list[View]:

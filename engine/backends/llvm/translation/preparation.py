@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from ....ir.dtypes import FLOAT32
-from ....ir.sizes import divide_up, example_of, product
 from ....prims.composites import Attention, Composite, Normalize
 from ....prims.computation import Computation
 from ....prims.elementwise import sqrt
@@ -16,12 +14,8 @@ from ....prims.rewrites.simplify import simplify
 from ....prims.term import Term
 from ....prims.views import broadcast, reshape
 from ....prims.weights import is_weight
-from ..program.heads import WINOGRAD_OUTPUTS
 from .formulas import formula_of
-from .winograd import WINOGRAD_SPARE, WinogradConvolution
-
-_FEWEST_WINOGRAD_CHANNELS = 16
-_FEWEST_WINOGRAD_TILES = 8  # with fewer, reading filters that are four times as large costs more
+from .winograd import WINOGRAD_SPARE, WinogradConvolution, suits_winograd
 
 
 def prepared(computation: Computation) -> Computation:
@@ -67,27 +61,8 @@ def _pad_first(term: Term, uses: Uses) -> Term | None:
         return None
     x, filters = term.operands
     unpadded = replace(op, padding=((0, 0),) * len(op.stride))
-    if not _suits_winograd(term, op):
+    if not suits_winograd(term, op):
         return unpadded(pad(x, op.padding), filters)
     tiled = [(before, after + WINOGRAD_SPARE) for before, after in op.padding[-2:]]
     winograd = WinogradConvolution(op.stride, unpadded.padding, op.dilation)
     return winograd(pad(x, [*op.padding[:-2], *tiled]), filters)
-
-
-def _suits_winograd(term: Term, op: Convolution) -> bool:
-    x, filters = term.operands
-    if x.ndim < 4 or op.groups != 1 or filters.shape[-2:] != (3, 3):
-        return False
-    if op.stride[-2:] != (1, 1) or op.dilation[-2:] != (1, 1):
-        return False
-    if (
-        x.dtype != FLOAT32
-        or not filters.is_known
-        or min(filters.shape[:2]) < _FEWEST_WINOGRAD_CHANNELS
-    ):
-        return False
-    height, width = map(example_of, term.shape[-2:])
-    batch = example_of(term.shape[0] * product(term.shape[2:-2]))
-    tiles = batch * product(divide_up(size, WINOGRAD_OUTPUTS) for size in (height, width))
-    is_full = 2 * batch * height * width > tiles * WINOGRAD_OUTPUTS**2
-    return tiles >= _FEWEST_WINOGRAD_TILES and is_full

@@ -4,34 +4,42 @@ In three dimensions, the taps along the first axis count as further channels.
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from ....ir.dtypes import FLOAT32
-from ....ir.sizes import example_of, product
+from ....ir.dtypes import FLOAT32, INT32, UINT8
+from ....ir.sizes import divide_up, example_of, product
 from ....machine import MACHINE
+from ....prims.elementwise import Convert, convert
 from ....prims.products import Convolution, matmul
 from ....prims.sources import constant
 from ....prims.term import Signature, Term
 from ....prims.views import reshape, transpose
+from ....prims.weights import evaluated
+from ..machine.arithmetic import arithmetic_for
 from ..program.heads import (
     WINOGRAD_INPUTS,
     WINOGRAD_OUTPUTS,
-    WINOGRAD_POINTS,
+    WINOGRAD_SCHEMES,
     WINOGRAD_SKEW,
+    WINOGRAD_SUM_BITS,
     Axis,
     Winograd,
+    WinogradScheme,
 )
 from ..program.views import View
 from .placement import channels_last
 from .products import image_of, panels_of
 from .translator import Translator, translates
 
-WINOGRAD_SPARE = (
-    WINOGRAD_OUTPUTS - 1
-)  # more rows and columns than are needed; enough for whole tiles
+WINOGRAD_SPARE = WINOGRAD_OUTPUTS - 1  # more rows and columns, so that the last tiles are whole
 _TILES = 24, 48  # the least and the most in one block
 _PLACES = WINOGRAD_INPUTS**2
+_FEWEST_BYTES = 64  # of a pixel's channels, which then fill any vector
+_FEWEST_TILES = 8  # with fewer, reading filters that are so much larger costs more
+_TRANSFORM_STEPS = 120  # that a vector of a tile takes, on its way in or out
+_LEAST_GAIN = 1.25
 
 
 @dataclass(frozen=True)
@@ -43,33 +51,67 @@ class WinogradConvolution(Convolution):
         return dtype, (*shape[:-2], *(size - WINOGRAD_SPARE for size in shape[-2:]))
 
 
-def _filter_transform() -> Term:
+def suits_winograd(term: Term, op: Convolution) -> bool:
+    x, filters = term.operands
+    if x.ndim < 4 or op.groups != 1 or x.dtype not in WINOGRAD_SCHEMES or not filters.is_known:
+        return False
+    if filters.shape[-2:] != (3, 3) or op.stride[-2:] != (1, 1) or op.dilation[-2:] != (1, 1):
+        return False
+    return _is_faster(term) and (x.dtype != UINT8 or _sums_fit(filters))
+
+
+def _is_faster(term: Term) -> bool:
+    x, filters = term.operands
+    outputs, inputs = map(example_of, filters.shape[:2])
+    places = WINOGRAD_SCHEMES[x.dtype].places
+    group = arithmetic_for(places).group
+    if min(outputs, inputs) * places.itemsize < _FEWEST_BYTES or inputs % group:
+        return False
+    height, width = map(example_of, term.shape[-2:])
+    images = example_of(term.shape[0] * product(term.shape[2:-2]))
+    tiles = images * product(divide_up(size, WINOGRAD_OUTPUTS) for size in (height, width))
+    direct = images * height * width * 9 / arithmetic_for(filters.dtype).group
+    per_tile = _PLACES / group + _TRANSFORM_STEPS * (1 / inputs + 1 / outputs)
+    return tiles >= _FEWEST_TILES and direct > _LEAST_GAIN * example_of(tiles) * per_tile
+
+
+def _sums_fit(filters: Term) -> bool:
+    steps = evaluated(filters).reshape(example_of(filters.shape[0]), -1)
+    extremes = (np.abs(part.sum(1, INT32)).max() for part in (steps.clip(min=0), steps.clip(max=0)))
+    return bool(255 * int(max(extremes)) < 1 << WINOGRAD_SUM_BITS - 1)
+
+
+@cache
+def _filter_transform(scheme: WinogradScheme) -> Term:
     """From the 9 taps of a filter to the 36 places of a tile."""
-    a, b = WINOGRAD_POINTS
+    a, b = scheme.points
     points = 0, a, -a, b, -b
-    rows = [[p**k / np.prod([p - q for q in points if q != p]) for k in range(3)] for p in points]
-    side = np.array([*rows, [0, 0, 1]])
+    rows = [
+        [scheme.gain * p**k / np.prod([p - q for q in points if q != p]) for k in range(3)]
+        for p in points
+    ]
+    side = np.array([*rows, [0, 0, scheme.last_gain]])
     return constant(np.kron(side, side).astype(FLOAT32))
-
-
-_FILTER_TRANSFORM = _filter_transform()
 
 
 @translates(WinogradConvolution)
 def _winograd(t: Translator, term: Term, op: WinogradConvolution) -> View:
     x, filters = term.operands
-    rank, dtype = x.ndim, term.dtype
-    image = image_of(t, x, dtype).with_axes(channels_last(rank))
+    rank, dtype, scheme = x.ndim, term.dtype, WINOGRAD_SCHEMES[x.dtype]
+    image = image_of(t, x, x.dtype).with_axes(channels_last(rank))
     outputs, channels = map(example_of, filters.shape[:2])
     planes = Axis(product(filters.shape[2:-2]), image.strides[1] * op.dilation[0])
     depth = example_of(planes.length) * channels
     taps = transpose(filters, (rank - 2, rank - 1, *range(2, rank - 2), 1, 0))
-    transformed = matmul(_FILTER_TRANSFORM, reshape(taps, (9, depth * outputs)))
-    right, panels = panels_of(t, reshape(transformed, (_PLACES * depth, outputs)), dtype)
+    taps = convert(reshape(taps, (9, depth * outputs)), FLOAT32)
+    transformed = reshape(matmul(_filter_transform(scheme), taps), (_PLACES * depth, outputs))
+    if scheme.places != FLOAT32:
+        transformed = Convert(scheme.places)(transformed)
+    right, panels = panels_of(t, transformed, dtype, arithmetic_for(scheme.places).group)
 
     shape = (term.shape[0], *term.shape[2:], outputs)
     steps = (stride * step for stride, step in zip(image.strides, (1, *op.stride, 0), strict=True))
-    per_tile = _PLACES * (depth + panels.width)
+    per_tile = _PLACES * (depth // panels.group + panels.width)
     tiles = _TILES[MACHINE.cache_bytes // (per_tile * dtype.itemsize) >= _TILES[1]]
     operands = (
         View(image.buffer, shape, tuple(steps), image.offset),

@@ -7,6 +7,7 @@ from jitserve.engine.ir import Graph
 from jitserve.engine.ir.types import TENSOR
 from jitserve.engine.ops.quantized.packed import CONV_2D, ConvLayer, pack, pack_linear
 from jitserve.engine.ops.quantized.tensor import make_quantized
+from tests.engine.backends.llvm.test_heads import heads_of
 from tests.engine.groups import Fused, floats, ints
 
 QUINT8 = 13
@@ -27,6 +28,7 @@ def assert_same_integers(build, x, *others):
         (ours,), (expected,) = fused(each), fused.expected(each)
         assert len(np.unique(expected)) > 10
         np.testing.assert_array_equal(ours, expected)
+    return fused
 
 
 def quantized(call, x):
@@ -47,6 +49,31 @@ def test_static_convolutions(channels, shape, stride, groups):
         return call("aten::int_repr", call("aten::max_pool2d", y, [2, 2]).output())
 
     assert_same_integers(build, floats(2, channels, 11, 12), floats(3, channels, 14, 9))
+
+
+def convolution_by(filters, scale):
+    geometry = [1, 1], [1, 1], [1, 1], False, [0, 0], 1
+    layer = pack(CONV_2D, ConvLayer(filters, floats(len(filters)), *geometry))
+
+    def build(call, x):
+        y = call("quantized::conv2d", quantized(call, x), layer, scale, 128).output()
+        return call("aten::int_repr", y)
+
+    return build
+
+
+def test_winograd_is_exact_for_the_widest_swings():
+    images = np.sign(floats(2, 34, 15, 12)) * 2, floats(3, 34, 5, 9)
+    fused = assert_same_integers(convolution_by(steps(70, 34, 3, 3), 0.1), *images)
+    assert "Winograd" in heads_of(fused)
+
+
+@pytest.mark.parametrize(("channels", "head"), [(114, "Winograd"), (116, "Product")])
+def test_winograd_takes_only_sums_that_fit_its_bits(channels, head):
+    ends = np.resize(np.int8([-128, 127]), 32).repeat(channels * 9).reshape(32, channels, 3, 3)
+    scales = np.linspace(1e-5, 1e-4, 32)
+    build = convolution_by(make_quantized(ends, scales, scales * 0, 0), 0.2)
+    assert head in heads_of(assert_same_integers(build, np.full((1, channels, 12, 12), 2, "f")))
 
 
 @pytest.mark.parametrize("depth", [64, 13])

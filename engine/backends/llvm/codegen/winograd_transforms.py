@@ -1,0 +1,128 @@
+"""The routines that take a tile of an image to Winograd's 36 places, and its products back."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ..machine.elementary import multiply_add
+from ..machine.functions import Function, Module
+from ..machine.jit import host, install_routine
+from ..machine.values import F32, I1, I8, I32, I64, POINTER, VOID, Type, Value
+from ..program.heads import WINOGRAD_INPUTS, WINOGRAD_OUTPUTS, WINOGRAD_SUM_BITS, WinogradScheme
+from ..program.statements import ELEMENT_TYPES
+
+
+def transform_image(scheme: WinogradScheme, source: Value, *arguments: Value) -> None:
+    source.code.call(VOID, _routine(source, _write_forward, scheme), source, *arguments)
+
+
+def transform_back(scheme: WinogradScheme, source: Value, *arguments: Value) -> Value:
+    """It gives whether all pixels are finite. Any other value has spread over its whole tile."""
+    return source.code.call(I1, _routine(source, _write_back, scheme), source, *arguments)
+
+
+def _routine(
+    user: Value, write: Callable[[WinogradScheme, Module], Function], scheme: WinogradScheme
+) -> Value:
+    name = f"winograd.{write.__name__}.{scheme.places}"
+    return user.code.imported(name, partial(install_routine, partial(write, scheme)))
+
+
+def _scale_and_add(x: Value, factor: float, addend: Value) -> Value:
+    return multiply_add(x, factor, addend) if x.type.is_float else x * factor + addend
+
+
+def _to_places(scheme: WinogradScheme, d: Sequence[Value]) -> list[Value]:
+    a, b = scheme.points
+
+    def at_the_end(first: Value, middle: Value, last: Value) -> Value:
+        return _scale_and_add(middle, -(a**2 + b**2), first * round((a * b) ** 2) + last)
+
+    places = [at_the_end(*d[0::2])]
+    for point, other in ((a, b), (b, a)):
+        even, odd = (_scale_and_add(d[n], -(other**2), d[n + 2]) for n in (2, 1))
+        places += _scale_and_add(odd, point, even), _scale_and_add(odd, -point, even)
+    return [*places, at_the_end(*d[1::2])]
+
+
+def _to_pixels(scheme: WinogradScheme, m: Sequence[Value]) -> list[Value]:
+    (a, b), last = scheme.points, m[5] * (scheme.gain // scheme.last_gain)
+    even_a, odd_a, even_b, odd_b = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+    return [
+        m[0] + even_a + even_b,
+        _scale_and_add(odd_a, a, odd_b * b),
+        _scale_and_add(even_a, a**2, even_b * b**2),
+        _scale_and_add(odd_a, a**3, _scale_and_add(odd_b, b**3, last)),
+    ]
+
+
+def _both_ways(
+    transform: Callable[[Sequence[Value]], list[Value]],
+    load: Callable[[int, int], Value],
+    store: Callable[[int, int, Value], None],
+) -> None:
+    rows = [transform([load(y, x) for x in range(WINOGRAD_INPUTS)]) for y in range(WINOGRAD_INPUTS)]
+    for x, column in enumerate(zip(*rows, strict=True)):
+        for y, result in enumerate(transform(column)):
+            store(y, x, result)
+
+
+def _vector_of(element: Type) -> Type:
+    return element.times(8 * host().vector_bytes // element.bits)
+
+
+def _write_forward(scheme: WinogradScheme, module: Module) -> Function:
+    code = Function(VOID, POINTER, POINTER, I64, I64, I64, I64)
+    source, target, down, along, place_step, channels = code.parameters
+    element = ELEMENT_TYPES[scheme.places]
+    given, lanes = element if element.is_float else I8, _vector_of(element).lanes
+
+    def transform(wanted: Value) -> None:
+        first = wanted.intrinsic("smin", channels - lanes)  # the last vector steps back
+        pixels, places = source.advance(given, first), target.advance(element, first)
+
+        def load(y: int, x: int) -> Value:
+            pixel = pixels.advance(given, down * y).advance(given, along * x)
+            loaded = pixel.load(given.times(lanes))
+            return loaded if element.is_float else loaded.cast("zext", element)
+
+        def store(y: int, x: int, place: Value) -> None:
+            places.advance(element, place_step * (y * WINOGRAD_INPUTS + x)).store(place)
+
+        _both_ways(partial(_to_places, scheme), load, store)
+
+    code.repeat(0, channels, lanes, transform)
+    code.finish()
+    return code
+
+
+def _without_gain(scheme: WinogradScheme, pixel: Value) -> Value:
+    """A wrapped sum can be divided exactly by an odd number, and the rest is a power of two."""
+    if pixel.type.is_float:
+        return pixel
+    lost = 32 - WINOGRAD_SUM_BITS
+    return pixel * pow(scheme.gain**2 >> lost, -1, 1 << 32) >> lost
+
+
+def _write_back(scheme: WinogradScheme, module: Module) -> Function:
+    code = Function(I1, POINTER, POINTER, I64, I64)
+    source, target, place_step, width = code.parameters
+    element = F32 if scheme.places.kind == "f" else I32
+    vector = _vector_of(element)
+
+    def transform(first: Value, carried: list[Value]) -> list[Value]:
+        places, pixels, made = source.advance(element, first), target.advance(element, first), []
+
+        def load(y: int, x: int) -> Value:
+            return places.advance(element, place_step * (y * WINOGRAD_INPUTS + x)).load(vector)
+
+        def store(y: int, x: int, pixel: Value) -> None:
+            made.append(_without_gain(scheme, pixel))
+            pixels.advance(element, width * (y * WINOGRAD_OUTPUTS + x)).store(made[-1])
+
+        _both_ways(partial(_to_pixels, scheme), load, store)
+        corners = (made[0] + made[3]) + (made[12] + made[15])  # between them they take every place
+        return [_scale_and_add(corners, 0, carried[0])]
+
+    (zeros,) = code.fold(0, width, vector.lanes, [code.constant(vector, 0)], transform)
+    code.finish(zeros.is_nan().as_bits().equals(0))
+    return code
