@@ -5,13 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from ....ir.sizes import Size
-from ....machine import MACHINE
 from ..machine.functions import word
 from ..machine.values import I8, Value
 from .access import KernelFunction
-from .tiles import TakeSums, Tile, Tiling
-
-_CACHE_LINE = 64
+from .tiles import CACHE_LINE, TakeSums, Tile, Tiling
 
 # Called with the first row of a tile, the number of its rows, and the address of its sums.
 TileHook = Callable[[Value, Value, Value], None]
@@ -45,12 +42,11 @@ class Block:
         self, code: KernelFunction, before: TileHook | None = None, after: TileHook | None = None
     ) -> None:
         """The hooks run around the last work on each tile. With `after`, the sums do not last."""
-        depth, chunk = self.depth, MACHINE.cache_bytes // 2 // self.tiling.row_bytes
+        depth, chunk = self.depth, self.tiling.chunk
         run = depth.run if isinstance(depth.run, Value) else code.size(depth.run)
         tap_count, zero = code.size(depth.tap_count), code.integer(0)
         steps = None if isinstance(depth.run, Value) else depth.run * depth.tap_count
-        is_short = isinstance(steps, int) and steps <= chunk
-        if is_short or self.tiling.skips_zeros:
+        if isinstance(steps, int) and steps <= chunk:
             self._multiply_chunk(code, zero, tap_count, zero, run, before, after, after is None)
             return
         taps_at_once = (code.integer(chunk) // run).intrinsic("smax", 1)
@@ -90,11 +86,11 @@ class Block:
         left_step, panel_step = code.size(depth.left_step), code.size(depth.panel_step)
         panel = self.panel.advance(I8, (tap * whole_run + start) * panel_step)
         tiles = (self.row_count + (tiling.rows - 1)) // tiling.rows
-        # Each tile fetches a part of what follows the chunk, so that memory keeps up with the sums.
+        # Each whole tile fetches a part of what follows the chunk, so that memory keeps up.
         pace = code.integer(0)
         if depth.panel_step == tiling.row_bytes:
-            passes = tiles * tiling.passes
-            pace = ((passes + (tiling.row_bytes - 1)) // passes).intrinsic("smin", _CACHE_LINE)
+            passes = (self.row_count // tiling.rows).intrinsic("smax", 1) * tiling.passes
+            pace = ((passes + (tiling.row_bytes - 1)) // passes).intrinsic("smin", CACHE_LINE)
 
         def multiply_tile(number: Value) -> None:
             first = number * tiling.rows

@@ -19,7 +19,7 @@ from .writer import KernelWriter
 
 _POINTWISE_ITEM = 8192  # elements
 _COLUMN_ITEM = 64  # rows of a reduction that are walked side by side
-_WINDOWS_ABREAST = 4
+_WINDOWS_ABREAST = 4, 5, 6, 7
 
 
 class CompiledKernel(NamedTuple):
@@ -31,7 +31,7 @@ def write_kernel(kernel: Kernel, threads: int) -> CompiledKernel:
     writer = KernelWriter(kernel)
     match kernel.head:
         case Product() as head:
-            items = write_product(writer, head)
+            items = write_product(writer, head, threads)
         case Winograd() as head:
             items = write_winograd(writer, head, threads)
         case Attend() as head:
@@ -71,8 +71,10 @@ def _write_strips(writer: KernelWriter) -> Size:
     # Neighbouring windows share most of what they read, so they are done side by side.
     along = max(writer.outer, default=axis)
     size, abreast = kernel.shape[along], 1
-    if kernel.reduced and is_unrolled and along != axis and example_of(size) >= _WINDOWS_ABREAST:
-        abreast, writer.widest = _WINDOWS_ABREAST, min(writer.widest, host().vector_bytes // 4)
+    has_windows = kernel.reduced and is_unrolled and along != axis
+    if has_windows and example_of(size) >= min(_WINDOWS_ABREAST):
+        abreast = min(_WINDOWS_ABREAST, key=lambda n: size % n if isinstance(size, int) else n)
+        writer.widest = min(writer.widest, host().vector_bytes // 4)
         counts[along] = divide_up(size, abreast)
 
     def write_item(indices: dict[int, Value]) -> None:

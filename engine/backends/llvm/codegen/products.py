@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import gcd
 
 from ....ir.sizes import Size, divide_up, example_of, product, round_up
 from ..machine.functions import word
@@ -13,12 +14,14 @@ from ..program.views import View
 from ..schedule.cost import instruction_count
 from .access import Position
 from .blocks import Block, Depth, block_counts
+from .sparse_tiles import SparseTiling
 from .stages import StageWriter
 from .strips import Strip
 from .tiles import TakeSums, Tiling
 from .writer import Indices, KernelWriter
 
 _BLOCK_ROWS = 96  # a multiple of every tile's
+_FEWEST_SHARED_ROWS = 24  # in a block, so that they repay reading a panel once more
 _SHALLOW = 32  # steps, in which a tile does not push what it has fetched out of the first cache
 _FEW_STEPS, _LIGHT_EPILOGUE = 96, 64  # the epilogue is then written out for each vector of a tile
 ROW_BLOCK = -1  # among the indices of an item
@@ -27,14 +30,17 @@ ROW_BLOCK = -1  # among the indices of an item
 class Rows:
     """The axes along which the operands on the right do not vary, as one axis cut into blocks."""
 
-    def __init__(self, writer: KernelWriter, rights: Sequence[View], most: int, tile: int) -> None:
+    def __init__(
+        self, writer: KernelWriter, rights: Sequence[View], most: int, tile: int, sharers: int = 1
+    ) -> None:
         outer = writer.outer.items()
         self._axes = {a: n for a, n in outer if all(view.strides[a] == 0 for view in rights)}
         self._writer, self._total = writer, product(self._axes.values())
         blocks = divide_up(self._total, most)
-        self._each = (
-            round_up(divide_up(self._total, blocks), tile) if isinstance(blocks, int) else most
-        )
+        self._each: Size = most
+        if isinstance(blocks, int):
+            shared = min(round_up(blocks, sharers), max(blocks, self._total // _FEWEST_SHARED_ROWS))
+            self._each = round_up(divide_up(self._total, shared), tile)
         self.most = min(most, self._total) if isinstance(self._total, int) else most
         self.counts = block_counts(self._total, self._each)
         # What lies inside the rows, as a convolution's groups do, is walked inside their blocks.
@@ -100,17 +106,18 @@ class RowBlock:
         self.for_each(lambda row, at: word(array, row).store(self.writer.code.address(view, at)))
 
 
-def write_product(writer: KernelWriter, head: Product) -> Size:
+def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
     code, columns, (left, right) = writer.code, writer.kernel.lane_axis, head.reads
     width, sums_dtype = head.panels.width, head.target.dtype
-    tiling = Tiling(head.arithmetic, width, head.skips_zeros)
-    rows = Rows(writer, [right], _BLOCK_ROWS, tiling.rows)
+    tiling = (SparseTiling if head.skips_zeros else Tiling)(head.arithmetic, width)
+    panels = divide_up(writer.length, width)
+    sharers = threads // gcd(threads, example_of(panels))  # what the panels alone cannot keep busy
+    rows = Rows(writer, [right], _BLOCK_ROWS, tiling.rows, sharers)
     addresses = code.stack_array(I64, rows.most)
     sums = code.stack_array(ELEMENT_TYPES[sums_dtype], rows.most * width)
     *taps, run = head.depth
     steps = run.stride * left.dtype.itemsize, head.panels.step * right.dtype.itemsize
     depth = Depth(*_tap_offsets(writer, taps, left.dtype.itemsize), run.length, *steps)
-    panels = divide_up(writer.length, width)
 
     def write_item(item: Indices) -> None:
         block, number = rows.block(item), item[columns]
@@ -144,6 +151,8 @@ def _is_shallow(writer: KernelWriter, head: Product) -> bool:
     """Whether a tile's sums take so little time that storing and reloading them would count."""
     kernel, steps = writer.kernel, head.multiply_adds
     if not isinstance(steps, int) or steps > _FEW_STEPS or writer.length % head.panels.width != 0:
+        return False
+    if head.skips_zeros:
         return False
     rows = (size for axis, size in writer.outer.items() if head.reads[1].strides[axis] == 0)
     is_light = sum(map(instruction_count, kernel.statements)) <= _LIGHT_EPILOGUE

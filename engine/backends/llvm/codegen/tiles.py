@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import gcd
 from typing import NamedTuple
 
+from ....machine import MACHINE
 from ..machine.arithmetic import Arithmetic
-from ..machine.functions import Function, LoopBody, Module, word
+from ..machine.functions import Function, Module, word
 from ..machine.jit import host, install_routine
-from ..machine.values import I1, I8, I32, I64, POINTER, VOID, Type, Value, select
-from ..program.heads import ZERO_SCAN
+from ..machine.values import I8, I32, I64, POINTER, VOID, Type, Value, select
 from ..program.statements import ELEMENT_TYPES
 
+CACHE_LINE = 64
 _MOST_ROWS = 8  # each takes a register for its address
 
 
@@ -45,7 +47,6 @@ class Tiling:
 
     arithmetic: Arithmetic
     width: int
-    skips_zeros: bool = False
 
     @property
     def row_bytes(self) -> int:
@@ -53,9 +54,14 @@ class Tiling:
         return self.width * self.arithmetic.group * self.arithmetic.right.itemsize
 
     @property
+    def chunk(self) -> int:
+        """The most steps that a block of rows takes at a time, so that its panel stays cached."""
+        return MACHINE.cache_bytes // 2 // self.row_bytes
+
+    @property
     def vector(self) -> Type:
         sums = self.arithmetic.sums
-        return ELEMENT_TYPES[sums].times(min(self.width, host().vector_bytes // sums.itemsize))
+        return ELEMENT_TYPES[sums].times(gcd(self.width, host().vector_bytes // sums.itemsize))
 
     @property
     def vectors(self) -> int:
@@ -64,8 +70,6 @@ class Tiling:
     @property
     def rows(self) -> int:
         """Of a whole tile. A quarter of the registers is left for the operands."""
-        if self.skips_zeros:
-            return 1
         across = (4, 3, 2) if host().vector_registers > 16 else (2, 3)
         chosen = next((n for n in across if self.vectors % n == 0), min(self.vectors, across[0]))
         return min(_MOST_ROWS, host().vector_registers * 3 // 4 // chosen)
@@ -88,30 +92,32 @@ class Tiling:
         code.call(VOID, routine, code.stack_words(tile))
 
     def _routine(self, user: Function, rows: int) -> Value:
-        name = f"tile.{self.arithmetic.name}.{rows}.{self.width}.{self.skips_zeros:d}"
+        name = f"{type(self).__name__}.{self.arithmetic.name}.{rows}.{self.width}"
         return user.imported(name, partial(install_routine, partial(self._write_routine, rows)))
 
     def _write_routine(self, rows: int, module: Module) -> Function:
         code = Function(VOID, POINTER)
         types = (POINTER if name in _ADDRESSES else I64 for name in Tile._fields)
         tile = Tile(*(word(code.parameters[0], n).load(type_) for n, type_ in enumerate(types)))
-
-        def store(first: Value, sums: list[list[Value]]) -> None:
-            pairs = [
-                (tile.sums.advance(I8, tile.sums_step * row).advance(self.vector, first + n), total)
-                for row, totals in enumerate(sums)
-                for n, total in enumerate(totals)
-            ]
-            with code.when(tile.adds.equals(0)):
-                for place, total in pairs:
-                    place.store(total)
-            with code.when(tile.adds.differs(0)):
-                for place, total in pairs:
-                    place.store(place.load(self.vector) + total)
-
-        self.multiply_here(code, tile, rows, store)
+        self.write_body(code, tile, rows)
         code.finish()
         return code
+
+    def write_body(self, code: Function, tile: Tile, rows: int) -> None:
+        self.multiply_here(code, tile, rows, partial(self.store, code, tile))
+
+    def store(self, code: Function, tile: Tile, first: Value, sums: list[list[Value]]) -> None:
+        pairs = [
+            (tile.sums.advance(I8, tile.sums_step * row).advance(self.vector, first + n), total)
+            for row, totals in enumerate(sums)
+            for n, total in enumerate(totals)
+        ]
+        with code.when(tile.adds.equals(0)):
+            for place, total in pairs:
+                place.store(total)
+        with code.when(tile.adds.differs(0)):
+            for place, total in pairs:
+                place.store(place.load(self.vector) + total)
 
     def multiply_here(self, code: Function, tile: Tile, rows: int, take: TakeSums) -> None:
         together = self.vectors_for(rows)
@@ -161,30 +167,5 @@ class Tiling:
             along = word(tile.taps, tap).load(I64) + tile.offset
             return code.fold_once_or_more(tile.run, [along, *carried], over_run)[1:]
 
-        def at_nonzero(k: Value, sums: list[Value]) -> list[Value]:
-            return step(k * tile.left_step, columns.advance(I8, k * tile.panel_step), sums)
-
         zeros = [code.constant(self.vector, 0)] * (rows * vectors)
-        if self.skips_zeros:
-            return _fold_nonzero(code, starts[0], element, tile.run, zeros, at_nonzero)
         return code.fold_once_or_more(tile.tap_count, [columns, tile.ahead, *zeros], over_taps)[2:]
-
-
-def _fold_nonzero(
-    code: Function, row: Value, element: Type, depth: Value, initial: list[Value], step: LoopBody
-) -> list[Value]:
-    """Fold over the indices at which a row of adjacent elements is not zero."""
-
-    def scan(wanted: Value, sums: list[Value]) -> list[Value]:
-        start = wanted.intrinsic("smin", depth - ZERO_SCAN)  # the last scan steps back
-        is_nonzero = row.advance(element, start).load(element.times(ZERO_SCAN)).differs(0)
-        bits = is_nonzero.as_bits().binary("lshr", wanted - start)
-
-        def take_lowest(_: Value, carried: list[Value]) -> list[Value]:
-            unvisited, *partial_sums = carried
-            lowest = code.call(I64, "llvm.cttz.i64", unvisited, code.constant(I1, True))
-            return [unvisited & (unvisited - 1), *step(wanted + lowest, partial_sums)]
-
-        return code.fold(0, bits.intrinsic("ctpop"), 1, [bits, *sums], take_lowest)[1:]
-
-    return code.fold(0, depth, ZERO_SCAN, initial, scan)

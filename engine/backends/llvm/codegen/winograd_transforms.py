@@ -109,7 +109,8 @@ def _write_back(scheme: WinogradScheme, module: Module) -> Function:
     element = F32 if scheme.places.kind == "f" else I32
     vector = _vector_of(element)
 
-    def transform(first: Value, carried: list[Value]) -> list[Value]:
+    def transform(wanted: Value, carried: list[Value]) -> list[Value]:
+        first = wanted.intrinsic("smin", width - vector.lanes)
         places, pixels, made = source.advance(element, first), target.advance(element, first), []
 
         def load(y: int, x: int) -> Value:

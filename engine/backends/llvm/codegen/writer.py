@@ -13,9 +13,9 @@ from ..schedule.kernels import Kernel
 from .access import KernelFunction, Position
 from .stages import Registers, StageWriter
 from .strips import Strip
+from .tiles import CACHE_LINE
 
 _LIGHT_INSTRUCTIONS = 150
-_CACHE_LINE = 64
 
 Indices = dict[int, Value]  # by axis
 
@@ -45,7 +45,7 @@ class KernelWriter:
     def fetch_row(self, row: Position, across: Strip, width: int, level: int) -> None:
         for view in self.far_views:
             start = self.code.address(view, row.at(across.axis, across.start))
-            for offset in range(0, width * view.dtype.itemsize, _CACHE_LINE):
+            for offset in range(0, width * view.dtype.itemsize, CACHE_LINE):
                 start.advance(I8, offset).prefetch(level)
 
     def for_each_item(self, counts: dict[int, Size], write_item: Callable[[Indices], None]) -> Size:

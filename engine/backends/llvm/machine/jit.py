@@ -47,6 +47,11 @@ class Processor(NamedTuple):
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
     @property
+    def native_vector_bytes(self) -> int:
+        """What its arithmetic takes at once. Zen 4 runs a whole vector as two halves."""
+        return 32 if self.name == "znver4" else self.vector_bytes
+
+    @property
     def vector_registers(self) -> int:
         return 32 if self.has("avx512f") or self.is_arm else 16
 

@@ -1,6 +1,7 @@
 """The statements that multiply matrices: products, Winograd convolutions and attention."""
 
 from dataclasses import dataclass
+from math import gcd
 from typing import NamedTuple
 
 from ....ir.dtypes import FLOAT32, INT16, UINT8, DType
@@ -11,10 +12,11 @@ from .statements import Head
 from .views import View
 
 MOST_TAPS = 4096  # runs in a product's depth; their offsets are on the stack
-ZERO_SCAN = 64  # the least depth of a product that skips zeros: it looks at so many at once
+ZERO_SCAN = 64  # the least run of a product that skips zeros: it looks at so many at once
 WINOGRAD_OUTPUTS, WINOGRAD_INPUTS = 4, 6  # along each side of a tile
 WINOGRAD_SKEW = 16  # words after each place of the tiles, so that places share no set of a cache
 _NARROWEST_VECTOR_BYTES, _WIDEST_PANEL_BYTES = 16, 256
+_SPARSE_VECTORS = 10  # a tile that skips zeros has one row, so it needs more sums side by side
 
 
 class Panels(NamedTuple):
@@ -35,7 +37,7 @@ class Panels(NamedTuple):
         )
 
 
-def panel_width(columns: Size, sums: DType) -> int:
+def panel_width(columns: Size, sums: DType, skips_zeros: bool = False) -> int:
     """The width that takes least time, counting the columns beyond the matrix's own."""
     count, lanes = example_of(columns), host().vector_bytes // sums.itemsize
 
@@ -43,11 +45,13 @@ def panel_width(columns: Size, sums: DType) -> int:
         return max(lanes // 2, _NARROWEST_VECTOR_BYTES // sums.itemsize)
 
     def cost(width: int) -> float:
-        vectors = width // lanes  # a row's broadcast and its epilogue are spread over them
+        vectors = width // gcd(width, lanes)  # a row's broadcast and epilogue are spread over them
         is_ragged = vectors % 2 and vectors % 3  # then the last tile is one vector wide
         return example_of(round_up(count, width)) * (1 + (0.5 if is_ragged else 0.25) / vectors)
 
-    return min(range(lanes, _WIDEST_PANEL_BYTES // sums.itemsize + 1, lanes), key=cost)
+    widest = max(_WIDEST_PANEL_BYTES // sums.itemsize, skips_zeros * _SPARSE_VECTORS * lanes)
+    three_narrow = 3 * host().native_vector_bytes // sums.itemsize
+    return min([*range(lanes, widest + 1, lanes), three_narrow], key=cost)
 
 
 class Axis(NamedTuple):
@@ -66,7 +70,7 @@ class Product(Head):
     depth: tuple[Axis, ...]
     panels: Panels
     arithmetic: Arithmetic  # a step along the last axis of the depth takes a group of elements
-    skips_zeros: bool = False  # of the left operand, which is one row
+    skips_zeros: bool = False  # of the left operand
     goes_backwards: Size = 0  # 1 to take the panels from the last, which a cache may still hold
 
     @property

@@ -42,7 +42,6 @@ def split_ahead(loop: Loop) -> tuple[list[Statement], list[Step]]:
         replace(s.with_views(for_many_iterations), reduced=frozenset(a + 1 for a in s.reduced))
         for s in moved
     ]
-    ahead = [replace(s, skips_zeros=False) if isinstance(s, Product) else s for s in ahead]
     is_moved = set(moved).__contains__
     return ahead, [_with_views(s, for_this_iteration) for s in loop.body if not is_moved(s)]
 

@@ -14,13 +14,14 @@ from ....ir.sizes import (
     round_up,
     size_of,
 )
-from ....prims.elementwise import maximum
-from ....prims.joins import pad
+from ....prims.elementwise import maximum, minimum
+from ....prims.joins import Pad, pad
 from ....prims.products import Convolution, Matmul
 from ....prims.term import Term, add
-from ....prims.views import reshape, swap_last, transpose
+from ....prims.views import Reshape, Transpose, reshape, swap_last, transpose
 from ....prims.weights import evaluated, is_weight, number_in
 from ..machine.arithmetic import Arithmetic, arithmetic_for
+from ..machine.jit import host
 from ..machine.values import Value
 from ..program.heads import (
     MOST_TAPS,
@@ -37,6 +38,7 @@ from .translator import Translator, reducer_for, translates
 
 _NEAR_ROWS, _FIRST_CACHE = 1024, 1 << 15  # bytes
 ROWS_WORTH_PACKING = 24
+_FEWEST_SPARSE_VECTORS = 4
 
 
 def widened(t: Translator, view: View, dtype: DType) -> View:
@@ -46,11 +48,16 @@ def widened(t: Translator, view: View, dtype: DType) -> View:
 
 
 def panels_of(
-    t: Translator, matrix: Term, sums: DType, group: int = 1, is_reused: bool = True
+    t: Translator,
+    matrix: Term,
+    sums: DType,
+    group: int = 1,
+    is_reused: bool = True,
+    skips_zeros: bool = False,
 ) -> tuple[View, Panels]:
     """[..., depth, columns] in a form that can be read a panel at a time."""
     *batch, depth, columns = matrix.shape
-    width, rank = panel_width(columns, sums), len(batch)
+    width, rank = panel_width(columns, sums, skips_zeros), len(batch)
     if is_weight(matrix):
         padded = pad(matrix, [(0, -columns % width)])
         split = reshape(padded, (*batch, depth // group, group, divide_up(columns, width), width))
@@ -80,13 +87,15 @@ def _multiply(
     matrix: Term,
     result: View,
     arithmetic: Arithmetic,
-    is_sparse: bool = False,
+    has_zeros: bool,
 ) -> None:
     """`left` has the result's shape, and `matrix` broadcasts against it."""
     if arithmetic.group > 1:
         depth, matrix = _in_groups(arithmetic.group, left, depth, matrix)
     rows = example_of(result.numel) // example_of(product((*matrix.shape[:-2], matrix.shape[-1])))
-    right, panels = panels_of(t, matrix, result.dtype, arithmetic.group, rows >= ROWS_WORTH_PACKING)
+    is_sparse = has_zeros and _can_skip_zeros(rows, depth[-1], matrix, arithmetic)
+    is_reused = rows >= ROWS_WORTH_PACKING
+    right, panels = panels_of(t, matrix, result.dtype, arithmetic.group, is_reused, is_sparse)
     first_row = right.sliced(right.rank - 2, 0, 1).broadcast_to(result.shape)
     first_row = View(
         right.buffer, result.shape, (*first_row.strides[:-1], right.strides[-1]), right.offset
@@ -153,18 +162,30 @@ def _matmul(t: Translator, term: Term, op: Matmul) -> View:
         t.builder.allocate(term.dtype, term.shape),
     )
     firsts = rows.sliced(rows.rank - 1, 0, 1).broadcast_to(term.shape)
-    is_sparse = depth.stride == 1 and _can_skip_zeros(left, right)
-    _multiply(t, firsts, [depth], right, result, arithmetic, is_sparse)
+    _multiply(t, firsts, [depth], right, result, arithmetic, _is_rectified(left))
     return result
 
 
-def _can_skip_zeros(left: Term, weights: Term) -> bool:
-    """One row is bound by reading the weights, and needs none of those that meet a zero."""
-    depth = left.shape[-1]
-    is_long_row = isinstance(depth, int) and depth >= ZERO_SCAN and left.numel == depth
-    if not (is_long_row and left.op == maximum and number_in(left.operands[0]) == 0):
+def _is_rectified(x: Term) -> bool:
+    """Whether it comes from `relu` or its like, and so probably has many zeros."""
+    if isinstance(x.op, Pad | Reshape | Transpose):
+        return _is_rectified(x.operands[0])
+    if x.op == minimum:
+        return _is_rectified(x.operands[1])
+    return x.op == maximum and number_in(x.operands[0]) == 0
+
+
+def _can_skip_zeros(rows: int, run: Axis, weights: Term, arithmetic: Arithmetic) -> bool:
+    """Rows that skip cannot share what they load, so it must be wide and need no converting."""
+    is_long = isinstance(run.length, int) and run.length >= ZERO_SCAN and run.stride == 1
+    if not is_long or arithmetic.group > 1 or not is_weight(weights):
         return False
-    return is_weight(weights) and weights.ndim == 2 and bool(np.isfinite(evaluated(weights)).all())
+    vectors = example_of(weights.shape[-1]) * weights.dtype.itemsize // host().vector_bytes
+    if rows > 1 and (vectors < _FEWEST_SPARSE_VECTORS or arithmetic.right != arithmetic.sums):
+        return False
+    while isinstance(weights.op, Reshape | Transpose):
+        weights = weights.operands[0]
+    return bool(np.isfinite(evaluated(weights)).all())
 
 
 def image_of(t: Translator, x: Term, dtype: DType) -> View:
@@ -216,7 +237,8 @@ def _convolution(t: Translator, term: Term, op: Convolution) -> View:
         result = t.builder.allocate(term.dtype, (batch, *sizes, outputs))
         grouped = result.with_shape((batch, *sizes, op.groups, 1, matrix.shape[-1]))
         left = starts.with_new_axis(count + 2).with_new_axis(count + 3, matrix.shape[-1])
-        _multiply(t, left, _merged([window[axis] for axis in order]), matrix, grouped, arithmetic)
+        depth = _merged([window[axis] for axis in order])
+        _multiply(t, left, depth, matrix, grouped, arithmetic, _is_rectified(x))
     return result.with_axes([0, count + 1, *range(1, count + 1)])
 
 

@@ -12,9 +12,12 @@ from jitserve.engine.threads import get_num_threads
 from tests.engine.groups import Calls, floats, ints, weights, with_value
 
 
+def kernels_of(fused):
+    return [kernel for task in fused.backend.lowered[0].tasks for kernel in kernels_in(task)]
+
+
 def heads_of(fused):
-    kernels = (kernel for task in fused.backend.lowered[0].tasks for kernel in kernels_in(task))
-    return [type(kernel.head).__name__ for kernel in kernels if kernel.head]
+    return [type(kernel.head).__name__ for kernel in kernels_of(fused) if kernel.head]
 
 
 def multiplying_heads_of(fused):
@@ -70,6 +73,29 @@ def test_convolutions(image, filters, options):
     program = Calls(lambda aten, x: convolve(aten, x, weights(*filters), **options), floats(*image))
     program.check()
     program.check([(3, image[1], *(size + 2 for size in image[2:]))])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("depth", "columns"), [(64, 64), (150, 161), (200, 256)])
+def test_skipping_zeros_changes_no_bit_of_a_row(depth, columns, dtype):
+    matrix, x = weights(columns, depth).astype(dtype), floats(27, depth, dtype=dtype)
+    program = Calls(lambda aten, x: aten.linear(aten.relu(x), matrix), x)
+    program.check([(1, depth)], [(110, depth)])
+    fused = program.check()
+    assert kernels_of(fused)[-1].head.skips_zeros
+    among_zeros, among_others = (with_value(y, x[0], slice(depth)) for y in (x - 9, x + 9))
+    np.testing.assert_array_equal(fused(among_zeros)[0][0], fused(among_others)[0][0])
+    for other in (among_zeros, among_others, with_value(x - 1, np.nan), with_value(x, np.inf)):
+        fused.assert_answers(other)
+
+
+def test_a_convolution_skips_zeros():
+    def layer(aten, x):
+        return convolve(aten, aten.hardtanh(x, 0.0, 6.0), weights(70, 24, 3, 3), stride=2)
+
+    program = Calls(layer, floats(2, 24, 9, 11) - 0.5)
+    assert any(getattr(k.head, "skips_zeros", False) for k in kernels_of(program.check()))
+    program.check([(1, 24, 2, 30)])
 
 
 def test_filters_whose_size_varies():
