@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol
 
 from ..ir import Node, Value
 from ..ir.types import Type
@@ -38,6 +38,15 @@ class Lowered(Protocol):
         """One that is a `resident.DeviceGroup` may exchange tensors that stay on its device."""
 
 
+class Script(NamedTuple):
+    """Adjacent nodes, to be compiled as they are: with their loops, branches and writes."""
+
+    nodes: Sequence[Node]
+    inputs: Sequence[Value]  # any other value from outside is made again, from its own node
+    outputs: Sequence[Value]
+    seen: Mapping[Value, Type]  # what tensors and `Scalar`s were while profiling
+
+
 class Backend(Protocol):
     """Any of its work may raise `Refusal`, which leaves the region on NumPy."""
 
@@ -48,20 +57,6 @@ class Backend(Protocol):
 
     def lower(self, computation: Computation) -> Lowered:
         """It begins with `rewrites.improved`, unless it has kept the result of an earlier time."""
-
-
-class Script(NamedTuple):
-    """Adjacent nodes, to be compiled as they are: with their loops, branches and writes."""
-
-    nodes: Sequence[Node]
-    inputs: Sequence[Value]  # any other value from outside is made again, from its own node
-    outputs: Sequence[Value]
-    seen: Mapping[Value, Type]  # what tensors and `Scalar`s were while profiling
-
-
-@runtime_checkable
-class ScriptBackend(Protocol):
-    """A backend that also compiles loops of script code."""
 
     def check_script(self, script: Script) -> None:
         """Raises `Refusal` if `compile_script` would, but sooner."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
-from ..backends.protocol import Backend, CompiledGroup, Script, ScriptBackend
+from ..backends.protocol import Backend, CompiledGroup, Script
 from ..errors import FusionWarning
 from ..ir import Block, Function, Graph, Node, Value
 from ..ir.extract import Extract, extract
@@ -70,12 +70,7 @@ class _Fuser:
         self._taken: set[Node] = set()  # by a group of either kind
         self._blocks_not_run: list[tuple[Block, Extract]] = []
         self._replacements: dict[Value, Value] = {}
-        backend = survey.backend
-        self._script_finder = (
-            ScriptFinder(survey, backend, self._taken)
-            if isinstance(backend, ScriptBackend)
-            else None
-        )
+        self._script_finder = ScriptFinder(survey, self._taken)
 
     def plan(self, block: Block) -> None:
         reasons: dict[Node, str] = {}
@@ -92,8 +87,8 @@ class _Fuser:
             else:
                 reasons[found[0]] = found[1]
         for node in block.nodes:
-            if node.kind == "prim::Loop" and node not in self._taken and self._script_finder:
-                reasons[node] = self._plan_loop(self._script_finder, node)
+            if node.kind == "prim::Loop" and node not in self._taken:
+                reasons[node] = self._plan_loop(node)
         for node, reason in reasons.items():
             if node not in self._taken:
                 self._note(node, reason)
@@ -126,12 +121,13 @@ class _Fuser:
         self._regions.append((region, group, fallback))
         self._taken.update(region.nodes)
 
-    def _plan_loop(self, finder: ScriptFinder, loop: Node) -> str:
+    def _plan_loop(self, loop: Node) -> str:
         """The reasons, if it fails. Script code has no vectors, so it comes first only for few."""
-        forms = {"as script code": partial(self._plan_script, finder, loop)}
+        forms = {"as script code": partial(self._plan_script, loop)}
         if has_tensor_work(loop.blocks[0]):
             decoder = {"as a decoding loop": partial(self._plan_decoding_loop, loop)}
-            forms = forms | decoder if finder.has_tiny_tensors(loop) else decoder | forms
+            is_tiny = self._script_finder.has_tiny_tensors(loop)
+            forms = forms | decoder if is_tiny else decoder | forms
         reasons = []
         for form, plan in forms.items():
             if not (reason := self._attempt(plan)):
@@ -139,12 +135,12 @@ class _Fuser:
             reasons.append(f"{form}, {reason}")
         return "; ".join(reasons)
 
-    def _plan_script(self, finder: ScriptFinder, loop: Node) -> None:
-        script, body = finder.around(loop)
+    def _plan_script(self, loop: Node) -> None:
+        script, body = self._script_finder.around(loop)
         if self._survey.stage.is_taped:
             takes_tensors = any(holds_tensors(v.type) for v in (*script.inputs, *script.outputs))
             require(not takes_tensors, "the tape must see its work on tensors")
-        self._scripts.append((script, finder.backend.compile_script(script), body))
+        self._scripts.append((script, self._survey.backend.compile_script(script), body))
         self._taken.update(script.nodes)
 
     def _plan_decoding_loop(self, loop: Node) -> None:

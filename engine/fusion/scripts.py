@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterator
 from functools import cached_property
 from math import prod
 
-from ..backends.protocol import Script, ScriptBackend
+from ..backends.protocol import Script
 from ..ir import Graph, Node, Value, constant_of, is_constant
 from ..ir.extract import Extract, extract, used_outside, with_nested
 from ..ir.objects import type_of
@@ -23,8 +23,8 @@ _QUERIES = ("prim::dtype", "prim::device")
 
 
 class ScriptFinder:
-    def __init__(self, survey: Survey, backend: ScriptBackend, taken: Container[Node]) -> None:
-        self._survey, self.backend, self._taken = survey, backend, taken
+    def __init__(self, survey: Survey, taken: Container[Node]) -> None:
+        self._survey, self._taken = survey, taken
 
     def around(self, loop: Node) -> tuple[Script, Extract]:
         """Its neighbours join it where they can, since then fewer lists are copied in and out."""
@@ -77,7 +77,7 @@ class ScriptFinder:
         is_deep = any(_is_list_of_records(value.type) for value in body.inputs)
         require(is_nest or not is_deep, "copying its lists in would cost more than it saves")
         script = Script(nodes, body.inputs, body.outputs, self._seen)
-        self.backend.check_script(script)
+        self._survey.backend.check_script(script)
         return script, body
 
     def _is_rebuilt(self, value: Value) -> bool:

@@ -2,15 +2,18 @@
 
 import math
 from contextlib import suppress
+from typing import NoReturn
 
 from ...errors import DeviceError
 from ...ir.dtypes import is_floating
+from ...ir.refusal import Refusal
 from ...prims.composites import Composite, parts_of
 from ...prims.computation import Computation
+from ...prims.loops import Loop
 from ...prims.products import Convolution, Matmul
 from ...prims.rewrites import improved
 from ...prims.term import Term
-from ..protocol import CompiledGroup
+from ..protocol import CompiledGroup, Script
 from .accelerator import Accelerator
 from .group import CudaGroup, Runner
 from .half import in_half_precision
@@ -33,6 +36,8 @@ class CudaBackend:
             return next(filter(None, map(self.refusal, parts_of(term))), None)
         if isinstance(term.op, Matmul | Convolution) and not is_floating(term.dtype):
             return "the GPU multiplies only floats"
+        if isinstance(term.op, Loop) and term.op.stops:
+            return "the GPU runs only counted loops"
         return None if has_kernel(term.op) else "the GPU has no kernel for it"
 
     def lower(self, computation: Computation) -> "Lowered":
@@ -40,6 +45,11 @@ class CudaBackend:
         if self.half:
             computation = in_half_precision(computation)
         return Lowered(computation, self.accelerator)
+
+    def check_script(self, script: Script) -> NoReturn:
+        raise Refusal("the GPU runs no script code")
+
+    compile_script = check_script
 
 
 class Lowered:
