@@ -160,8 +160,9 @@ def key_of(*parts: Any) -> str:
 def _build() -> str:
     """The sources, and not the version number, which an edit does not change."""
     digest = blake3(f"{sys.version} {sys.platform} {np.__version__}".encode())
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(path.read_bytes())
+    for path in sorted(Path(__file__).parent.rglob("*")):
+        if path.suffix in (".py", ".script"):
+            digest.update(path.read_bytes())
     return digest.hexdigest()
 
 

@@ -12,6 +12,8 @@ from ..ir.operators import Effects, Kernel, Operator, define, overloads_of
 from ..ir.schema import Argument, FunctionSchema, parse_schema
 from ..ir.types import TENSOR
 
+_registered: list[tuple[str, bool]] = []
+
 
 def register_operator(schema: str, function: Callable[..., Any], *, pure: bool = False) -> None:
     """Make `function` the kernel of an operator, for modules that are loaded from now on.
@@ -19,7 +21,7 @@ def register_operator(schema: str, function: Callable[..., Any], *, pure: bool =
     It gets every argument by position, and returns a tuple if the schema has several results.
     Tensors arrive read-only and results are copied, unless the schema marks them as viewed
     (`Tensor(a)`) or written (`Tensor(a!)`). `pure` promises that the arguments alone
-    decide the result, which lets the optimiser merge, precompute or drop calls.
+    decide the result, which lets the optimiser merge or drop calls.
     """
     parsed = parse_schema(schema)
     namespace, separator, _ = parsed.name.partition("::")
@@ -31,6 +33,12 @@ def register_operator(schema: str, function: Callable[..., Any], *, pure: bool =
         raise ArgumentError(f"an operator is already registered with the schema {parsed}")
     effects = Effects(opaque=not pure, data_dependent_shape=True, layout_sensitive=True)
     define(parsed.name, lambda: Operator(parsed, _checked(parsed, function), effects))
+    _registered.append((schema, pure))
+
+
+def registered_operators() -> tuple[tuple[str, bool], ...]:
+    """All that a simplified graph can depend on, since no pass runs a user's kernel."""
+    return tuple(_registered)
 
 
 def _checked(schema: FunctionSchema, function: Callable[..., Any]) -> Kernel:

@@ -82,10 +82,10 @@ def _may_be_huge(node: Node, arguments: list[Any]) -> bool:
     operator = node.operator
     types = [output.type for output in node.outputs]
     makes_tensor = any(isinstance(part, TensorType) for t in types for part in (t, *t.contained))
+    if operator.effects.data_dependent_shape:
+        return True  # as for every operator that a user adds, whose code the cache cannot hash
     if makes_tensor and operator.aliased_inputs and node.kind != "aten::mul":
         return False  # a view, a cast or an item of a list
-    if operator.effects.data_dependent_shape:
-        return True
     named = zip(operator.schema.arguments, arguments, strict=False)
     factors = [held for argument, held in named if argument.name not in _CODE_ARGUMENTS]
     if makes_tensor:

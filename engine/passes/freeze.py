@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..ir import Function, Graph, Node, constant_of
 from ..ir.objects import ScriptObject
@@ -54,6 +54,14 @@ class _Usage:
         self.returned_values += other.returned_values
 
 
+class Verdict(NamedTuple):
+    """All that the search finds."""
+
+    mutable: set[Attribute]
+    exposed: set[Attribute]
+    accessed: dict[str, set[Attribute]]  # by each method
+
+
 class FrozenModule:
     """What the given methods of `root` can change.
 
@@ -65,7 +73,11 @@ class FrozenModule:
     """
 
     def __init__(
-        self, root: ScriptObject, functions: Iterable[Function], unfrozen: Iterable[Attribute] = ()
+        self,
+        root: ScriptObject,
+        functions: Iterable[Function],
+        unfrozen: Iterable[Attribute] = (),
+        known: Verdict | None = None,
     ) -> None:
         self.root = root
         self.mutable = set(unfrozen)
@@ -75,18 +87,23 @@ class FrozenModule:
         for instance in self._objects:
             for name, held in instance.attributes.items():
                 self._values.setdefault((instance.type, name), []).append(held)
-        self._usages = self._find_state(list(functions))
-        self.exposed = self._find_exposed()
+        self.verdict = known or self._search(list(functions))
+        self.mutable, self.exposed, self._accessed = self.verdict
 
     def touches_state(self, function: Function) -> bool:
         """Whether the method reads or changes a mutable attribute."""
-        if function not in self._usages:
-            self._usages[function] = self._usage_of(function)
-        return not self.mutable.isdisjoint(self._usages[function].accessed)
+        if (name := function.qualified_name) not in self._accessed:
+            self._accessed[name] = self._usage_of(function).accessed
+        return not self.mutable.isdisjoint(self._accessed[name])
 
     def fold_attributes(self, graph: Graph) -> bool:
         """The pass that turns every other attribute into a constant."""
         return fold_attributes(graph, self.root, self.mutable | self.exposed)
+
+    def _search(self, functions: list[Function]) -> Verdict:
+        usages = self._find_state(functions)
+        accessed = {function.qualified_name: usage.accessed for function, usage in usages.items()}
+        return Verdict(self.mutable, self._find_exposed(list(usages.values())), accessed)
 
     def _find_state(self, functions: list[Function]) -> dict[Function, _Usage]:
         """A small method such as `reset` goes first: it finds most of the state at little cost."""
@@ -103,8 +120,7 @@ class FrozenModule:
                 pending += [done for done in usages if done not in pending]
         return usages
 
-    def _find_exposed(self) -> set[Attribute]:
-        usages = self._usages.values()
+    def _find_exposed(self, usages: list[_Usage]) -> set[Attribute]:
         named = {attribute for usage in usages for attribute in usage.returned}
         values = [held for usage in usages for held in usage.returned_values]
         return self._with_sharers(named, values) - self.mutable

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from ..autograd.variants import Compiler
 from ..backends import backend_for
@@ -35,6 +35,7 @@ from .code import Code, PlainLinker, may_suspend
 from .emitter import Taping
 from .forking import delaying_forks
 from .future import Future
+from .kept_graphs import KeptGraphs
 from .launchers import InlineLauncher, Launcher, Task
 from .plan import ExecutionPlan
 from .report import ExecutorReport, GraphExecutorState, GroupReport
@@ -61,6 +62,14 @@ class Toolchain:
             (self.background or InlineLauncher())(compilation)
         except StateError:  # the background launcher was shut down
             compilation()
+
+
+class Simplified(NamedTuple):
+    """With this, an executor runs without its graph."""
+
+    graph: Graph
+    starts_tape: bool
+    result_type: Type  # as declared: the passes may narrow it
 
 
 class _Linker(PlainLinker):
@@ -118,10 +127,11 @@ class GraphExecutor:
     ) -> None:
         self.function_name = function_name
         self.mode = ExecutorExecutionMode(mode)
-        self._maybe_graph = None if graph is None else _unshaped_copy(graph)
+        self._maybe_graph: Graph | Callable[[], Graph] | None = graph and _unshaped_copy(graph)
         self._toolchain = toolchain or Toolchain()
         self._frozen = frozen
-        self._simplified: Graph | None = None
+        self._simplified: Simplified | None = None
+        self._keep: Callable[[Simplified], None] | None = None
         self._shares_tape = False  # with the executor whose plan calls this one
         self._starts_tape = False  # nothing before this graph deals with autograd
         self._lock = threading.RLock()
@@ -144,7 +154,7 @@ class GraphExecutor:
         """Replace the inputs on the stack with the outputs."""
         inputs = self._inputs_on(stack)
         result = self.call(*inputs)
-        stack[len(stack) - len(inputs) :] = [result] if len(self._graph.outputs) == 1 else result
+        stack[len(stack) - len(inputs) :] = [result] if len(self._ends.outputs) == 1 else result
 
     def call(self, *inputs: Any) -> Any:
         """Run, and return the sole output or else a tuple."""
@@ -213,10 +223,12 @@ class GraphExecutor:
     def simplified_graph(self) -> Graph:
         """The graph after every pass that needs no profile. It is shared: do not edit it."""
         with self._lock:
-            self._simplified = self._simplified or self._prepared(
-                partial(optimize, frozen=self._frozen)
-            )
-            return self._simplified
+            if self._simplified is None:
+                graph = self._prepared(partial(optimize, frozen=self._frozen))
+                self._simplified = Simplified(graph, self._starts_tape, self._result_type)
+                if self._keep:
+                    self._keep(self._simplified)
+            return self._simplified.graph
 
     def current_graph(self) -> Graph:
         """The graph of the best plan so far, without building any."""
@@ -269,15 +281,24 @@ class GraphExecutor:
     def _graph(self) -> Graph:
         if self._maybe_graph is None:
             raise StateError("this executor has no graph")
+        if not isinstance(self._maybe_graph, Graph):
+            self._maybe_graph = _unshaped_copy(self._maybe_graph())
         return self._maybe_graph
+
+    @property
+    def _ends(self) -> Graph:
+        """A graph that is at hand, to count inputs and outputs by."""
+        return self._simplified.graph if self._simplified else self._graph
 
     @cached_property
     def _result_type(self) -> Type:
+        if self._simplified:
+            return self._simplified.result_type
         types = tuple(value.type for value in self._graph.outputs)
         return types[0] if len(types) == 1 else TupleType(types)
 
     def _inputs_on(self, stack: list[Any]) -> list[Any]:
-        count = len(self._graph.inputs)
+        count = len(self._ends.inputs)
         if len(stack) < count:
             raise ArgumentError(f"the graph takes {count} inputs, but the stack has {len(stack)}")
         return stack[len(stack) - count :]
@@ -400,6 +421,24 @@ class GraphExecutor:
             plans.final, plans.final_code = plan, plan.code
             plans.profiler = plans.profiling = plans.unoptimised = None
         return plan
+
+
+def executor_of_method(
+    function: Function, toolchain: Toolchain, frozen: FrozenModule, kept: KeptGraphs | None
+) -> GraphExecutor:
+    """If its simplified graph was kept, the method is compiled only when someone asks for that."""
+    name = f"method {function.qualified_name}"
+    found: Simplified | None = kept.load(name) if kept else None
+    if not found and len(function.graph.outputs) != 1:
+        raise StateError(f"the graph of {function.name} must have exactly one output")
+    graph = None if found else function.graph
+    executor = GraphExecutor(graph, function.name, toolchain=toolchain, frozen=frozen)
+    if found:
+        executor._maybe_graph = lambda: function.graph
+        executor._simplified, executor._starts_tape = found, found.starts_tape
+    elif kept:
+        executor._keep = partial(kept.save, name)
+    return executor
 
 
 def _unshaped_copy(graph: Graph) -> Graph:

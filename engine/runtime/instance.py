@@ -92,6 +92,7 @@ class Instance:
         self.root = copy_state(self.root, more_state)
         for path, value in values.items():
             self.object_at(path[:-1]).attributes[path[-1]] = value
-        self._programs = {(): Program(self.root, old.toolchain, old.unfrozen | more_state)}
+        unfrozen = old.unfrozen | more_state
+        self._programs = {(): Program(self.root, old.toolchain, unfrozen, old.provenance)}
         for notify in self.on_change:
             notify()

@@ -13,6 +13,7 @@ from ..limits import LoadClock
 from .code import PlainLinker
 from .executor import Toolchain
 from .instance import Instance, Origin
+from .kept_graphs import Provenance
 from .module import Module
 from .program import Program
 from .run import run_to_completion
@@ -56,7 +57,7 @@ def load(
         archive.version,
         archive.examples,
     )
-    return Module(Instance(Program(archive.root, toolchain), origin))
+    return Module(Instance(Program(archive.root, toolchain, (), Provenance(archive)), origin))
 
 
 def compile_source(text: str, device: str = "cpu") -> Module:

@@ -4,15 +4,17 @@ import threading
 from collections.abc import Iterable
 from functools import cached_property
 
-from ..errors import CompileError, StateError
+from ..cache import disk_cache
+from ..errors import CompileError
 from ..garbage import collecting_rarely
 from ..ir import Function, Graph
 from ..ir.objects import ScriptObject
 from ..limits import LoadClock, exhaustion_as_limit
 from ..passes.attribute_folding import Attribute
-from ..passes.freeze import FrozenModule
-from .executor import GraphExecutor, Toolchain
+from ..passes.freeze import FrozenModule, Verdict
+from .executor import GraphExecutor, Toolchain, executor_of_method
 from .findings import Findings, findings_in
+from .kept_graphs import KeptGraphs, Provenance
 
 _UNBOUNDED = {"prim::Loop", "prim::fork", "aten::wait", "prim::CallMethod", "aten::item"}
 _UNBOUNDED |= {"aten::Int", "aten::IntImplicit", "aten::ScalarImplicit", "prim::tolist"}
@@ -30,11 +32,16 @@ class Program:
     """`unfrozen` attributes count as state, whether or not a method changes them."""
 
     def __init__(
-        self, root: ScriptObject, toolchain: Toolchain, unfrozen: Iterable[Attribute] = ()
+        self,
+        root: ScriptObject,
+        toolchain: Toolchain,
+        unfrozen: Iterable[Attribute] = (),
+        provenance: Provenance | None = None,
     ) -> None:
         self.root = root
         self.toolchain = toolchain
         self.unfrozen = set(unfrozen)
+        self.provenance = provenance
         self.functions = functions_of(root)
         self._executors: dict[Function, GraphExecutor] = {}
         self._clock = LoadClock()
@@ -43,7 +50,9 @@ class Program:
     @cached_property
     def compile_errors(self) -> dict[str, CompileError]:
         """A method that does not compile fails alone, when it is called."""
-        errors = {}
+        errors: dict[str, CompileError] = {}
+        if self._kept_verdict:
+            return errors
         for name, function in self.functions.items():
             try:
                 _ = function.graph
@@ -54,7 +63,22 @@ class Program:
     @cached_property
     def frozen(self) -> FrozenModule:
         runnable = [f for name, f in self.functions.items() if name not in self.compile_errors]
-        return FrozenModule(self.root, runnable, self.unfrozen)
+        frozen = FrozenModule(self.root, runnable, self.unfrozen, self._kept_verdict)
+        if self._kept and not (self._kept_verdict or self.compile_errors):
+            self._kept.save("state", frozen.verdict)
+        return frozen
+
+    @cached_property
+    def _kept(self) -> KeptGraphs | None:
+        if self.provenance is None or (cache := disk_cache()) is None:
+            return None
+        unfrozen = sorted((class_.name, name) for class_, name in self.unfrozen)
+        return KeptGraphs(cache, self.provenance, self.root, unfrozen)
+
+    @cached_property
+    def _kept_verdict(self) -> Verdict | None:
+        """There is one only if every method compiles."""
+        return self._kept.load("state") if self._kept else None
 
     @cached_property
     def findings(self) -> Findings:
@@ -74,11 +98,7 @@ class Program:
 
     @collecting_rarely()
     def _new_executor(self, function: Function) -> GraphExecutor:
-        if len(function.graph.outputs) != 1:
-            raise StateError(f"the graph of {function.name} must have exactly one output")
-        return GraphExecutor(
-            function.graph, function.name, toolchain=self.toolchain, frozen=self.frozen
-        )
+        return executor_of_method(function, self.toolchain, self.frozen, self._kept)
 
     @collecting_rarely()
     def frozen_graph(self, function: Function) -> Graph:

@@ -26,6 +26,9 @@ class ArchiveFile(SourceFile):
         super().__init__(Source(text, filename))
         self._debug_entry = debug_entry
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArchiveFile, (self.source.text, self.source.filename, self._debug_entry)
+
     def origin_of(self, node: ast.AST) -> SourceRange:
         return _LazyRange(self, node) if self._debug_entry else self.range_of(node)
 
@@ -98,6 +101,10 @@ class _LazyRange(SourceRange):
 
     def __bool__(self) -> bool:
         return True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file, node = self._place
+        return _LazyRange, (file, ast.copy_location(ast.Pass(), node))
 
 
 def _scripted_range(source: Source, start: int, end: int) -> SourceRange:

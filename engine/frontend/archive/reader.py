@@ -1,5 +1,6 @@
 """Puts an archive's code, constants and data together as a module object."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,8 @@ class Archive:
     version: int | None  # of a TorchScript archive
     examples: dict[str, Example]  # by method
     contents: Contents
+    constants: tuple[Any, ...] = ()  # of its code
+    find: Callable[[str], Any] = lambda name: None  # a class or a function of its code
 
 
 def read_archive(source: ArchiveSource, mmap: bool | None = None, *, call: Caller) -> Archive:
@@ -54,7 +57,8 @@ def read_archive(source: ArchiveSource, mmap: bool | None = None, *, call: Calle
         if not isinstance(root, ScriptObject):
             raise ArchiveError("the archive is damaged: data.pkl holds no module")
         examples = _traced_examples(container, program)
-        return Archive(root, _read_extra_files(container), version, examples, container.contents)
+        extras = _read_extra_files(container)
+        return Archive(root, extras, version, examples, container.contents, constants, program.find)
 
 
 def _traced_examples(container: Container, program: ArchiveProgram) -> dict[str, Example]:
