@@ -2,8 +2,8 @@
 
     python -m benchmarks.kernels
 
-The work counted is that of the plain float32 algorithm. So Winograd's and the integers' shares
-can pass 100%.
+The work counted is that of the plain float32 algorithm. So the shares of those that skip some
+of it, or do it in fewer bits, can pass 100%.
 """
 
 import ctypes
@@ -30,9 +30,9 @@ class SelfAttention(nn.Module):
         return nn.functional.scaled_dot_product_attention(x, x, x)
 
 
-def between(layer: nn.Module) -> nn.Module:
+def between(layer: nn.Module, activation: type[nn.Module] = nn.LeakyReLU) -> nn.Module:
     """Several in a row, so that changing the layout at both ends counts for little."""
-    return nn.Sequential(*[layer, nn.ReLU()] * 6)
+    return nn.Sequential(*[layer, activation()] * 6)
 
 
 FAMILIES: dict[str, tuple[nn.Module, tuple[int, ...], str | None]] = {
@@ -41,7 +41,9 @@ FAMILIES: dict[str, tuple[nn.Module, tuple[int, ...], str | None]] = {
     "product, bfloat16": (nn.Linear(768, 768), (1024, 768), "bfloat16"),
     "product, int8": (nn.Linear(768, 768), (1024, 768), "int8"),
     "1 by 1 convolution": (between(nn.Conv2d(256, 256, 1)), (1, 256, 28, 28), None),
+    "1 by 1 after relu": (between(nn.Conv2d(256, 256, 1), nn.ReLU), (1, 256, 28, 28), None),
     "3 by 3, by Winograd": (between(nn.Conv2d(128, 128, 3, padding=1)), (1, 128, 56, 56), None),
+    "3 by 3, int8": (between(nn.Conv2d(128, 128, 3, padding=1)), (1, 128, 56, 56), "int8"),
     "3 by 3 by 3": (between(nn.Conv3d(32, 32, 3, padding=1)), (1, 32, 16, 24, 24), None),
     "depthwise": (between(nn.Conv2d(192, 192, 3, padding=1, groups=192)), (1, 192, 28, 28), None),
     "attention": (SelfAttention(), (8, 512, 64), None),
@@ -85,8 +87,10 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
     set_num_threads(1)
-    peak = peak_rate()
+    # The peak is sought all along, since a shared host may be slow at any one moment.
+    rates = {name: (rate_of(*family), peak_rate()) for name, family in FAMILIES.items()}
+    peak = max(peak for _, peak in rates.values())
     print(f"Peak: {peak / 1e9:.0f} billion multiply-adds a second\n")
     print("| Kernel | Share of the peak |\n|---|---|")
-    for name, family in FAMILIES.items():
-        print(f"| {name} | {rate_of(*family) / peak:.0%} |", flush=True)
+    for name, (rate, _) in rates.items():
+        print(f"| {name} | {rate / peak:.0%} |")
