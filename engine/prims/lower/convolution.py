@@ -1,9 +1,13 @@
 """Convolutions. Every other spelling decomposes to `aten::convolution`."""
 
+from collections.abc import Iterator
+
+import numpy as np
+
 from ...ir.refusal import require
 from ...ir.sizes import Size, divide_up, fixed, product, require_same
 from ..elementwise import checked, convert, is_finite, widen
-from ..joins import pad
+from ..joins import concat, pad
 from ..products import Convolution
 from ..term import Term
 from ..views import along, broadcast, flipped, new_axis, reshape, sliced, transpose, with_size
@@ -11,6 +15,9 @@ from .operands import per_axis
 from .registry import lowers
 
 Ints = tuple[int, ...]
+
+_MOST_PHASES = 16  # each becomes a kernel
+_FEWEST_OUTPUTS_OF_A_PHASE = 8  # fewer fill a vector only together with the other phases
 
 
 @lowers("convolution")
@@ -30,9 +37,8 @@ def convolution(
     batched = x if x.ndim == weight.ndim else new_axis(x, 0)
     if transposed:
         filters = _dilated(_finite(weight), gaps)
-        if filters.shape != weight.shape or any(
-            n % step for n, step in zip(filters.shape[2:], steps, strict=True)
-        ):
+        has_fillers = _is_uneven(filters, steps) and not _goes_by_phase(filters, steps, groups)
+        if filters.shape != weight.shape or has_fillers:
             batched = _finite(batched)
         extra = per_axis(output_padding, count)
         result = _transposed(batched, filters, bias, steps, margins, extra, groups)
@@ -64,6 +70,17 @@ def _dilated(filters: Term, gaps: Ints) -> Term:
     return filters
 
 
+def _is_uneven(filters: Term, steps: Ints) -> bool:
+    """Whether some phases of the stride have fewer taps than others."""
+    return any(taps % step for taps, step in zip(filters.shape[2:], steps, strict=True))
+
+
+def _goes_by_phase(filters: Term, steps: Ints, groups: int) -> bool:
+    has_taps = all(taps >= step for taps, step in zip(filters.shape[2:], steps, strict=True))
+    is_wide = groups == 1 and filters.shape[1] >= _FEWEST_OUTPUTS_OF_A_PHASE
+    return _is_uneven(filters, steps) and has_taps and is_wide and product(steps) <= _MOST_PHASES
+
+
 def _transposed(
     x: Term, filters: Term, bias: Term | None, steps: Ints, margins: Ints, extra: Ints, groups: int
 ) -> Term:
@@ -77,10 +94,15 @@ def _transposed(
         skipped = min(margin // step, reach)  # whole steps that would be cropped anyway
         padding.append((reach - skipped, max(divide_up(margin + excess, step), 0)))
         crops.append((margin - skipped * step, size * step + excess))
-    if bias is not None:
-        bias = broadcast(reshape(bias, (groups, 1, outputs)), (groups, phases, outputs))
-    window = Convolution((1,) * count, tuple(padding), (1,) * count, groups)
-    result = _with_bias(window(x, _by_phase(filters, steps, groups)), bias, x)
+    window = Convolution((1,) * count, ((0, 0),) * count, (1,) * count, groups)
+    padded = pad(x, padding)
+    if _goes_by_phase(filters, steps, groups):
+        parts = (window(*operands) for operands in _each_phase(padded, filters, steps))
+        result = concat([_with_bias(part, bias, x) for part in parts], 1)
+    else:
+        if bias is not None:
+            bias = broadcast(reshape(bias, (groups, 1, outputs)), (groups, phases, outputs))
+        result = _with_bias(window(padded, _by_phase(filters, steps, groups)), bias, x)
 
     batch, _, *sizes = result.shape
     result = reshape(result, (batch, groups, *steps, outputs, *sizes))
@@ -92,6 +114,17 @@ def _transposed(
         require(length >= 1, "a tensor is empty")
         result = sliced(result, axis, start, length)
     return result
+
+
+def _each_phase(x: Term, filters: Term, steps: Ints) -> Iterator[tuple[Term, Term]]:
+    """The image and the filters of each, without the zeros that fill up the shorter ones."""
+    together, outputs = _by_phase(filters, steps, 1), filters.shape[1]
+    for number, phase in enumerate(np.ndindex(steps)):
+        image, own = x, sliced(together, 0, number * outputs, outputs)
+        for axis, (place, step) in enumerate(zip(phase, steps, strict=True), 2):
+            if 0 < filters.shape[axis] % step <= place:
+                image, own = (sliced(y, axis, 1, y.shape[axis] - 1) for y in (image, own))
+        yield image, own
 
 
 def _by_phase(filters: Term, steps: Ints, groups: int) -> Term:

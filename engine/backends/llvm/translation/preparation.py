@@ -1,7 +1,9 @@
 """The backend's own rewrites, which spell out what it then translates."""
 
 from dataclasses import replace
+from functools import reduce
 
+from ....ir.sizes import example_of, product
 from ....prims.composites import Attention, Composite, Normalize
 from ....prims.computation import Computation
 from ....prims.elementwise import sqrt
@@ -11,17 +13,19 @@ from ....prims.reductions import mean
 from ....prims.rewrites import Uses, rewritten
 from ....prims.rewrites.attention import recognise_attention
 from ....prims.rewrites.simplify import simplify
-from ....prims.term import Term
-from ....prims.views import broadcast, reshape
+from ....prims.term import Term, add
+from ....prims.views import broadcast, reshape, sliced, transpose
 from ....prims.weights import is_weight
 from .formulas import formula_of
 from .winograd import WINOGRAD_SPARE, WinogradConvolution, suits_winograd
 
+_NARROW_OUTPUTS = range(2, 5)
+_LEAST_ROW_OF_TAPS = 32  # elements, whose products then outweigh the additions
+
 
 def prepared(computation: Computation) -> Computation:
-    return rewritten(
-        rewritten(computation, recognise_attention), _expand_composite, _pad_first, simplify
-    )
+    computation = rewritten(computation, recognise_attention, _widen_narrow_convolution)
+    return rewritten(computation, _expand_composite, _pad_first, simplify)
 
 
 def is_claimed(op: Composite) -> bool:
@@ -52,6 +56,27 @@ def _group_norm(grouped: Term, eps: float) -> Term:
 
     centred = x - mean_of_group(x)
     return reshape(centred * (1 / sqrt(mean_of_group(centred * centred) + eps)), grouped.shape)
+
+
+def _widen_narrow_convolution(term: Term, uses: Uses) -> Term | None:
+    """A few outputs, such as colours, fill no vector. So each row of taps becomes further outputs,
+    which are then shifted and added."""
+    op = term.op
+    if not isinstance(op, Convolution) or term.is_known or op.groups != 1 or op.stride[0] != 1:
+        return None
+    x, filters = term.operands
+    if not filters.is_known:
+        return None
+    outputs, inputs, rows, *taps = map(example_of, filters.shape)
+    if outputs not in _NARROW_OUTPUTS or rows == 1 or inputs * product(taps) < _LEAST_ROW_OF_TAPS:
+        return None
+    by_row = transpose(filters, (2, 0, 1, *range(3, filters.ndim)))
+    sums = op(x, reshape(by_row, (rows * outputs, inputs, 1, *taps)))
+    parts = (
+        sliced(sliced(sums, 1, row * outputs, outputs), 2, row * op.dilation[0], term.shape[2])
+        for row in range(rows)
+    )
+    return reduce(add, parts)
 
 
 def _pad_first(term: Term, uses: Uses) -> Term | None:

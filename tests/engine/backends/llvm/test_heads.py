@@ -67,6 +67,8 @@ def test_a_wide_matrix_that_is_no_constant_is_packed_on_each_call():
         ((1, 40, 9, 13), (40, 1, 5, 5), {"groups": 40, "stride": 2}),
         ((1, 9, 4, 5, 6), (17, 9, 3, 2, 3), {}),
         ((2, 16, 50), (1, 16, 7), {}),
+        ((2, 17, 9, 12), (3, 17, 5, 3), {"dilation": 2}),
+        ((1, 32, 21), (2, 32, 7), {"padding": 3}),
     ],
 )
 def test_convolutions(image, filters, options):
@@ -96,6 +98,22 @@ def test_a_convolution_skips_zeros():
     program = Calls(layer, floats(2, 24, 9, 11) - 0.5)
     assert any(getattr(k.head, "skips_zeros", False) for k in kernels_of(program.check()))
     program.check([(1, 24, 2, 30)])
+
+
+@pytest.mark.parametrize(
+    ("filters", "stride", "phases"),
+    [((5, 9, 3, 3), [2, 2], 4), ((5, 8, 7), [3], 3), ((3, 8, 3, 2, 3), [2, 2, 1], 4)],
+)
+def test_uneven_phases_of_a_transposed_convolution_spread_no_nan(filters, stride, phases):
+    def layer(aten, x):
+        window = stride, [1], [1], True, [step - 1 for step in stride], 1
+        return aten.convolution(x, weights(*filters), floats(filters[1]), *window)
+
+    x = floats(2, filters[0], *[4] * len(stride))
+    program = Calls(layer, x)
+    fused = program.check([(1, filters[0], *[7] * len(stride))])
+    assert multiplying_heads_of(fused) == ["Product"] * phases
+    program.check().assert_answers(with_value(x, np.nan, 6))
 
 
 def test_filters_whose_size_varies():
