@@ -16,6 +16,7 @@ import statistics
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from collections.abc import Coroutine, Iterator
 from contextlib import suppress
@@ -31,9 +32,12 @@ from .soak_hazards import STALL_SECONDS, Hazards
 from .soak_traffic import MODELS, Traffic
 
 # Short queues and short lives, so that whatever is bounded reaches its bound early.
-_FLAGS = ["--max-queue-requests=16", "--future-ttl-seconds=120", "--max-versions=3"]
-_FLAGS += [f"--stall-seconds={STALL_SECONDS}", "--drain-seconds=2"]
+_FLAGS = ["--max-queue-requests=8", "--future-ttl-seconds=120", "--max-versions=3"]
+_FLAGS += [f"--stall-seconds={STALL_SECONDS}", "--drain-seconds=2", "--concurrency=2"]
 _FLAGS += [f"--limits=memory_bytes={640 << 20}"]
+_VISITS_PER_SECOND = 40
+# Well over what the slow model runs and queues. More would only wait for the callers' own CPU.
+_MOST_VISITS = 30
 _RESTARTS = 4
 _REGISTRATION_PAUSE_SECONDS = 5
 _PATIENCE_SECONDS = 120  # A visit that takes longer counts as lost.
@@ -48,19 +52,20 @@ class Soak:
         self.failures: list[str] = []
         self.samples: list[Sample] = []
         self._server, self._traffic, self._hazards = server, traffic, hazards
-        self._visits_per_second = 20.0
 
     async def overload(self, seconds: float) -> None:
-        """Start visits on a schedule, however the earlier ones fare."""
+        """Start visits on a schedule, without waiting for the earlier ones."""
+        room = asyncio.Semaphore(_MOST_VISITS)
         due, end = time.monotonic(), time.monotonic() + seconds
         async with asyncio.TaskGroup() as tasks:
             for keep_going in (self._keep_overloaded, self._keep_registering, self._keep_sampling):
                 tasks.create_task(keep_going(end))
             tasks.create_task(self._keep_disturbing(end))
             tasks.create_task(self._restart(seconds / 5))
-            while time.monotonic() < end:
-                tasks.create_task(self._attempt(self._traffic.visit()))
-                due += 1 / self._visits_per_second
+            while await room.acquire() and time.monotonic() < end:
+                visit = tasks.create_task(self._attempt(self._traffic.visit()))
+                visit.add_done_callback(lambda _: room.release())
+                due = max(due + 1 / _VISITS_PER_SECOND, time.monotonic() - 1)
                 await asyncio.sleep(due - time.monotonic())
 
     async def require_idle(self) -> None:
@@ -72,30 +77,34 @@ class Soak:
             await asyncio.sleep(1)
 
     def require_level(self) -> None:
-        """Compares the last quarter with the second. The first is for warming up."""
+        """Compares the last quarter with the second. The first is for warming up.
+
+        By their means, since a median jumps by the size of a whole stalled reply.
+        """
         quarter = len(self.samples) // 4
         spans = [self.samples[i * quarter : (i + 1) * quarter] for i in range(4)]
         for name, allowed in _ALLOWED_GROWTH.items():
-            medians = [statistics.median(sample[name] for sample in span) for span in spans]
-            print(f"{name}, by quarter: {', '.join(f'{median:.0f}' for median in medians)}")
-            if medians[3] > medians[1] + allowed:
+            means = [statistics.fmean(sample[name] for sample in span) for span in spans]
+            print(f"{name}, by quarter: {', '.join(f'{mean:.0f}' for mean in means)}")
+            if means[3] > means[1] + allowed:
                 self.failures.append(f"{name} grew by more than {allowed}")
 
     async def _attempt(self, action: Coroutine) -> None:
         started = time.monotonic()
         try:
-            await asyncio.wait_for(action, _PATIENCE_SECONDS)
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await action
         except Exception as error:
             if excuse := self._hazards.excuse_for(error, started):
                 self._traffic.outcomes[excuse] += 1
             else:
-                self.failures.append(repr(error))
+                self.failures.append(f"{_places_of(error)}: {error!r}")
 
     async def _restart(self, seconds: float) -> None:
         """Only early on, since a restart would hide a leak."""
-        end, signals = time.monotonic() + seconds, itertools.cycle([signal.SIGKILL, signal.SIGTERM])
-        while time.monotonic() < end:
-            await asyncio.sleep(seconds / (_RESTARTS + 1))
+        start, signals = time.monotonic(), itertools.cycle([signal.SIGKILL, signal.SIGTERM])
+        for count in range(1, _RESTARTS + 1):
+            await asyncio.sleep(start + count * seconds / (_RESTARTS + 1) - time.monotonic())
             await self._hazards.restart(next(signals))
 
     async def _keep_disturbing(self, end: float) -> None:
@@ -107,13 +116,15 @@ class Soak:
                 await asyncio.sleep(0.5)
 
     async def _keep_overloaded(self, end: float) -> None:
-        """Steer the rate so that the slow model, which takes nearly all the time, refuses half."""
+        """Steer the slow model's work so that it refuses half, however much CPU there is."""
         outcomes = self._traffic.outcomes
         while time.monotonic() < end:
             before = outcomes.copy()
             await asyncio.sleep(2)
             recent = outcomes - before
-            self._visits_per_second *= 1.1 if 2 * recent["refused"] < recent["slow calls"] else 0.9
+            if recent["slow calls"] and not recent["cut off by a restart"]:
+                is_short = 2 * recent["refused"] < recent["slow calls"]
+                self._traffic.turns = int(self._traffic.turns * (1.1 if is_short else 0.9)) + 1
 
     async def _keep_registering(self, end: float) -> None:
         names = itertools.cycle(MODELS)
@@ -125,6 +136,13 @@ class Soak:
         while time.monotonic() < end:
             self.samples.append(usage_of(Path(f"/proc/{self._server.process.pid}")))
             await asyncio.sleep(0.5)
+
+
+def _places_of(error: BaseException) -> str:
+    """The soak's own functions that it came through. A timeout has them in its cause."""
+    stopped = error.__cause__ if isinstance(error, TimeoutError) else None
+    frames = traceback.extract_tb((stopped or error).__traceback__)
+    return " > ".join(frame.name for frame in frames if "soak_" in frame.filename)
 
 
 def usage_of(server: Path) -> Sample:

@@ -54,9 +54,9 @@ class Convolutional(Model):
 
 
 class Looping(Model):
-    """Slow enough that callers written in Python can offer twice what the server takes."""
+    """As slow as its caller asks."""
 
-    def forward(self, x: Tensor, turns: int = 300_000):
+    def forward(self, x: Tensor, turns: int):
         total = 0
         for turn in range(turns):
             total += turn
@@ -66,7 +66,7 @@ class Looping(Model):
             x = torch.tanh(self.linear(x))
         return self.signed(x)
 
-    def reference(self, x: Tensor, turns: int = 300_000):
+    def reference(self, x: Tensor, turns: int):
         for _ in range(turns * (turns - 1) // 2 % 7 + 1):
             x = torch.tanh(self.linear(x))
         return self.signed(x)
@@ -104,6 +104,7 @@ class Traffic:
 
     def __init__(self, client: AsyncClient) -> None:
         self.outcomes: Counter[str] = Counter()
+        self.turns = 2_000_000  # of a call of the slow model
         self._client = client
         self._random = random.Random(0)
         self._arrays = np.random.default_rng(0)
@@ -134,12 +135,12 @@ class Traffic:
             self.outcomes["refused"] += 1
 
     async def _run(self) -> None:
-        name, x = self._random.choice(_STATELESS), self._input()
-        self._check(name, x, await self._method(name)(x))
+        name, args = self._call()
+        self._check(name, args, await self._method(name)(*args))
 
     async def _await_future(self) -> None:
-        name, x = self._random.choice(_STATELESS), self._input()
-        self._check(name, x, await _through_restarts((await self._submit(name, x)).result))
+        name, args = self._call()
+        self._check(name, args, await _through_restarts((await self._submit(name, *args)).result))
 
     async def _use_session(self) -> None:
         oracle = None
@@ -178,15 +179,19 @@ class Traffic:
         self.outcomes["slow calls"] += name == "looping"
         return self._client.method(name)
 
+    def _call(self) -> tuple[str, list[Any]]:
+        name = self._random.choice(_STATELESS)
+        return name, [self._input(), self.turns] if name == "looping" else [self._input()]
+
     def _patience(self) -> float:
         return self._random.uniform(0.001, 0.1)
 
     def _input(self) -> np.ndarray:
         return self._arrays.standard_normal((self._random.randint(1, 40), WIDTH), np.float32)
 
-    def _check(self, name: str, x: np.ndarray, answer: tuple[np.ndarray, np.ndarray]) -> None:
-        oracle = self._oracles[name][answer[1][0]]
-        _require_close(answer, getattr(oracle, "reference", oracle)(torch.from_numpy(x)))
+    def _check(self, name: str, args: list[Any], answer: tuple[np.ndarray, np.ndarray]) -> None:
+        oracle, (x, *rest) = self._oracles[name][answer[1][0]], args
+        _require_close(answer, getattr(oracle, "reference", oracle)(torch.from_numpy(x), *rest))
 
 
 async def _through_restarts(ask: Callable[[], Awaitable[Any]]) -> Any:
