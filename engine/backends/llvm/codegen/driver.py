@@ -169,7 +169,8 @@ class Driver:
             holder = word(_word(code, Frame.TABLE).load(POINTER), place)
         else:
             holder = _word(code, self.frame.slot(self.workspace.slot_of.get(buffer, buffer)))
-        return holder.load(POINTER).advance(I8, sizes(offset * buffer.dtype.itemsize))
+        start = self.workspace.start_of.get(buffer, 0)
+        return holder.load(POINTER).advance(I8, sizes(start + offset * buffer.dtype.itemsize))
 
     def _evaluator(self, code: Function) -> SizeEvaluator:
         return SizeEvaluator(code, lambda symbol: _word(code, self.frame.slot(symbol)).load(I64))

@@ -5,6 +5,7 @@ the driver. Arguments that do not fit go unchanged to the callable in the table 
 """
 
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from ..machine.values import I8, I32, I64, POINTER, VOID, Value
 from ..program.statements import FloatInput, Program
 from ..program.views import Buffer, View
 from ..schedule.cost import in_picoseconds
-from ..schedule.memory import ALIGNMENT
+from ..schedule.memory import ALIGNMENT, PAIR
 from .driver import Driver, Frame, Owner, Status
 from .sizes import SizeEvaluator
 from .workspaces import give_back_workspace, take_workspace
@@ -90,7 +91,7 @@ class _Entry:
         ends = [code.integer(0)]
         for slot in slots:
             largest = reduce(lambda a, b: a.intrinsic("smax", b), map(self.sizes, slot))
-            ends.append(ends[-1] + ((largest + (ALIGNMENT - 1)) & -ALIGNMENT))
+            ends.append(ends[-1] + ((largest + (PAIR - 1)) & -PAIR))
         numbers = [[self.sizes(size) for size in _description(output)] for output in outputs]
         self.sizes.leave_on_fault(self._mismatch)
         self._require(ends[-1].is_below_unsigned(limit))
@@ -102,7 +103,8 @@ class _Entry:
             self.put(results, place, self._make_output(results, output, numbers[place]))
         frame_bytes = 8 * frame.words + ALIGNMENT
         workspace = self._checked(results, take_workspace(code, ends[-1] + frame_bytes))
-        self._fill_frame(cpython.array_data(workspace), frame_bytes, ends[:-1])
+        middles = [(start + end) >> 1 for start, end in pairwise(ends)]
+        self._fill_frame(cpython.array_data(workspace), frame_bytes, middles)
         return results, workspace
 
     def put(self, results: Value, place: int, item: Value) -> None:

@@ -31,7 +31,13 @@ class Rows:
     """The axes along which the operands on the right do not vary, as one axis cut into blocks."""
 
     def __init__(
-        self, writer: KernelWriter, rights: Sequence[View], most: int, tile: int, sharers: int = 1
+        self,
+        writer: KernelWriter,
+        rights: Sequence[View],
+        most: int,
+        tile: int,
+        threads: int = 1,
+        panels: int = 1,
     ) -> None:
         outer = writer.outer.items()
         self._axes = {a: n for a, n in outer if all(view.strides[a] == 0 for view in rights)}
@@ -39,6 +45,8 @@ class Rows:
         blocks = divide_up(self._total, most)
         self._each: Size = most
         if isinstance(blocks, int):
+            # Threads take rows of their own, unless there are few and they can take panels.
+            sharers = threads if blocks > 1 else threads // gcd(threads, panels)
             shared = min(round_up(blocks, sharers), max(blocks, self._total // _FEWEST_SHARED_ROWS))
             self._each = round_up(divide_up(self._total, shared), tile)
         self.most = min(most, self._total) if isinstance(self._total, int) else most
@@ -111,8 +119,7 @@ def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
     width, sums_dtype = head.panels.width, head.target.dtype
     tiling = (SparseTiling if head.skips_zeros else Tiling)(head.arithmetic, width)
     panels = divide_up(writer.length, width)
-    sharers = threads // gcd(threads, example_of(panels))  # what the panels alone cannot keep busy
-    rows = Rows(writer, [right], _BLOCK_ROWS, tiling.rows, sharers)
+    rows = Rows(writer, [right], _BLOCK_ROWS, tiling.rows, threads, example_of(panels))
     addresses = code.stack_array(I64, rows.most)
     sums = code.stack_array(ELEMENT_TYPES[sums_dtype], rows.most * width)
     *taps, run = head.depth

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ....ir.sizes import (
     Size,
     Symbol,
+    divide_up,
     example_of,
     is_never_negative,
     larger,
@@ -16,14 +17,20 @@ from ..program.views import Buffer, Storage
 from .kernels import Kernel, Repeat, Task, kernels_in
 
 ALIGNMENT = 64
+PAIR = 2 * ALIGNMENT  # a slot has whole pairs of cache lines
 
 
 class Workspace:
-    """A row of slots, each as large as the largest buffer that it holds at some time."""
+    """A row of slots, each as large as the largest buffer that it holds at some time.
+
+    A buffer lies in the middle of its slot. So of two threads, each keeps to its own half, and
+    need not take cache lines from the other, whatever the size of the buffer.
+    """
 
     def __init__(self, tasks: Sequence[Task], threads: int) -> None:
         self.slots: list[dict[Size, None]] = []  # the sizes of its buffers, in bytes
         self.slot_of: dict[Buffer, int] = {}
+        self.start_of: dict[Buffer, Size] = {}  # in bytes from the middle
         self._threads = threads
         self._vacant: dict[int, int] = {}  # each slot's size for the profiled inputs
         self._counts: dict[Symbol, Size] = {}  # of the loops, from the outermost in
@@ -66,7 +73,7 @@ class Workspace:
         if self._vacant.pop(slot, None) is None:
             self.slots.append({})
         self.slots[slot][size] = None
-        self.slot_of[buffer] = slot
+        self.slot_of[buffer], self.start_of[buffer] = slot, -ALIGNMENT * divide_up(size, PAIR)
         return True
 
     def _release(self, buffers: list[Buffer]) -> None:
