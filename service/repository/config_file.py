@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -51,7 +52,11 @@ class ConfigFile:
     @classmethod
     def read(cls, path: Path) -> "ConfigFile":
         try:
-            document = tomllib.loads(decode_text(path.read_bytes()))
+            document = tomllib.loads(text := decode_text(path.read_bytes()))
+        except UnicodeDecodeError as error:
+            raise ConfigError(f"{path} must be saved as UTF-8: {error}") from error
+        except tomllib.TOMLDecodeError as error:
+            raise ConfigError(f"{path}: {error}{_odd_character(text, error)}") from error
         except (OSError, ValueError, RecursionError) as error:
             raise ConfigError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
         config = cls(path, {}, {}, is_empty=not document)
@@ -115,6 +120,15 @@ class ConfigFile:
         if key == "limits" and isinstance(value, dict):
             return [f"{name}={number}" for name, number in value.items()]
         return value
+
+
+def _odd_character(text: str, error: Exception) -> str:
+    """Names a pasted quote or space, which looks right. The line itself may hold a key."""
+    if place := re.search(r"line (\d+), column (\d+)", str(error)):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            return f": it has a {unicodedata.name(found, repr(found))} there"
+    return ""
 
 
 def _table(value: Any) -> dict[str, Any]:

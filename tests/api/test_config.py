@@ -178,6 +178,7 @@ def test_a_declared_version_can_wait_for_its_turn(server):
         ("= 7", "= -1", "max_versions: Input should be greater than 0"),
         ("= 7", "= true", "max_versions: it cannot be true"),
         ("= 7", "= seven", "line 2"),
+        ("= 7", "=\N{NO-BREAK SPACE}7", "(at line 2, column 15): it has a NO-BREAK SPACE there"),
         ("max_batch_size = 4", "port = 1", "modules.net.port: it is a setting of the server"),
         ("size = 4", 'size = "4"', "modules.net.max_batch_size: Input should be a valid integer"),
         ('path = "net.pt"', "", "modules.net.path: Field required"),

@@ -295,8 +295,8 @@ def read_config(
     if len(data) > MAX_CONFIG_BYTES:
         raise InvalidRequestError(f"the configuration is larger than {MAX_CONFIG_BYTES} bytes")
     try:
-        text = decode_text(data, errors="replace")
-        document = json.loads(text) if is_json else parse_text_format(text)
+        # As in Triton, a comment may be in any encoding.
+        document = json.loads(data) if is_json else parse_text_format(decode_text(data, "replace"))
         config = ModelConfig.model_validate(_with_backend(document, has_processor))
     except ValidationError as error:
         problem = error.errors()[0]

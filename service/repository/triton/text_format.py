@@ -73,6 +73,8 @@ class _Parser:
             self._fail("a value")
         pieces = []
         while self._token.kind == "string":
+            if "\N{REPLACEMENT CHARACTER}" in self._token.text:
+                self._fail("a string saved as UTF-8")
             pieces.append(_ESCAPES.sub(_unescaped, self._advance()[1:-1]))
         return "".join(pieces)
 

@@ -26,6 +26,12 @@ def test_a_configuration_may_be_saved_on_windows(encoding):
     assert read_config(saved) == read_config(CLASSIFIER.encode())
 
 
+def test_another_encoding_may_be_in_a_comment_and_never_garbles_a_name():
+    assert read_config('# é\nname: "m"'.encode("cp1252"))[0].name == "m"
+    with pytest.raises(JitError, match="line 2: expected a string saved as UTF-8"):
+        read_config('# é\nname: "é"'.encode("cp1252"))
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
