@@ -6,7 +6,9 @@ from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+import msgspec
 
 from ..engine.runtime.expected import ExpectedTensor, refined_by_calls
 from .padding import Padded, Padding
@@ -71,7 +73,7 @@ class Usage:
     last_used: float = field(default_factory=time.monotonic)
 
 
-class RecentCall(NamedTuple):
+class RecentCall(msgspec.Struct):
     arguments: Arguments
     size: int
     seconds: float
@@ -91,7 +93,7 @@ class MethodHistory:
 
     def remember(self, arguments: Arguments, seconds: float) -> None:
         recent, (args, kwargs) = self.recent, arguments
-        size = sum(map(size_in_bytes, (*args, *kwargs.values())))
+        size = sum(map(size_in_bytes, (*args, *kwargs.values()) if kwargs else args))
         self.recent_bytes += size
         while recent and (len(recent) >= _RECENT_CALLS or self.recent_bytes > _RECENT_BYTES):
             self.recent_bytes -= recent.popleft().size

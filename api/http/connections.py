@@ -11,11 +11,11 @@ from http import HTTPStatus
 from typing import Any, cast
 
 import httptools
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from ...service import Service
 from ..wire.documents import JSON
+from .app import App
 
 _STATE_KEY = "jitserve.connection"
 _END_OF_HEAD = b"\r\n\r\n"
@@ -29,11 +29,11 @@ _CROWDED_STALL_SECONDS = 2.0
 class Connections:
     """Give uvicorn `protocol` as its HTTP protocol, and `answer` as its app."""
 
-    def __init__(self, app: ASGIApp, service: Service, limit: int) -> None:
-        self.settings = service.settings
+    def __init__(self, app: App, limit: int) -> None:
+        self.settings = app.service.settings
         self.open: set[Connection] = set()
-        self._app = app
-        self._admission = service.admission
+        self._app, self._middleware = app, app.build_middleware_stack()
+        self._admission = app.service.admission
         self._limit = limit
 
     def protocol(self, app_state: dict[str, Any], **arguments: Any) -> "Connection":
@@ -43,8 +43,9 @@ class Connections:
         return connection
 
     async def answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["app"] = self._app  # Calling the app itself would add only this, in three layers.
         try:
-            await self._app(scope, receive, send)
+            await self._middleware(scope, receive, send)
         finally:
             scope["state"][_STATE_KEY].note_answered()
 

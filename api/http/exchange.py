@@ -145,8 +145,6 @@ class Exchange:
 
     async def while_connected(self, work: Awaitable[T]) -> T:
         """Await `work`, which is cancelled if the caller leaves. Read the body first."""
-        if isinstance(work, asyncio.Future) and work.done():
-            return cast(T, work.result())
         task, watchers = cast(asyncio.Task[Any], asyncio.current_task()), []
 
         def watch() -> None:

@@ -70,7 +70,7 @@ def run_server(app: App, on_ready: Callable[[str], None], reload: Reload | None 
         share = max(memory.available_bytes() * 3 // 4, available_cpus() * _RESERVED_BYTES_PER_CPU)
         set_limits(memory_bytes=share)
     set_limits(**settings.engine_limits)
-    connections = Connections(app, app.service, _room_for_connections(settings.max_connections))
+    connections = Connections(app, _room_for_connections(settings.max_connections))
     config = uvicorn.Config(
         connections.answer,
         interface="asgi3",

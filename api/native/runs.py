@@ -35,7 +35,8 @@ async def run(exchange: Exchange, name: str, method: str) -> Reply:
         running = exchange.service.run(
             target, args, kwargs, request.timeout, ticket=exchange.ticket
         )
-    return await exchange.reply({"stack": [await exchange.while_connected(running)]})
+    result = running.result() if running.done() else await exchange.while_connected(running)
+    return await exchange.reply({"stack": [result]})
 
 
 @family.hot(
@@ -99,7 +100,7 @@ def _resolve(exchange: Exchange, name: str, method: str, request: RunRequest) ->
 
 
 def version_in_query(exchange: Exchange) -> int | None:
-    text = exchange.query.get("version")
+    text = exchange.scope["query_string"] and exchange.query.get("version")
     if text and (not text.isdecimal() or len(text) > 18):
         raise InvalidRequestError(f"the version must be a number, not {text!r}")
     return int(text) if text else None

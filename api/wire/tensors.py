@@ -126,10 +126,12 @@ def _flatten(data: Any) -> tuple[list[int], list[Any]]:
 
 def _infer(numbers: list[Any], expected: DType | None) -> Array:
     """The dtype that the model expects, if the numbers fit it. Booleans stay what they are."""
-    if expected is not None and expected.kind != "c" and bool not in map(type, numbers[:1]):
+    first = type(numbers[0]) if numbers else float
+    is_plain = first is float and expected is _FLOAT32  # the usual call, which needs no attempt
+    if expected is not None and not is_plain and expected.kind != "c" and first is not bool:
         with suppress(ValueError):
             return _convert(numbers, _DTYPES[dtype_name(expected)])
-    if not numbers or type(numbers[0]) is float:
+    if first is float:
         return _convert(numbers, _FLOAT32)
     kinds = set(map(type, numbers))
     dtype = _BOOL if kinds == {bool} else _INT64 if kinds <= {int, bool} else _FLOAT32
