@@ -103,7 +103,7 @@ def grid_sampler(
             f"a grid of size {list(grid.shape)} can't sample an input of size {list(x.shape)}"
         )
     count, sampler = math.prod(sizes), Sampler(widened(x))
-    points, images = grid.reshape(len(x), count, rank), np.arange(len(x))
+    points, images = widened(grid).reshape(len(x), count, rank), np.arange(len(x))
     result = allocate((*x.shape[:2], count), x.dtype)
     step = max(_ELEMENTS_AT_ONCE // max(x.shape[1], _MANY_CHANNELS), 1)
     for some, part in itertools.product(_runs(len(x), step // (count or 1)), _runs(count, step)):

@@ -15,6 +15,7 @@ from . import (  # noqa: F401
     quantized,
     recurrent,
     reductions,
+    resampling,
     resizing,
     sampling,
     scalars,

@@ -15,7 +15,7 @@ from ..views import along, broadcast, reshape
 from .registry import lowers
 
 
-def _resized_axes(x: Term, sizes: Any, scales: tuple[Any, ...]) -> Iterator[tuple[int, Size, Any]]:
+def resized_axes(x: Term, sizes: Any, scales: tuple[Any, ...]) -> Iterator[tuple[int, Size, Any]]:
     """Each axis with its new size and its scale, from either overload. The last comes first."""
     given = scales[0] if isinstance(scales[0], list) else scales
     factors: list[Any] = [*given, *[None] * (x.ndim - 2 - len(given))]
@@ -48,7 +48,7 @@ def _step(size: Size, wanted: Size, factor: float | None, dtype: DType) -> Term:
 @lowers("upsample_nearest1d upsample_nearest2d upsample_nearest3d")
 def upsample_nearest(x: Term, sizes: list[Size] | None, *scales: Any) -> Term:
     repeats = [1] * x.ndim
-    for axis, wanted, factor in _resized_axes(x, sizes, scales):
+    for axis, wanted, factor in resized_axes(x, sizes, scales):
         size = x.shape[axis]
         times = example_of(wanted) // example_of(size)
         if times in (1, 2, 4, 8) and factor in (None, times) and wanted == size * times:
@@ -64,19 +64,19 @@ def upsample_nearest(x: Term, sizes: list[Size] | None, *scales: Any) -> Term:
 
 @lowers("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d")
 def upsample_nearest_exact(x: Term, sizes: list[Size] | None, *scales: Any) -> Term:
-    for axis, wanted, factor in _resized_axes(x, sizes, scales):
+    for axis, wanted, factor in resized_axes(x, sizes, scales):
         size = x.shape[axis]
         source = (convert(iota(wanted), FLOAT32) + 0.5) * _step(size, wanted, factor, FLOAT32)
         x = take(x, axis, minimum(Convert(INT64)(source), size - 1))
     return x
 
 
-@lowers("upsample_linear1d upsample_bilinear2d upsample_trilinear3d")
+@lowers("upsample_linear1d upsample_trilinear3d")
 def upsample_linear(x: Term, sizes: list[Size] | None, align_corners: bool, *scales: Any) -> Term:
     result = widen(x)
     # Which neighbours get a weight of 0, and so spread a NaN, is torch's own affair.
     result = checked(result, is_finite(result), "the input of a linear resize is not finite")
-    for axis, wanted, factor in _resized_axes(x, sizes, scales):
+    for axis, wanted, factor in resized_axes(x, sizes, scales):
         size, places = x.shape[axis], convert(iota(wanted), result.dtype)
         if align_corners:
             source = places * (places.like(size - 1) / maximum(places.like(wanted - 1), 1))

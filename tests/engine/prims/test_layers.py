@@ -92,7 +92,7 @@ def test_pooling_whose_indices_are_not_used(name):
     assert_lowers(lambda aten, x: getattr(aten, name)(x, [3, 2])[0], floats(2, 3, 9, 8))
 
 
-@pytest.mark.parametrize("options", [(0, 0, False), (0, 1, True), (1, 0, True)])
+@pytest.mark.parametrize("options", [(0, 0, False), (0, 2, True), (1, 1, True), (2, 2, False)])
 def test_grid_sample(options):
     inputs = floats(2, 3, 9, 8), floats(2, 5, 7, 2)
     assert_lowers(lambda aten, *xs: aten.grid_sampler(*xs, *options), *inputs)
