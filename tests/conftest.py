@@ -13,9 +13,10 @@ os.environ["FBGEMM_ENABLE_INSTRUCTIONS"] = "AVX2"
 os.environ["OMP_WAIT_POLICY"] = "passive"
 os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
 # Hundreds of processes start, and each would compile jitserve anew.
-os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "", False
+os.environ["PYTHONDONTWRITEBYTECODE"] = ""
+sys.dont_write_bytecode = False
 
-from jitserve.engine.limits import get_limits, set_limits
+from jitserve.engine.limits import get_limits, set_limits  # noqa: E402
 
 
 def pytest_collection():

@@ -33,7 +33,8 @@ Inputs = Annotated[
         metavar="INPUT",
         help="The arguments, in order or as NAME=INPUT. Each is a JSON value, a .json, .npy or "
         ".npz file, - for standard input, or a tensor to make up: random:1x3x224x224, "
-        "zeros:2x8:int64 or ones:4. Without any, the model's example, or what its first layers take.",
+        "zeros:2x8:int64 or ones:4. Without any, the model's example, or what its first "
+        "layers take.",
     ),
 ]
 # Otherwise a negative number would be taken for an option.
