@@ -13,6 +13,7 @@ import threading
 import time
 import timeit
 import warnings
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -38,10 +39,13 @@ started = time.perf_counter()
 model = load(archive)
 model(x)
 first = time.perf_counter() - started
-for _ in range(5):
+for _ in range(2):
+    model(x)
+three = time.perf_counter() - started
+for _ in range(3):
     model(x)
 kilobytes = re.search(r"VmRSS:\\s*(\\d+)", open("/proc/self/status").read())[1]
-print(first, time.perf_counter() - started, int(kilobytes) / 1024)
+print(first, three, int(kilobytes) / 1024)
 """
 
 ENDLESS = """
@@ -54,11 +58,31 @@ def forward(started: Tensor):
 """
 
 
-def warm_up(runtime: str, archive: Path, *shape: int, cache: str = "") -> str:
+def start(runtime: str, archive: Path, shape: tuple[int, ...], cache: Path | None) -> list[float]:
     command = [sys.executable, "-W", "ignore", "-c", WARM_RUNS, runtime, archive, *map(str, shape)]
-    output = subprocess.check_output(command, env=os.environ | {"JITSERVE_CACHE_DIR": cache})
-    first, warm, megabytes = map(float, output.split())
-    return f"first answer {first:.2f} s, six answers {warm:.2f} s, RSS {megabytes:.0f} MB"
+    variables = os.environ | {"JITSERVE_CACHE_DIR": str(cache or "")}
+    return list(map(float, subprocess.check_output(command, env=variables).split()))
+
+
+def show(label: str, starts: list[list[float]]) -> None:
+    first, three, megabytes = np.median(starts, axis=0)
+    print(f"{label}: first answer {first:.2f} s, three {three:.2f} s, RSS {megabytes:.0f} MB")
+
+
+def compare_starts(archive: Path, shape: tuple[int, ...], rounds: int = 5) -> None:
+    """The settings take turns, so that a busy moment of the host costs them alike."""
+    starts = defaultdict(list)
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            for label, runtime, cache in [
+                ("on torch", "torch", None),
+                ("without a cache", "jitserve", None),
+                ("filling the cache", "jitserve", Path(folder)),
+                ("from the cache", "jitserve", Path(folder)),
+            ]:
+                starts[label].append(start(runtime, archive, shape, cache))
+    for label, figures in starts.items():
+        show(f"ResNet-50 {label}", figures)
 
 
 def layered(layers: int) -> torch.jit.ScriptModule:
@@ -97,13 +121,9 @@ def main() -> None:
         archive = Path(folder, "model.pt")
         for layers in (100, 1000):
             layered(layers).save(archive)
-            print(f"{2 * layers} operators: {warm_up('jitserve', archive, 1, 16)}")
+            show(f"{2 * layers} operators", [start("jitserve", archive, (1, 16), None)])
         MODELS["resnet50"].script().save(archive)
-        for runtime in ("jitserve", "torch"):
-            print(f"ResNet-50 on {runtime}: {warm_up(runtime, archive, 1, 3, 224, 224)}")
-        for label in ("filling the cache", "from the cache"):
-            figures = warm_up("jitserve", archive, 1, 3, 224, 224, cache=f"{folder}/cache")
-            print(f"ResNet-50 {label}: {figures}")
+        compare_starts(archive, (1, 3, 224, 224))
 
 
 if __name__ == "__main__":
