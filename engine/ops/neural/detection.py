@@ -24,15 +24,27 @@ _BOXES_AT_ONCE = 64
     effects=Effects(data_dependent_shape=True),
 )
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    order = rank_boxes(boxes, scores)
+    return order[surviving_boxes(boxes, order, iou_threshold)]
+
+
+# The passes split `nms` into these two and a mask, so that its work has a result of known size.
+@op("torchvision::_rank_boxes(Tensor dets, Tensor scores) -> Tensor")
+def rank_boxes(boxes: Tensor, scores: Tensor) -> Tensor:
+    """Descending, with NaN first and ties in their original order."""
     if scores.ndim != 1 or boxes.shape != (len(scores), 4):
         raise ExecutionError(
             f"nms expects N boxes of 4 coordinates and N scores, "
             f"but got sizes {list(boxes.shape)} and {list(scores.shape)}"
         )
-    # Descending, with NaN first and ties in their original order.
-    rest = len(scores) - 1 - np.argsort(widened(scores)[::-1], kind="stable")[::-1]
-    sides = widened(boxes).T.take(rest, axis=1)
-    kept = [np.empty(0, INT64)]
+    return len(scores) - 1 - np.argsort(widened(scores)[::-1], kind="stable")[::-1]
+
+
+@op("torchvision::_surviving_boxes(Tensor dets, Tensor order, float iou_threshold) -> Tensor")
+def surviving_boxes(boxes: Tensor, order: Tensor, iou_threshold: float) -> Tensor:
+    """For each box in that order, whether no earlier survivor overlaps it too much."""
+    sides, rest = widened(boxes).T.take(order, axis=1), np.arange(len(order))
+    survives = np.zeros(len(order), bool)
     while rest.size:  # The best few settle among themselves, and the winners thin out the rest.
         best, others = sides[:, :_BOXES_AT_ONCE], sides[:, _BOXES_AT_ONCE:]
         wins = np.ones(best.shape[1], bool)
@@ -43,11 +55,11 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
         ):
             if wins[first]:
                 wins[second] = False
-        kept.append(rest[:_BOXES_AT_ONCE][wins])
+        survives[rest[:_BOXES_AT_ONCE]] = wins
         stays = np.ones(others.shape[1], bool)
         stays[_overlapping(best[:, wins], others, iou_threshold)[1]] = False
         rest, sides = rest[_BOXES_AT_ONCE:][stays], others.compress(stays, axis=1)
-    return np.concatenate(kept)
+    return survives
 
 
 def _overlapping(these: Tensor, those: Tensor, threshold: float) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ from . import (  # noqa: F401
     activations,
     bags,
     convolution,
+    detection,
     factories,
     indexing,
     joins,

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from jitserve.engine import compile_source
 from jitserve.engine.errors import ExecutionError
 from tests.oracle import assert_same, to_numpy
 
@@ -33,6 +34,23 @@ def test_nms(count, threshold):
         if all(overlap(boxes[index], boxes[other]) <= threshold for other in kept):
             kept.append(index)
     assert_same(run("torchvision::nms", boxes, scores, threshold), np.array(kept, np.int64))
+
+
+# Whole corners give overlaps that equal these, once they are rounded to float32.
+@pytest.mark.parametrize("threshold", [0.1, 0.5, -1.0])
+def test_compiled_nms_keeps_the_same_boxes_for_any_count(threshold):
+    source = "def forward(b, s, t: float):\n    return torch.ops.torchvision.nms(b, s, t)"
+    method, draw = compile_source(source).forward, np.random.default_rng(0)
+    for call, count in enumerate([300, 300, 200, 200, 77, 45, 500, 33]):
+        corners, sizes = draw.integers(0, 6, (2, count, 2)).astype(np.float32)
+        boxes, scores = np.hstack([corners, corners + sizes]), draw.random(count).round(1)
+        boxes[5, 0] = scores[7] = np.nan
+        arguments = boxes, scores, threshold
+        before = method.get_executor().report().group_runs
+        assert_same(method(*arguments), run("torchvision::nms", *arguments))
+        assert call < 3 or method.get_executor().report().group_runs > before
+    with pytest.raises(ExecutionError, match="nms expects N boxes"):
+        method(boxes, scores[1:], 0.5)
 
 
 def bilinear(image, y, x):
