@@ -19,14 +19,14 @@ from ...service.values import leaves
 from .bench_remote import Load, bench_server
 from .inputs import Inputs, given_or_guessed
 from .latencies import Report, show_latency, statistics_of
+from .locating import model_file
 from .opening import (
     DeviceOption,
     JsonOption,
     MethodOption,
     PrecisionOption,
     ThreadsOption,
-    choose_method,
-    open_model,
+    open_method,
 )
 from .run import running
 from .terminal import (
@@ -78,13 +78,14 @@ def bench(
     if url is not None:
         name = model.stem if model.is_file() else model.name
         load = Load(concurrency, seconds, runs, warm_up)
-        bench_server(url, api_key, name, method or "forward", inputs or [], load, as_json)
+        bench_server(url, api_key, name, method, inputs or [], load, as_json)
         return
     with reporting_errors(as_json):
         if concurrency > 1:
             raise InvalidRequestError("--concurrency needs --url")
         started = perf_counter()
-        chosen = choose_method(open_model(model, device, precision, threads), method)
+        with model_file(model) as file:
+            chosen = open_method(file, method, device, precision, threads)
         report: Report = {"method": chosen.name, "device": device, "threads": get_num_threads()}
         report["load_seconds"] = perf_counter() - started
         arguments = given_or_guessed(chosen, inputs)

@@ -13,8 +13,9 @@ from ...engine.ir import types
 from ...engine.ir.schema import Argument, FunctionSchema
 from ...service.errors import InvalidRequestError
 from ...service.runners.protocol import Arguments
-from .inputs import make_up, parse_words
+from .inputs import make_up, parse_words, usual_sizes
 from .latencies import Report, show_latency, statistics_of
+from .opening import choose_method
 from .terminal import FAILED, print_json, reporting_errors, say, waiting
 
 if TYPE_CHECKING:
@@ -56,21 +57,29 @@ class Load:
 
 
 def bench_server(
-    url: str, key: str | None, module: str, method: str, words: list[str], load: Load, as_json: bool
+    url: str,
+    key: str | None,
+    module: str,
+    method: str | None,
+    words: list[str],
+    load: Load,
+    as_json: bool,
 ) -> None:
     from .. import client  # It would slow the start of every other command.
 
     async def measure() -> Report:
         async with client.AsyncClient(url, key, retries=0) as connection:
-            remote = connection.method(module, method)
+            methods = (await connection.module(module))["methods"]
+            name = choose_method([each["name"] for each in methods], method)
+            remote = connection.method(module, name)
             arguments = _arguments(await remote.schema(), words)
             for _ in range(load.warm_up):
                 await remote.run(*arguments)
-            return await load.apply(remote, arguments)
+            return {"module": module, "method": name} | await load.apply(remote, arguments)
 
     with reporting_errors(as_json), waiting("Measuring"):
         try:
-            report: Report = {"module": module, "method": method} | asyncio.run(measure())
+            report = asyncio.run(measure())
         except (
             client.ArgumentError,
             client.NotFoundError,
@@ -83,7 +92,7 @@ def bench_server(
     if as_json:
         print_json(report)
     else:
-        say(f"{module}.{method} at {url}, concurrency: {report['concurrency']}")
+        say(f"{module}.{report['method']} at {url}, concurrency: {report['concurrency']}")
         show_latency(report)
         for kind, count in report["errors"].items():
             say(f"{count:,} more failed with {kind}")
@@ -107,13 +116,13 @@ def _like_the_example(tensors: list[dict[str, Any]]) -> dict[str, Any]:
     kwargs: dict[Any, Any] = {}
     random = np.random.default_rng(0)
     for tensor in tensors:
-        if tensor["example_shape"] is None:
+        if tensor["shape"] is None:
             raise ArgumentError(f"the model has no example for {tensor['path']}, so give inputs")
         *parents, last = tensor["keys"]
         place = kwargs
         for key in parents:
             place = place.setdefault(key, {})
-        sizes = "x".join(map(str, tensor["example_shape"]))
+        sizes = usual_sizes(tensor["example_shape"] or tensor["shape"])
         place[last] = make_up("random", sizes, tensor["dtype"], random)
     return {name: _with_lists(value) for name, value in kwargs.items()}
 

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from ...engine import get_num_threads, manual_seed
-from ...engine.runtime.torch_tensors import from_torch, import_torch, to_torch
+from ...engine.passes.gradients import takes_gradients
+from ...engine.runtime.torch_tensors import import_torch, to_torch
 from ...service.runners.protocol import Arguments
 from ...service.runners.results import plain_result
 from .differences import differences
@@ -24,8 +25,7 @@ from .opening import (
     ModelPath,
     PrecisionOption,
     ThreadsOption,
-    choose_method,
-    open_model,
+    open_method,
 )
 from .run import running
 from .terminal import (
@@ -37,7 +37,7 @@ from .terminal import (
     say,
     waiting,
 )
-from .torch_side import open_in_torch
+from .torch_side import open_in_torch, plain_from_torch
 
 _CALLS_TO_SETTLE = 4  # by then both executors have their final plans
 _TURN_SECONDS = 0.1  # The two take turns, so that a busy moment costs both alike.
@@ -101,20 +101,22 @@ def compare(
     """
     with reporting_errors(as_json), model_file(model) as file:
         torch, started = import_torch(), perf_counter()
-        chosen = choose_method(open_model(file, device, precision, threads), method)
+        chosen = open_method(file, method, device, precision, threads)
         load_seconds, arguments = perf_counter() - started, given_or_guessed(chosen, inputs)
         ours = _Side(chosen, arguments, load_seconds)
         torch.set_num_threads(get_num_threads())
-        with running(chosen, arguments), torch.no_grad(), waiting("Comparing"):
+        grad_mode = torch.set_grad_enabled(takes_gradients(chosen.graph))
+        with grad_mode, running(chosen, arguments), waiting("Comparing"):
             function, load_seconds = open_in_torch(file, chosen)
             theirs = _Side(function, to_torch(copy.deepcopy(arguments)), load_seconds)
             first, *later = (
                 _compare_call(ours, theirs, tolerance) for _ in range(_CALLS_TO_SETTLE)
             )
+            group_runs = chosen.get_executor().report().group_runs
             for _ in range(max(round(seconds / _TURN_SECONDS / 2), 1)):
                 for side in (ours, theirs):
                     side.call_for(min(_TURN_SECONDS, seconds / 2))
-    report: Report = {"method": chosen.name, "threads": get_num_threads()}
+    report: Report = {"method": chosen.name, "threads": get_num_threads(), "group_runs": group_runs}
     report |= {"outputs": _outputs(first, later), "jitserve": ours.report()}
     report |= {"torch": theirs.report(), "agrees": all(o["agrees"] for o in report["outputs"])}
     report["speed_ratio"] = report["torch"]["call_seconds"] / report["jitserve"]["call_seconds"]
@@ -126,7 +128,7 @@ def compare(
 def _compare_call(ours: _Side, theirs: _Side, tolerance: float | None) -> dict[str, Report]:
     manual_seed(0)
     import_torch().manual_seed(0)
-    found, expected = plain_result(ours.call(), copy=False), from_torch(theirs.call())
+    found, expected = plain_result(ours.call(), copy=False), plain_from_torch(theirs.call())
     return differences(found, expected, tolerance)
 
 
@@ -162,6 +164,8 @@ def _show(report: Report) -> None:
     ]
     headings = "output", "type", "first call", "compiled", "allowed", ""
     print_table(headings, rows, numeric=headings[2:5])
+    if not report["group_runs"]:
+        say("  No compiled group answered these calls; `jitserve bench` says why.")
     say(f"\nTime, with threads: {report['threads']}", bold=True)
     times = [(name, *map(format_seconds, report[name].values())) for name in ("jitserve", "torch")]
     headings_ = "", "load", "first call", "to full speed", "a call"

@@ -60,10 +60,14 @@ def _guessed_words(method: Method) -> list[str]:
     for name in (each.name for each in method.schema.arguments if not each.has_default):
         if not (tensor := expected.get(name)) or not (shape := tensor.shape):
             return []
-        usual = [1, *[_PICTURE_SIDE if len(shape) == 4 else _OTHER_SIZE] * len(shape)]
-        sizes = "x".join(str(n if n >= 0 else usual[axis]) for axis, n in enumerate(shape))
-        words.append(f"{name}=random:{sizes}:{tensor.dtype.name}")
+        words.append(f"{name}=random:{usual_sizes(shape)}:{tensor.dtype.name}")
     return words
+
+
+def usual_sizes(shape: Sequence[int]) -> str:
+    """Such as `1x3x224x224`, with a guess in the place of each -1."""
+    usual = [1, *[_PICTURE_SIDE if len(shape) == 4 else _OTHER_SIZE] * len(shape)]
+    return "x".join(str(n if n >= 0 else usual[axis]) for axis, n in enumerate(shape))
 
 
 def read_arguments(method: Method, words: Sequence[str]) -> Arguments:

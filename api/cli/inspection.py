@@ -11,10 +11,10 @@ from ...engine.errors import JitError
 from ...engine.passes.pipeline import canonicalize
 from ...engine.runtime.expected import expected_inputs
 from ...service.runners.description import describe
-from ...service.sources import kind_of, open_module
+from ...service.sources import checksum_warnings, kind_of
 from ..wire.tensors import dtype_name
 from .locating import model_file, sources_in
-from .opening import JsonOption, ModelPath
+from .opening import JsonOption
 from .terminal import FAILED, print_json, print_table, reporting_errors, say, waiting
 
 Report = dict[str, Any]
@@ -23,7 +23,14 @@ _WEIGHTS_SHOWN = 12
 
 
 def inspect(
-    model: ModelPath,
+    model: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="PATH",
+            exists=True,
+            help="Archives or source files, .mar files, folders of those, or Triton repositories.",
+        ),
+    ],
     method: Annotated[
         str | None, typer.Option("--method", "-m", metavar="NAME", help="Show only this method.")
     ] = None,
@@ -46,7 +53,7 @@ def inspect(
     jitserve inspect model_repository/
     """
     with reporting_errors(as_json):
-        sources = sources_in(model)
+        sources = [source for path in model for source in sources_in(path)]
         examine = _report if len(sources) == 1 else _report_or_failure
         reports = [examine(source, method, graph) for source in sources]
     if as_json:
@@ -69,8 +76,9 @@ def _report_or_failure(source: Path, only: str | None, with_graph: bool) -> Repo
 
 def _report(source: Path, only: str | None, with_graph: bool) -> Report:
     with model_file(source) as file, waiting(f"Loading {source.name}"):
-        module = open_module(file, kind := kind_of(file))
-        return {"file": str(source), "kind": kind, **_module_report(module, only, with_graph)}
+        report = _module_report(file.open(), only, with_graph)
+        report["warnings"] = [*checksum_warnings(file.path), *report["warnings"]]
+        return {"file": str(source), "kind": kind_of(file.path), **report}
 
 
 def _module_report(module: Module, only: str | None, with_graph: bool) -> Report:

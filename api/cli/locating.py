@@ -3,14 +3,27 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ...engine import Module
 from ...service.errors import InvalidRequestError
 from ...service.repository.paths import sources_at
 from ...service.repository.torchserve.archive import ModelArchive, is_model_archive
 from ...service.repository.triton.config import MAX_CONFIG_BYTES, ModelConfig, read_config
 from ...service.repository.triton.folders import CONFIG_FILE, ModelFiles
+from ...service.sources import kind_of, open_module
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path
+    is_eval: bool = False  # whether a server calls `eval()` on it
+
+    def open(self, device: str = "cpu", precision: str | None = None) -> Module:
+        module = open_module(self.path, kind_of(self.path), device, precision)
+        return Module.eval(module) if self.is_eval else module  # It may have an `eval` of its own.
 
 
 def sources_in(path: Path) -> list[Path]:
@@ -22,7 +35,7 @@ def sources_in(path: Path) -> list[Path]:
 
 
 @contextmanager
-def model_file(path: Path) -> Iterator[Path]:
+def model_file(path: Path) -> Iterator[ModelFile]:
     """The one model at `path`. Of a Triton model's versions, it is the newest."""
     source, *others = sources_in(path)
     if others:
@@ -31,9 +44,9 @@ def model_file(path: Path) -> Iterator[Path]:
     if is_model_archive(source):
         with TemporaryDirectory() as folder, closing(ModelArchive(source)) as archive:
             asyncio.run(_unpack(archive, unpacked := Path(folder, "model")))
-            yield unpacked
+            yield ModelFile(unpacked, is_eval=True)
     else:
-        yield _newest_version(source) if source.is_dir() else source
+        yield ModelFile(_newest_version(source) if source.is_dir() else source)
 
 
 async def _unpack(archive: ModelArchive, target: Path) -> None:

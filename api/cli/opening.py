@@ -1,15 +1,15 @@
 """The options that the commands on a model file share, and how they open a model."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ...engine import Method, Module, set_num_threads
+from ...engine import Method, set_num_threads
 from ...engine.errors import NotFoundError
-from ...service.sources import kind_of, open_module
-from .locating import model_file
+from .locating import ModelFile
 from .terminal import waiting
 
 
@@ -51,17 +51,17 @@ ThreadsOption = Annotated[
 ]
 
 
-def open_model(
-    path: Path, device: str = "cpu", precision: Precision | None = None, threads: int | None = None
-) -> Module:
+def open_method(
+    file: ModelFile, name: str | None, device: str, precision: Precision | None, threads: int | None
+) -> Method:
     if threads:
         set_num_threads(threads)
-    with waiting(f"Loading {path.name}"), model_file(path) as file:
-        return open_module(file, kind_of(file), device, precision.value if precision else None)
+    with waiting(f"Loading {file.path.name}"):
+        module = file.open(device, precision.value if precision else None)
+    return module.get_method(choose_method(module.method_names, name))
 
 
-def choose_method(module: Module, name: str | None) -> Method:
-    names = module.method_names
+def choose_method(names: Sequence[str], name: str | None) -> str:
     if name is None and len(names) > 1 and "forward" not in names:
         raise NotFoundError(f"the module has no forward; give --method one of: {', '.join(names)}")
-    return module.get_method(name or (names[0] if len(names) == 1 else "forward"))
+    return name or (names[0] if len(names) == 1 else "forward")

@@ -13,6 +13,7 @@ from ...engine.errors import ExecutionError
 from ...service.runners.results import plain_result
 from ...service.values import leaves
 from .inputs import Inputs, given_or_guessed
+from .locating import model_file
 from .opening import (
     DeviceOption,
     JsonOption,
@@ -20,8 +21,7 @@ from .opening import (
     ModelPath,
     PrecisionOption,
     ThreadsOption,
-    choose_method,
-    open_model,
+    open_method,
 )
 from .outputs import check_output_path, save_result, show_result
 from .terminal import Messages, print_json, reporting_errors, say, waiting
@@ -56,8 +56,8 @@ def run(
     jitserve run model.pt image.npy -o logits.npy
     jitserve run model.pt -m encode request.json --json
     """
-    with reporting_errors(as_json):
-        chosen = choose_method(open_model(model, device, precision, threads), method)
+    with reporting_errors(as_json), model_file(model) as file:
+        chosen = open_method(file, method, device, precision, threads)
         args, kwargs = given_or_guessed(chosen, inputs)
         with running(chosen, [args, kwargs]), waiting(f"Running {chosen.name}"):
             future = chosen.run_async(args, kwargs, InlineLauncher(), timeout=timeout)

@@ -4,20 +4,21 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from ...engine import Method
 from ...engine.errors import ExecutionError
-from ...engine.runtime.torch_tensors import import_torch
+from ...engine.runtime.torch_tensors import from_torch, import_torch
 from ...service.errors import InvalidRequestError
 from ...service.sources import decode_text, kind_of
+from ...service.values import map_leaves
+from .locating import ModelFile
 
 
-def open_in_torch(path: Path, method: Method) -> tuple[Callable[..., Any], float]:
+def open_in_torch(model: ModelFile, method: Method) -> tuple[Callable[..., Any], float]:
     """Also gives the seconds that the load took."""
-    torch, kind = import_torch(), kind_of(path)
+    torch, kind = import_torch(), kind_of(model.path)
     if kind == "ir":
         raise InvalidRequestError("torch cannot load a file of IR as a model")
     is_exported = kind == "archive" and method.owner.archive_version is None
@@ -26,13 +27,14 @@ def open_in_torch(path: Path, method: Method) -> tuple[Callable[..., Any], float
             import_module("transformers.modeling_outputs")
     started = perf_counter()
     try:
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        with warnings.catch_warnings(action="ignore"), model.path.open("rb") as file:
             if is_exported:
                 function = torch.export.load(file).module()
             elif kind == "source":
                 function = getattr(torch.jit.CompilationUnit(decode_text(file.read())), method.name)
             else:
-                function = getattr(torch.jit.load(file, map_location="cpu"), method.name)
+                module = torch.jit.load(file, map_location="cpu")
+                function = getattr(module.eval() if model.is_eval else module, method.name)
     except Exception as error:  # It has no class of its own for errors.
         raise ExecutionError(f"torch cannot load the model: {error}") from error
     seconds = perf_counter() - started
@@ -44,3 +46,9 @@ def open_in_torch(path: Path, method: Method) -> tuple[Callable[..., Any], float
             raise ExecutionError(f"torch cannot make this call: {error}") from error
 
     return call, seconds
+
+
+def plain_from_torch(result: Any) -> Any:
+    """In the form that `plain_result` gives to ours."""
+    device = import_torch().device
+    return map_leaves(lambda x: str(x) if isinstance(x, device) else x, from_torch(result))

@@ -4,6 +4,8 @@ import subprocess
 import pytest
 
 from tests.api.server import COMMAND
+from tests.oracle import archive_of
+from tests.programs import mlp
 
 
 def test_latency_and_profile_are_reported(jitserve):
@@ -42,6 +44,14 @@ def test_declines_and_the_time_outside_groups_are_told(jitserve, tmp_path):
 def test_every_measured_call_gets_the_arguments_that_were_given(jitserve):
     call = "bench", "tools.py", "-m", "double_in_place", "ones:1", "-n", 3, "--no-profile"
     assert "profile" not in jitserve.json(*call)
+
+
+def test_a_served_module_gets_the_same_guesses_as_a_file(jitserve, server):
+    server.register("layered", archive_of(mlp()))
+    server.register("sole", "def double(n: int):\n    return 2 * n")
+    options = "--url", server.url, "-n", 2
+    assert jitserve.json("bench", "layered", *options)["runs"] == 2
+    assert jitserve.json("bench", "sole", 3, *options)["method"] == "double"
 
 
 def test_a_failing_model_gives_no_figures(jitserve):

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from jitserve.api.cli.differences import differences
+from tests.api.torchserve.archives import make_archive
 from tests.engine.frontend.exports import exported
 
 QUICK = "--seconds", 0
@@ -34,6 +35,31 @@ def test_state_and_draws_keep_step(jitserve, tmp_path):
     assert jitserve.json("compare", "counter.pt", "-m", "append", 3, *QUICK)["agrees"]
     (tmp_path / "noise.py").write_text("def forward(x):\n    return x + torch.rand_like(x)\n")
     assert jitserve.json("compare", "noise.py", "ones:5", *QUICK)["agrees"]
+
+
+def test_a_model_may_take_gradients(jitserve, tmp_path):
+    body = "return torch.autograd.grad([x.requires_grad_().sin().sum()], [x])[0]"
+    (tmp_path / "slope.py").write_text(f"def forward(x):\n    {body}\n")
+    assert jitserve.json("compare", "slope.py", "random:5", *QUICK)["agrees"]
+    assert torch.is_grad_enabled()
+
+
+def test_values_beside_tensors_agree(jitserve, tmp_path):
+    (tmp_path / "facts.py").write_text("def f(x):\n    return x.device, x.dtype, x.shape, {1: x}\n")
+    assert jitserve.json("compare", "facts.py", "ones:2", *QUICK)["agrees"]
+
+
+def test_it_says_whether_compiled_code_answered(jitserve):
+    assert jitserve.json("compare", "mlp.pt", *QUICK)["group_runs"] == 3
+    shown = jitserve("compare", "tools.py", "-m", "identity", "ones:2", *QUICK).stdout
+    assert "No compiled group answered" in shown
+
+
+def test_a_mar_is_in_eval_mode_as_when_it_is_served(jitserve, tmp_path):
+    archive = make_archive(tmp_path, "packed", nn.Dropout(1.0).train())
+    assert jitserve.json("run", archive, "ones:2")["stack"][0]["data"] == [1, 1]
+    assert jitserve.json("compare", archive, "ones:2", *QUICK)["agrees"]
+    assert jitserve.json("inspect", archive)["warnings"] == []
 
 
 def test_other_answers_exit_with_1(jitserve, tmp_path):

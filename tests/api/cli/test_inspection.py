@@ -83,6 +83,14 @@ def test_it_takes_whatever_serve_takes(jitserve):
     assert triton["methods"][0]["inputs"][0]["shape"] == [2]
     assert jitserve.json("run", "store/triton")["stack"][0]["data"] == [1, 1]
     assert "several models" in jitserve("run", "store", code=2).stderr
+    assert len(jitserve.json("inspect", "mlp.pt", "store/triton")["models"]) == 2
+
+
+def test_damaged_weights_fail_the_check(jitserve):
+    data, weight = Path("mlp.pt").read_bytes(), next(torch.jit.load("mlp.pt").parameters())
+    stored = weight.detach().numpy().tobytes()
+    Path("damaged.pt").write_bytes(data.replace(stored, stored[::-1]))
+    assert "checksum is wrong" in jitserve("inspect", "damaged.pt", "--check", code=1).stdout
 
 
 def test_the_version(jitserve):
