@@ -35,8 +35,9 @@ export function tensorField(label, initial, known) {
     onchange: open,
   });
   const scale = select(`${label} scale`, [...SCALES.keys()]);
+  const sentAs = select(`${label} sent as`, DTYPES);
   const note = html("small.muted", { role: "status" });
-  const fileBox = html("div.tensor", file, scale, note);
+  const fileBox = html("div.tensor", file, scale, sentAs, note);
   const origin = html("small.muted", known?.shape ? ORIGINS[known.source] : NO_ORIGIN);
   shape.oninput = showControls;
   let opened = { problem: "Choose a picture or a .npy file." };
@@ -50,6 +51,7 @@ export function tensorField(label, initial, known) {
     values.hidden = source.value !== "values";
     fileBox.hidden = !isFile;
     scale.hidden = !opened.picture;
+    sentAs.hidden = !opened.tensor;
   }
 
   async function open() {
@@ -62,6 +64,7 @@ export function tensorField(label, initial, known) {
     if (picture && !known?.shape && shape.value === value) {
       shape.value = `1, 3, ${PICTURE_SIDE}, ${PICTURE_SIDE}`;
     }
+    if (tensor) sentAs.value = tensor.dtype;
     const ofPicture = picture && `${picture.width} × ${picture.height}, stretched to the shape`;
     fill(note, problem ?? ofPicture ?? `${tensor.dtype}[${tensor.shape.join(", ")}]`);
     showControls();
@@ -83,7 +86,7 @@ export function tensorField(label, initial, known) {
 
   function fromFile() {
     if (opened.problem) throw new Error(opened.problem);
-    if (opened.tensor) return opened.tensor;
+    if (opened.tensor) return { ...opened.tensor, dtype: sentAs.value };
     return pictureTensor(opened.picture, parseShape(shape.value), dtype.value, scale.value);
   }
 

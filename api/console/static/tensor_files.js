@@ -42,8 +42,13 @@ export async function openTensorFile(file) {
 
 function parseNpy(buffer) {
   const view = new DataView(buffer);
+  const need = (bytes) => {
+    if (bytes > buffer.byteLength) throw new Error("the .npy file is cut short.");
+  };
+  need(12);
   const isShort = view.getUint8(6) === 1;
   const start = isShort ? 10 + view.getUint16(8, true) : 12 + view.getUint32(8, true);
+  need(start);
   const header = new TextDecoder("latin1").decode(buffer.slice(0, start));
   const [, order, code] = header.match(/'descr':\s*'([<>|])(\w+)'/) ?? [];
   const sizes = header.match(/'shape':\s*\((.*?)\)/)?.[1];
@@ -53,7 +58,7 @@ function parseNpy(buffer) {
   }
   const shape = (sizes.match(/\d+/g) ?? []).map(Number);
   const [length, width] = [checkedCount(shape), Number(code.slice(1))];
-  if (start + length * width > buffer.byteLength) throw new Error("the .npy file is cut short.");
+  need(start + length * width);
   const placeOf = /'fortran_order':\s*True/.test(header) ? columnMajor(shape) : (index) => index;
   const data = Array.from({ length }, (_, index) => {
     const number = view[`get${reader}`](start + placeOf(index) * width, order !== ">");
@@ -78,8 +83,8 @@ function columnMajor(shape) {
 export function pictureLayout(shape) {
   if (shape.length < 2 || shape.includes(0)) return null;
   const [a, b, c] = [1, ...shape].slice(-3);
-  if (c === 3 && a > 3) {
-    return { channels: 3, height: a, width: b, placeOf: (pixel, channel) => pixel * 3 + channel };
+  if ((c === 3 || c === 1) && a > 3) {
+    return { channels: c, height: a, width: b, placeOf: (pixel, channel) => pixel * c + channel };
   }
   const channels = a === 3 ? 3 : 1;
   return { channels, height: b, width: c, placeOf: (pixel, channel) => channel * b * c + pixel };

@@ -107,6 +107,7 @@ def test_the_charts_count_calls_and_errors(page, server):
     throughput = page.locator(".card", has_text="Throughput")
     expect(throughput.locator(".stat strong")).to_have_text(["6", "1"])
     expect(throughput.locator(".accent circle").first).to_be_visible()
+    expect(throughput.locator(".series").last).to_have_class("series bad")  # and so on top
     expect(page.get_by_role("img", name="Latency").locator("circle").first).to_be_visible()
 
 

@@ -226,6 +226,11 @@ def test_files_go_in_and_results_are_viewed(page, server):
     expect(page.locator(".curve path")).to_have_attribute(
         "d", "M0.00,100.00L500.00,0.00L1000.00,100.00"
     )
+    field(page, "x sent as").select_option("float64")
+    click(page, "Run")
+    expect(page.locator(".outcome .badge")).to_have_text("float64[2, 3]")
+    choose_file(page, "x file", "cut.npy", saved.getvalue()[:8])
+    expect(page.locator(".argument")).to_contain_text("cut short")
 
     Image.new("RGB", (9, 6), (255, 0, 0)).save(saved := io.BytesIO(), "PNG")
     choose_file(page, "x file", "red.png", saved.getvalue())
@@ -235,6 +240,15 @@ def test_files_go_in_and_results_are_viewed(page, server):
     field(page, "View as").select_option("image")
     pixel = "canvas => [...canvas.getContext('2d').getImageData(99, 99, 1, 1).data]"
     assert page.locator("canvas").evaluate(pixel) == [255, 0, 0, 255]
+
+    halves = np.repeat(np.uint8([[0], [255]]), 3, axis=0).repeat(4, axis=1)
+    Image.fromarray(halves).save(saved := io.BytesIO(), "PNG")
+    choose_file(page, "x file", "grey.png", saved.getvalue())
+    expect(page.locator(".argument")).to_contain_text("4 × 6")  # noqa: RUF001
+    field(page, "x shape").fill("1, 6, 4, 1")
+    with page.expect_response("**/run") as sent:
+        click(page, "Run")
+    np.testing.assert_array_equal(np.squeeze(sent.value.json()["stack"][0]["data"]), halves / 255)
 
     choose_file(page, "x file", "notes.txt", b"hello")
     expect(page.locator(".argument")).to_contain_text("neither a .npy file nor a picture")
