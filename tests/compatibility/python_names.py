@@ -3,18 +3,34 @@
 import ast
 import importlib
 import inspect
+import pkgutil
 import textwrap
 from enum import Enum
 from itertools import takewhile
 
 from pydantic import BaseModel
 
+from jitserve.engine.runtime.report import GroupReport
+
 PACKAGES = ["jitserve.engine", "jitserve.service", "jitserve.api", "jitserve.api.client"]
+PACKAGES += ["jitserve.api.model_store", "jitserve.api.processors"]
+# The docs teach these too, and nothing else in their modules.
+SINGLE_NAMES = [
+    "jitserve.api.processors.images.as_imagenet_tensor",
+    "jitserve.api.processors.images.open_image",
+    "jitserve.api.processors.images.softmax",
+    "jitserve.engine.ir.types.INT",
+    "jitserve.engine.passes.alias.AliasAnalysis",
+    "jitserve.engine.passes.alias.AliasAnalysis.is_written",
+    "jitserve.engine.passes.alias.AliasAnalysis.needs_own_memory",
+    "jitserve.engine.passes.dead_code.eliminate_dead_code",
+    "jitserve.engine.passes.inline.inline_calls",
+]
 
 _PROTOCOLS = {"__call__", "__await__", "__iter__", "__len__", "__enter__", "__aenter__"}
 # Users are handed these and never construct them, so their constructors are no promise.
 _HANDED_OUT = {"Method", "Module", "Session", "AsyncFuture", "AsyncMethod", "AsyncSession"}
-_HANDED_OUT |= {"Future", "Block", "Node", "Value", "ExecutorReport", "ProfileEntry"}
+_HANDED_OUT |= {"Future", "Block", "Node", "Value", "ExecutorReport", "ProfileEntry", "Request"}
 
 
 def describe_packages():
@@ -23,6 +39,11 @@ def describe_packages():
         classes = {value for value in exports.values() if inspect.isclass(value)}
         for path, value in exports.items():
             yield from _class(path, value, classes) if value in classes else [_member(path, value)]
+    yield from (_member(path, pkgutil.resolve_name(path)) for path in SINGLE_NAMES)
+    yield from (
+        f"jitserve.engine.ExecutorReport.fusion_groups[].{name}"
+        for name in inspect.get_annotations(GroupReport)
+    )
 
 
 def _class(path, kind, exported):

@@ -1,4 +1,4 @@
-"""All that users may rely on: Python names, flags and routes. To record what is new:
+"""All that users may rely on: Python names, flags, config keys and routes. To record what is new:
 
 python -m tests.compatibility.surface
 """
@@ -11,6 +11,7 @@ import typer
 
 from jitserve.api import cli, create_app
 from jitserve.api.http.errors import STATUSES
+from jitserve.service.repository.config_file import Declaration
 from tests.compatibility.python_names import describe_packages
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
@@ -23,7 +24,7 @@ _CALLABLE = re.compile(r"([\w.]+)\((.*)\)( async)?")
 
 
 def current():
-    return {*describe_packages(), *_flags(), *_routes()}
+    return {*describe_packages(), *_flags(), *_config_keys(), *_routes()}
 
 
 def recorded():
@@ -54,7 +55,9 @@ def _parameters(text):
 
 
 def _flags():
-    for name, command in typer.main.get_command(cli.app).commands.items():
+    root = typer.main.get_command(cli.app)
+    yield from (f"jitserve {flag}" for parameter in root.params for flag in parameter.opts)
+    for name, command in root.commands.items():
         yield f"jitserve {name}"
         for parameter in command.params:
             for flag in (*parameter.opts, *parameter.secondary_opts):
@@ -62,6 +65,10 @@ def _flags():
                 yield f"jitserve {name} {shown}" + (" (required)" if parameter.required else "")
             if variable := getattr(parameter, "envvar", None):
                 yield f"jitserve {name} ${variable}"
+
+
+def _config_keys():
+    return (f"config modules.NAME.{key}" for key in Declaration.model_fields)
 
 
 def _routes():

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from tests.compatibility import surface
@@ -20,6 +23,15 @@ def test_everything_public_is_recorded(current):
     )
     if added := sorted(current - surface.recorded()):
         pytest.fail("\n".join([advice, *added]), pytrace=False)
+
+
+def test_whatever_the_manual_imports_is_recorded():
+    root, recorded = Path(__file__).parents[2], surface.recorded()
+    files = [root / "README.md", *root.glob("docs/*.md"), *root.glob("examples/*.py")]
+    text = "\n".join(file.read_text() for file in files)
+    imports = re.findall(r"^from (jitserve\S*) import (.*)", text, re.MULTILINE)
+    taught = {f"{module}.{name}" for module, names in imports for name in names.split(", ")}
+    assert taught - {line.partition("(")[0] for line in recorded} == set()
 
 
 @pytest.mark.parametrize(
