@@ -81,6 +81,8 @@ def read_arguments(method: Method, words: Sequence[str]) -> Arguments:
     except ArgumentError as error:
         if str(method.schema) not in str(error):
             error.add_note(f"the signature is {method.schema}")
+        if not words:
+            error.add_note("the file has no example, so give inputs, such as x.npy or random:1x8")
         for path, tensor in expected.items():
             if tensor.sizes and tensor.keys[0] == error.path:
                 error.add_note(f"{path} seems to be {tensor}")

@@ -69,7 +69,7 @@ def test_inputs_are_shown_with_their_source(jitserve):
     guessed = jitserve("run", "scripted.pt")
     assert "input=random:1x3x224x224:float32" in guessed.stderr
     assert guessed.stdout.startswith("float32[1, 4, 224, 224]")
-    assert "missing argument" in jitserve("run", "tools.py", "-m", "identity", code=2).stderr
+    assert "has no example" in jitserve("run", "tools.py", "-m", "identity", code=2).stderr
 
 
 def test_it_takes_whatever_serve_takes(jitserve):
