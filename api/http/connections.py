@@ -6,7 +6,10 @@ asyncio's interfaces only.
 
 import asyncio
 import re
+import socket
+import ssl
 import time
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, cast
 
@@ -29,18 +32,18 @@ _CROWDED_STALL_SECONDS = 2.0
 class Connections:
     """Give uvicorn `protocol` as its HTTP protocol, and `answer` as its app."""
 
-    def __init__(self, app: App, limit: int) -> None:
-        self.settings = app.service.settings
-        self.open: set[Connection] = set()
+    def __init__(self, app: App, limit: int, tls: ssl.SSLContext | None) -> None:
+        self.settings, self.tls = app.service.settings, tls
+        self.open: set[Connection | Handshake] = set()
         self._app, self._middleware = app, app.build_middleware_stack()
         self._admission = app.service.admission
         self._limit = limit
 
-    def protocol(self, app_state: dict[str, Any], **arguments: Any) -> "Connection":
+    def protocol(self, app_state: dict[str, Any], **arguments: Any) -> asyncio.Protocol:
         state = dict(app_state)
         state[_STATE_KEY] = connection = Connection(self)
         connection.inner = HttpToolsProtocol(app_state=state, **arguments)
-        return connection
+        return Handshake(self, connection) if self.tls else connection
 
     async def answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["app"] = self._app  # Calling the app itself would add only this, in three layers.
@@ -49,7 +52,7 @@ class Connections:
         finally:
             scope["state"][_STATE_KEY].note_answered()
 
-    def admit(self, newcomer: "Connection") -> None:
+    def admit(self, newcomer: "Connection | Handshake") -> None:
         """At the limit, the connection that has been of no use for longest makes room."""
         if len(self.open) >= self._limit:
             limit = f"the connections are at the limit max_connections={self._limit}"
@@ -77,6 +80,45 @@ class Connections:
                 connection.close_if_silent(patience)
 
 
+class Handshake(asyncio.Protocol):
+    """A peer on its way to TLS. The event loop would hide it, so that nothing could drop it."""
+
+    waits_for_peer = True
+
+    def __init__(self, connections: Connections, secured: "Connection") -> None:
+        self.last_progress = time.monotonic()
+        self._connections, self._secured = connections, secured
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        """It starts afresh on the socket, since uvloop would read from it before `start_tls`."""
+        with suppress(OSError):  # No file is left for it.
+            self._socket: socket.socket = transport.get_extra_info("socket").dup()
+            self._secured.handshake = self
+            self._securing = asyncio.create_task(self._secure())
+            self._connections.admit(self)
+        cast(asyncio.Transport, transport).abort()
+
+    def close_if_silent(self, stall_seconds: float) -> None:
+        if time.monotonic() - self.last_progress > stall_seconds:
+            self.drop()
+
+    def drop(self, *unsaid: object) -> None:
+        self._connections.open.discard(self)
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    refuse = drop
+
+    async def _secure(self) -> None:
+        connect = asyncio.get_running_loop().connect_accepted_socket
+        try:
+            with suppress(OSError):
+                await connect(lambda: self._secured, self._socket, ssl=self._connections.tls)
+        finally:
+            self._connections.open.discard(self)
+            self._secured.handshake = None
+
+
 class Connection(asyncio.Protocol):
     """Follows the requests with a parser of its own, which calls the `on_` methods."""
 
@@ -84,6 +126,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, connections: Connections) -> None:
         self.last_progress = time.monotonic()
+        self.handshake: Handshake | None = None  # which holds its place until it is made
         self._connections = connections
         self._max_head_bytes = connections.settings.max_head_bytes
         self._parser = self._create_parser()
@@ -106,6 +149,7 @@ class Connection(asyncio.Protocol):
         self._socket = cast(asyncio.Transport, transport)
         self._output = _JoiningTransport(self._socket)
         self.inner.connection_made(cast(asyncio.Transport, self._output))
+        self._connections.open.discard(self.handshake)
         self._connections.admit(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -188,7 +232,7 @@ class Connection(asyncio.Protocol):
             self._output.write(_error_reply(status, code, message))
         self._output.flush()
         self._connections.open.discard(self)
-        self._socket.abort() if self._socket.get_write_buffer_size() else self._socket.close()
+        self._socket.abort()  # To close TLS would be to wait for the peer again.
 
     def _refuse_head(self) -> None:
         limit = f"max_head_bytes={self._max_head_bytes}"
@@ -239,6 +283,11 @@ class _JoiningTransport:
 
     def close(self) -> None:
         self.flush()
+        info = self._transport.get_extra_info
+        if not self.is_closing() and info("sslcontext") and not self.get_write_buffer_size():
+            # TLS would wait for the peer's farewell, which one in a pool never sends.
+            with suppress(OSError), info("socket").dup() as twin:
+                twin.shutdown(socket.SHUT_RD)
         self._transport.close()
 
     def __getattr__(self, name: str) -> Any:

@@ -9,7 +9,6 @@ import socket
 import sys
 import threading
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
@@ -21,7 +20,7 @@ from ...engine.threads import available_cpus
 from ...service import Service, allocator
 from ...service.errors import InvalidRequestError
 from ...service.logs import log, log_to_stderr
-from . import tls
+from . import open_files, tls
 from .app import App
 from .connections import Connections
 
@@ -61,7 +60,7 @@ def run_server(app: App, on_ready: Callable[[str], None], reload: Reload | None 
     SIGHUP calls `reload`, and has the certificate read again.
     """
     settings, reloads = app.service.settings, [reload] if reload else []
-    if context := settings.tls_cert and tls.create_context(settings):
+    if context := tls.create_context(settings) if settings.tls_cert else None:
         reloads.append(partial(tls.renew_certificate, context, settings))
     log_to_stderr(settings.log_level)
     sys.setswitchinterval(_GIL_SWITCH_SECONDS)
@@ -70,14 +69,14 @@ def run_server(app: App, on_ready: Callable[[str], None], reload: Reload | None 
         share = max(memory.available_bytes() * 3 // 4, available_cpus() * _RESERVED_BYTES_PER_CPU)
         set_limits(memory_bytes=share)
     set_limits(**settings.engine_limits)
-    connections = Connections(app, _room_for_connections(settings.max_connections))
+    open_files.raise_limit(settings)
+    connections = Connections(app, open_files.connections_for_each_port(settings), context)
     config = uvicorn.Config(
         connections.answer,
         interface="asgi3",
         lifespan="off",  # `_serve` runs it, so that a failure to start is an ordinary exception.
         http=cast(Any, connections.protocol),
         ws="none",
-        ssl_context_factory=(lambda *_: context) if context else None,
         log_config=None,
         access_log=False,
         proxy_headers=False,
@@ -87,21 +86,6 @@ def run_server(app: App, on_ready: Callable[[str], None], reload: Reload | None 
     gc.freeze()  # Later collections, which pause every request, skip all that is imported by now.
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(_serve(app, _Server(config, app.service), connections, on_ready, reloads))
-
-
-def _room_for_connections(wanted: int) -> int:
-    """Raises the limit on open files as far as it may, and keeps a quarter for other uses."""
-    if sys.platform == "win32":
-        return wanted
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = 2 * wanted if hard == resource.RLIM_INFINITY else min(2 * wanted, hard)
-    if soft == resource.RLIM_INFINITY:
-        return wanted
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, needed), hard))
-    return min(wanted, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4)
 
 
 async def _serve(
@@ -122,9 +106,7 @@ async def _serve(
             # After its shutdown uvicorn raises the signal again, for the handler that it found.
             for stop in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(stop, server.handle_exit)
-            url = _url_of(
-                host, listener.getsockname()[1], "https" if server.config.is_ssl else "http"
-            )
+            url = _url_of(host, listener.getsockname()[1], "https" if connections.tls else "http")
             log("listening", url=url)
             on_ready(url)
             watching = asyncio.create_task(connections.keep_watch())

@@ -15,6 +15,7 @@ from ...service.admission import Ticket
 from ...service.errors import InvalidRequestError
 from ...service.logs import log
 from ..http.access import AccessPolicy, Role
+from ..http.open_files import connections_for_each_port
 from . import operations, unserved
 from .grpc_calls import Call, Streaming, handler_of, one_reply
 from .grpc_inference import infer, stream_infer
@@ -205,7 +206,7 @@ def _options(settings: Settings) -> list[tuple[str, Any]]:
         "max_receive_message_length": settings.max_request_bytes,
         "max_metadata_size": settings.max_head_bytes,
         "absolute_max_metadata_size": settings.max_head_bytes,
-        "max_allowed_incoming_connections": settings.max_connections,
+        "max_allowed_incoming_connections": connections_for_each_port(settings),
         "max_connection_idle_ms": int(settings.keep_alive_seconds * 1000),
         "server_handshake_timeout_ms": stall_ms,
         "keepalive_time_ms": stall_ms,

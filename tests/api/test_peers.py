@@ -4,11 +4,13 @@ import json
 import re
 import signal
 import socket
+import ssl
 import sys
 import time
 from contextlib import ExitStack, suppress
 
 import pytest
+import trustme
 
 from tests.api.server import PATIENCE_SECONDS, Server, error_of, wait_until
 from tests.programs import BASICS
@@ -34,12 +36,25 @@ def connect(server, first_bytes=b""):
     return connection
 
 
+def secured(connection):
+    context = ssl.create_default_context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context.wrap_socket(connection)
+
+
 def read_to_end(connection):
     received = bytearray()
     with connection, suppress(ConnectionResetError):
         while block := connection.recv(MEBIBYTE):
             received += block
     return bytes(received)
+
+
+@pytest.fixture(scope="module")
+def pem(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tls") / "own.pem"
+    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(path)
+    return path
 
 
 @pytest.fixture(scope="module")
@@ -135,16 +150,51 @@ def test_stalled_peers_hold_bounded_memory_and_small_calls_go_on(start_server):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs prlimit")
-def test_more_idle_connections_than_files_do_not_shut_out_a_health_check(start_server):
-    server = start_server(prefix=["prlimit", "--nofile=256:256"])
+@pytest.mark.parametrize("tls", [False, True])
+def test_more_idle_connections_than_files_do_not_shut_out_a_health_check(start_server, pem, tls):
+    flags = ["--grpc-port=0", "--stall-seconds=600", *[f"--tls-cert={pem}"] * tls]
+    server = start_server(*flags, prefix=["prlimit", "--nofile=256:256"])
+    grpc_address = ("127.0.0.1", int(server.grpc_address.rpartition(":")[2]))
     with ExitStack() as peers:
         for _ in range(30):
             for _ in range(10):
                 peers.enter_context(connect(server))
+                peers.enter_context(socket.create_connection(grpc_address))
+                if tls:
+                    peers.enter_context(secured(connect(server)))
             closing = {"connection": "close"}
             assert server.http.get("/healthz", headers=closing).is_success
         server.register("basics", BASICS)
         assert server.run("basics", "add", 1, 2) == 3
+
+
+def test_peers_that_stall_in_tls_are_dropped(start_server, pem):
+    server, size = start_server(f"--tls-cert={pem}", "--stall-seconds=1"), 40 * MEBIBYTE
+    server.register("basics", LARGE)
+    silent, half_sent, unread = connect(server), secured(connect(server)), secured(connect(server))
+    half_sent.sendall(head("add", 100))
+    unread.sendall(call("large", [size], "Accept: application/msgpack"))
+    assert unread.recv(12) == b"HTTP/1.1 200"
+    wait_until(lambda: server.metric("jitserve_bytes_in_flight") == 0)
+    assert read_to_end(half_sent).startswith(b"HTTP/1.1 408") and len(read_to_end(unread)) < size
+    silent.settimeout(30)  # The event loop alone would wait for 60 s.
+    assert read_to_end(silent) == b""
+    assert '"exception"' not in server.log
+
+
+def test_closing_tls_loses_no_reply_and_waits_for_no_idle_peer(start_server, pem):
+    server, size = start_server(f"--tls-cert={pem}"), 8 * MEBIBYTE
+    server.register("basics", LARGE)
+    closing = call("large", [size], "Accept: application/msgpack", "Connection: close")
+    with secured(connect(server)) as slow:
+        slow.sendall(closing)
+        reply = bytearray()
+        while block := slow.recv(MEBIBYTE):
+            reply += block
+            time.sleep(0.001)
+    head, _, body = reply.partition(b"\r\n\r\n")
+    assert b"content-length: %d\r\n" % len(body) in head
+    assert server.stop() == 0 and server.log_entries[-1]["event"] == "stopped"
 
 
 def test_a_newcomer_is_refused_only_if_every_connection_is_at_work(start_server):
