@@ -2,6 +2,7 @@
 
 import asyncio
 import tempfile
+import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from .database import Database
 from .failures import storage_errors
 from .files import check_file
 from .futures import FutureRecord, FutureTable, Payload
-from .modules import ModuleRecord, ModuleTable
+from .modules import ModuleRecord, ModuleTable, RetiredVersion
 from .shared_files import key_of
 from .sqlite import DATABASE_FILE, Sqlite
 
@@ -38,14 +39,16 @@ async def copy_to_shared(settings: Settings) -> tuple[int, int]:
         copied = {each for (each,) in await shared.read("SELECT id FROM copied")}
         table = ModuleTable(own)
         modules = {name: await table.find(name) for name in await table.revisions()}
-        new = {
-            name: module
-            for name, module in modules.items()
-            if copied.isdisjoint(each.key for each in module.versions)
+        new = {name: module for name, module in modules.items() if not _keys_of(module) <= copied}
+        target = ModuleTable(shared)
+        successors = {
+            name: successor
+            for name, module in new.items()
+            if (successor := _in_place_of(await target.find(name), name, module, copied))
         }
-        module_count = await _copy_modules(new, ModuleTable(shared), directory / "files", bucket)
+        await _copy_modules(successors, target, directory / "files", bucket)
         await _note_copied(shared, [v.key for each in modules.values() for v in each.versions])
-        return module_count, await _copy_futures(own, shared, copied)
+        return len(successors), await _copy_futures(own, shared, copied)
 
 
 async def _note_copied(shared: Database, ids: list[str]) -> None:
@@ -54,21 +57,41 @@ async def _note_copied(shared: Database, ids: list[str]) -> None:
     await shared.write(insert, ids)
 
 
+def _keys_of(module: ModuleRecord) -> set[str]:
+    return {each.key for each in module.versions}
+
+
+def _in_place_of(
+    present: ModuleRecord, name: str, module: ModuleRecord, copied: set[str]
+) -> ModuleRecord | None:
+    """It may replace an earlier copy of itself, but no version that the fronts have added."""
+    own, shared = _keys_of(module), _keys_of(present)
+    if own <= shared:
+        return None  # A copy was cut short just after this module.
+    if shared and own.isdisjoint(shared):
+        raise ConflictError(f"the shared store has another module named {name!r}")
+    if not shared <= own | copied:
+        raise ConflictError(
+            f"since it was copied, {name!r} has gained versions both here and in the shared store; "
+            "delete it in one of them"
+        )
+    gone = [
+        RetiredVersion(record=r, since=time.time()) for r in present.versions if r.key not in own
+    ]
+    retired = [each for each in present.retired if each.record.key not in own] + gone
+    return module.but(revision=present.revision, retired=retired)
+
+
 async def _copy_modules(
     modules: dict[str, ModuleRecord], shared: ModuleTable, files: Path, bucket: Bucket
-) -> int:
-    for name in modules.keys() & (await shared.revisions()).keys():
-        module, present = modules.pop(name), await shared.find(name)
-        if not {each.key for each in module.versions} & {each.key for each in present.versions}:
-            raise ConflictError(f"the shared store has another module named {name!r}")
+) -> None:
     for name, module in modules.items():
         for version in module.versions:
             for digest in version.digests:
                 check_file(files / digest, digest)
                 await asyncio.to_thread(bucket.put, key_of(version, digest), files / digest)
-        if not await shared.save(name, module.but(revision=None)):
-            raise ConflictError(f"the shared store has another module named {name!r}")
-    return len(modules)
+        if not await shared.save(name, module):
+            raise ConflictError(f"a front changed {name!r} meanwhile; try again")
 
 
 async def _copy_futures(source: Database, target: Database, copied: set[str]) -> int:

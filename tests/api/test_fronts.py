@@ -257,3 +257,21 @@ async def test_no_future_is_lost_or_answered_twice_whatever_fails(tmp_path):
         for front in fronts:
             assert {name: front.future(name) for name in results} == results
         assert database.query(url, "SELECT count(*) FROM futures") == [(len(results),)]
+
+
+def test_sharing_again_brings_the_versions_that_are_new(postgres, start_server, tmp_path):
+    store = ["--database-url", postgres.new_database(), "--files-url", (tmp_path / "f").as_uri()]
+    alone = start_server()
+
+    def share(amount):
+        alone.register("m", adding(amount))
+        alone.kill()
+        return run_command("share", "--data-dir", alone.data_dir, *store)
+
+    for amount in (1, 2):
+        assert "modules copied: 1" in share(amount).stdout
+        alone.start()
+    front = start_server(*store)
+    assert [front.run("m", "forward", 0, version=each) for each in (None, 1)] == [2, 1]
+    front.register("m", adding(3))
+    assert "gained versions both" in share(4).stderr and front.run("m", "forward", 0) == 3
