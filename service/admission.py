@@ -30,6 +30,7 @@ class Admission:
     def __init__(self, settings: Settings) -> None:
         self.backlogs: dict[str, Backlog] = {}  # of the modules that have one
         self.bytes_in_flight = 0
+        self.is_starting = False  # Stored futures wait, since their processors may be yet to come.
         self.is_draining = False
         self.turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by session
         self._settings = settings

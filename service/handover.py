@@ -33,6 +33,7 @@ _RESUMED_AT_ONCE = 4
 _AT_ONCE = 1000  # futures that one statement fails or hands over
 _ADDRESSED_AT_ONCE = 64
 _LOOK_SECONDS = 1.0
+_START_POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 0.25  # A future that has waited this long here is offered to all fronts.
 
 
@@ -169,6 +170,8 @@ class Handover:
         self._takers[key, why].add_done_callback(end)
 
     async def _take(self, key: str, why: Vacancy, version: Version | None) -> None:
+        while self._scheduler.is_starting:
+            await asyncio.sleep(_START_POLL_SECONDS)
         width = _AT_ONCE if version is None or why == "doomed" else await self._width(version, why)
         running: set[asyncio.Task[None]] = set()
         async with asyncio.TaskGroup() as runs:

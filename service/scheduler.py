@@ -113,6 +113,10 @@ class Scheduler:
             job.fail(RunInterruptedError("the server shut down before the call finished"))
 
     @property
+    def is_starting(self) -> bool:
+        return self._admission.is_starting
+
+    @property
     def is_draining(self) -> bool:
         return self._admission.is_draining
 

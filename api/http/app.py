@@ -77,12 +77,14 @@ class App(FastAPI):
     async def _start(self) -> AsyncExitStack:
         async with self._starting, AsyncExitStack() as opening:
             if self._opened is None:
+                self.service.admission.is_starting = True
                 await opening.enter_async_context(self.service)
                 if self._on_start:
                     await self._on_start(self.service)
                 for companion in self._companions:
                     await opening.enter_async_context(companion(self.service))
                 self._opened = opening.pop_all()
+                self.service.admission.is_starting = False
             return self._opened
 
 

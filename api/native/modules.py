@@ -58,7 +58,9 @@ async def register_module(
                 upload = await registration_of_archive(service, archive, options, Overrides(name))
             else:
                 upload = registration_of_upload(name, path, options)
-            upload = replace(upload, keeps_default=not query.default, verifies=query.verify)
+            upload = replace(
+                upload, only_if_new=False, keeps_default=not query.default, verifies=query.verify
+            )
             version, is_new = await _register_unless_abandoned(exchange, upload)
     response.status_code = 201 if is_new else 200
     described = await _describe(service, version)

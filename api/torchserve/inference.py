@@ -39,7 +39,7 @@ async def predict(exchange: Exchange, name: str = "", version: str | None = None
     service, sequence = exchange.service, exchange.header(_SEQUENCE_ID)
     name = name or exchange.query.get("model_name") or _only_module(service)
     found = find_version(service, name, version) if version else service.choose(name, sequence)
-    attached = Processors.of(service).attached_to(name, found.record.number)
+    attached = Processors.of(service).attached_to(found.record)
     method = "forward" if "forward" in attached else next(iter(attached), "forward")
     processor = attached.get(method) or await _handler_of(service, found)
     if sequence:

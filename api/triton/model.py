@@ -43,7 +43,7 @@ class Model:
         """Reads the version's side files. It keeps no reference to the version."""
         record, method = version.record, version.target(METHOD).description
         self.name, self.number, self.counters = record.module, record.number, Counters()
-        self._service, self._processors = service, Processors.of(service)
+        self._service, self._processors, self._record = service, Processors.of(service), record
         self._is_bare = CONFIG_KEY not in record.metadata
         self._contract: Contract | None = None  # An ensemble or a Python model has none.
         if self._is_bare:
@@ -155,6 +155,7 @@ class Model:
         self, ensemble: Ensemble, target: Target, request: Inference
     ) -> Tensors | None:
         declared, sequence = self._declared, request.parameters.sequence_id
+        makers = dict.fromkeys(ensemble.inputs, self._config)  # of each tensor
 
         async def perform(step: Step, inputs: Tensors, emit: Emit) -> Tensors | None:
             service = self._service
@@ -163,11 +164,18 @@ class Model:
             inner = replace(request, inputs=inputs, outputs=outputs, emit=emit, started=now)
             inner.ticket, inner.depth = request.ticket.for_step(), request.depth + 1
             model = await model_of(service, version)
+            if not model._is_bare:  # whose dims are only a guess
+                inner.inputs = {
+                    own: model._declared.from_step("input", own, tensor, makers[step.inputs[own]])
+                    for own, tensor in inputs.items()
+                }
+            makers.update(dict.fromkeys(step.outputs.values(), model._config))
             with version.target(METHOD) as step_target:
                 return await model.infer(step_target, inner)
 
         def for_caller(outputs: Tensors) -> Tensors:
-            return {n: declared.for_caller(n, each, request.inputs) for n, each in outputs.items()}
+            fitted = {n: declared.from_step("output", n, x, makers[n]) for n, x in outputs.items()}
+            return {n: declared.for_caller(n, x, request.inputs) for n, x in fitted.items()}
 
         async def emit(outputs: Tensors) -> None:
             await request.emit(self._classified(for_caller(outputs), request))
@@ -182,7 +190,7 @@ class Model:
 
     def _processor_for(self, inputs: Tensors) -> ProcessorContract | None:
         """One answers if it says so, if there is no method, or if only it could take the inputs."""
-        processor = self._processors.attached_to(self.name, self.number).get(METHOD)
+        processor = self._processors.attached_to(self._record).get(METHOD)
         if processor is None or self._ensemble:
             if self._config.is_python:
                 raise NotFoundError(

@@ -10,7 +10,7 @@ from ...service import ModuleOptions, Service
 from ...service.errors import InvalidRequestError
 from ...service.pipelines.host import Processors
 from ...service.registry import check_name
-from ...service.repository.paths import register_source, stored_models
+from ...service.repository.paths import register_sources, stored_models
 from ...service.repository.triton.binding import METHOD
 from ...service.repository.triton.config import CONFIG_KEY, PYTHON, ModelConfig, TensorConfig
 from ...service.repository.triton.folders import ModelFiles, is_model_folder, register_model
@@ -103,8 +103,7 @@ async def load(
         files = ModelFiles(uploaded) if uploaded else await _present_files(service, name, sources)
         await register_model(service, name, files, options, config)
     else:
-        for source in sources:
-            await register_source(service, source, options)
+        await register_sources(service, sources, options)
         await service.version(name).load()
     for step in _steps_of(service.version(name)):
         if step in stored and step not in service.modules:
@@ -131,7 +130,7 @@ def _state_of(service: Service, version: Version) -> dict[str, str]:
     record = version.record
     lacks = [f"the model {step}" for step in _steps_of(version) if step not in service.modules]
     is_python = record.metadata.get(CONFIG_KEY, {}).get("backend") == PYTHON
-    if is_python and METHOD not in Processors.of(service).attached_to(record.module, record.number):
+    if is_python and METHOD not in Processors.of(service).attached_to(record):
         lacks.append("a processor")
     if lacks:
         return {"state": "UNAVAILABLE", "reason": f"it needs {' and '.join(lacks)}"}

@@ -1,8 +1,6 @@
 """Ensembles: steps that pass named values on. Each starts as soon as its inputs are there."""
 
 import asyncio
-import copy
-from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +9,7 @@ from typing import Any
 
 from ...engine.errors import ExecutionError
 from ..errors import InvalidRequestError
+from .copies import detached
 from .tasks import failing_together
 
 Values = dict[str, Any]
@@ -33,26 +32,16 @@ Perform = Callable[[Step, Values, Emit], Awaitable[Values | None]]
 class Ensemble:
     def __init__(self, steps: Sequence[Step], inputs: Collection[str], outputs: Collection[str]):
         """Refuses steps that could not all run."""
-        self.inputs = inputs
+        self.inputs, self._outputs = inputs, outputs
         self.steps = _in_order(steps, inputs, outputs)
-        readers = Counter([*outputs, *(name for step in steps for name in step.inputs.values())])
-        self.shared = {name for name, count in readers.items() if count > 1}
-
-    def after(self, step: Step) -> list[Step]:
-        """The steps that depend on one."""
-        names, later = set(step.outputs.values()), []
-        for other in self.steps:
-            if names & set(other.inputs.values()):
-                names.update(other.outputs.values())
-                later.append(other)
-        return later
 
     async def run(
         self, inputs: Values, wanted: Sequence[str], perform: Perform, emit: Emit
     ) -> Values | None:
         """As `Perform` does. The steps after one that streams run again for each of its items."""
         given = _kept({name: inputs.get(name) for name in self.inputs})  # None: it was optional.
-        return await _Pass(self, self.steps, given, wanted, perform, emit, is_repeated=False).run()
+        steps = self.steps if {*self._outputs} <= {*wanted} else _leading_to(wanted, self.steps)
+        return await _Pass(steps, given, wanted, perform, emit).run()
 
 
 class _StreamEnded(Exception):
@@ -63,13 +52,11 @@ class _StreamEnded(Exception):
 class _Pass:
     """Some of an ensemble's steps, each run once."""
 
-    ensemble: Ensemble
     steps: list[Step]
     values: _Promises
     wanted: Sequence[str]
     perform: Perform
     emit: Emit
-    is_repeated: bool
     streaming: Step | None = None
 
     async def run(self) -> Values | None:
@@ -88,8 +75,7 @@ class _Pass:
         inputs = {}
         for own, name in step.inputs.items():
             if (value := await self.values[name]) is not None:
-                is_shared = self.is_repeated or name in self.ensemble.shared
-                inputs[own] = copy.copy(value) if is_shared else value  # A model may write to it.
+                inputs[own] = await detached(value)
         outputs = await self.perform(step, inputs, partial(self._go_on_from, step))
         if outputs is None:
             raise _StreamEnded
@@ -101,10 +87,28 @@ class _Pass:
             raise ExecutionError("two steps of an ensemble cannot stream side by side")
         self.streaming = step
         values = self.values | _kept({name: item[own] for own, name in step.outputs.items()})
-        later = self.ensemble.after(step)
-        rest = _Pass(self.ensemble, later, values, self.wanted, self.perform, self.emit, True)
+        later = _following(step, self.steps)
+        rest = _Pass(later, values, self.wanted, self.perform, self.emit)
         if (outputs := await rest.run()) is not None:
             await self.emit(outputs)
+
+
+def _following(step: Step, steps: list[Step]) -> list[Step]:
+    names, later = set(step.outputs.values()), []
+    for other in steps:
+        if not names.isdisjoint(other.inputs.values()):
+            names.update(other.outputs.values())
+            later.append(other)
+    return later
+
+
+def _leading_to(wanted: Sequence[str], steps: list[Step]) -> list[Step]:
+    names, earlier = set(wanted), []
+    for step in reversed(steps):
+        if not names.isdisjoint(step.outputs.values()):
+            names.update(step.inputs.values())
+            earlier.append(step)
+    return earlier[::-1]
 
 
 def _kept(values: Values) -> _Promises:

@@ -19,7 +19,9 @@ from ..errors import TooLargeError
 from ..jobs import PROCESSOR_KEY, Execution, Job, Target
 from ..runners.protocol import Call
 from ..store.futures import FutureRecord
+from ..store.modules import VersionRecord
 from ..values import map_leaves, size_in_bytes, valid_text
+from ..versions import Version
 from .addresses import Address
 from .processor import Message, Processor, Request, Response, response_of
 
@@ -38,6 +40,7 @@ class Processors:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._attached: dict[tuple[str, int | None], dict[str, Processor]] = {}
+        self._former: dict[str, dict[str, dict[str, Processor]]] = {}  # by module and version's key
         # Loading and storage share asyncio's threads, of which there are a few more than this.
         self._threads = asyncio.Semaphore(min(available_cpus(), 24))
         self._room_for_futures: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
@@ -52,19 +55,31 @@ class Processors:
         module, version, method = Address.parse(address)
         self._attached.setdefault((module, version), {})[method] = processor
 
-    def attach(self, module: str, by_method: dict[str, Processor]) -> None:
-        """In place of the present ones for all its versions."""
+    def attach(self, module: str, by_method: dict[str, Processor], new: Version | None) -> None:
+        """In place of the present ones. If they come with a new version, the others keep those."""
+        present, former = self._attached.get((module, None), {}), self._former.get(module, {})
+        entry = self._service.modules.get(module)
+        if new and entry and not self._service.admission.is_starting:
+            keys = (each.record.key for each in entry.versions.values() if each is not new)
+            self._former[module] = {
+                key: former.get(key, present)
+                for key in keys
+                if key in former or by_method != present
+            }
         self._attached[module, None] = by_method
 
-    def attached_to(self, module: str, version: int) -> Mapping[str, Processor]:
+    def attached_to(self, version: VersionRecord) -> Mapping[str, Processor]:
         """By method. One that names the version comes before one that does not."""
-        return self._attached.get((module, None), {}) | self._attached.get((module, version), {})
+        present = self._attached.get((version.module, None), {})
+        general = self._former.get(version.module, {}).get(version.key, present)
+        return general | self._attached.get((version.module, version.number), {})
 
     def covers(self, module: str) -> bool:
         return any(name == module and each for (name, _), each in self._attached.items())
 
     def require(self, target: Target) -> Processor:
-        if processor := self.attached_to(target.module, target.version).get(target.method):
+        version = self._service.version_of(target)
+        if processor := self.attached_to(version.record).get(target.method):
             return processor
         raise NotFoundError(f"{target.module}/{target.method} has no processor; see --processor")
 
@@ -126,9 +141,10 @@ class Processors:
         width = 1 if target.touches_state else 2 * max(lane.width, lane.max_batch_rows)
         name = f"{target.key}/{target.method}"
         try:
+            processor = self.require(target)  # Now, since its module may leave the config file.
             async with self._room_for_futures.setdefault(name, asyncio.Semaphore(width)):
                 job.execution = Execution([job], Call(target.key, target.method, [], {}))
-                result = await self._result_of(job)
+                result = await self._result_of(job, processor)
             if not job.result.done():
                 job.result.set_result(result)
         except Exception as error:
@@ -136,13 +152,13 @@ class Processors:
         finally:
             job.execution, job.has_run = None, True
 
-    async def _result_of(self, job: Job) -> Any:
+    async def _result_of(self, job: Job, processor: Processor) -> Any:
         target, stored = job.target, job.kwargs[PROCESSOR_KEY]
         form = {name: part.tobytes() for name, part in stored["form"].items()}
         message = Message(stored["body"].tobytes(), form, stored["query"], stored["headers"], {})
         ticket = Ticket(self._service.admission, job.priority)
         ticket.module, ticket.is_stored = target.module, True
-        async with self.responding(self.require(target), target, message, ticket, {}) as response:
+        async with self.responding(processor, target, message, ticket, {}) as response:
             response.raise_for_status()
             if not response.is_stream:
                 return map_leaves(_as_plain, response.body)

@@ -19,6 +19,7 @@ from ..sources import decode_text
 from ..values import Array, map_leaves, valid_text
 from ..versions import Version
 from .addresses import Address
+from .copies import detached
 
 T = TypeVar("T")
 
@@ -72,8 +73,7 @@ class Request(Message):
 
     async def run(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the method through the scheduler, in the request's session if it has one."""
-        await asyncio.sleep(0)  # A tiny call ends at once, so a loop of them would never yield.
-        return await self._service.run(self.target, list(args), kwargs, ticket=self._ticket)
+        return await self._run_on(self.target, list(args), kwargs)
 
     async def call(self, address: str, /, *args: Any, **kwargs: Any) -> Any:
         """Call `MODULE[:VERSION][/METHOD]`, outside any session."""
@@ -83,13 +83,16 @@ class Request(Message):
         else:
             found = await self._service.resolve(module, method, version)
         with found as target:
-            await asyncio.sleep(0)
-            return await self._service.run(target, list(args), kwargs, ticket=self._ticket)
+            return await self._run_on(target, list(args), kwargs)
 
     async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
         """Do slow work away from the event loop."""
         result: T = await self._in_thread(function, *args)
         return result
+
+    async def _run_on(self, target: Target, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        await asyncio.sleep(0)  # A tiny call ends at once, so a loop of them would never yield.
+        return await detached(await self._service.run(target, args, kwargs, ticket=self._ticket))
 
 
 @dataclass(frozen=True)
@@ -144,6 +147,8 @@ class Processor:
 
 async def response_of(processor: Processor, request: Request) -> Response:
     started: Any = processor.process(request)
+    if not isinstance(started, AsyncIterator | Awaitable):
+        raise TypeError(f"{type(processor).__name__}.process must be declared with `async def`")
     answer = started if isinstance(started, AsyncIterator) else await started
     return answer if isinstance(answer, Response) else Response(answer)
 

@@ -28,7 +28,8 @@ from .plans import Plan
 from .readings import digest_of_json, fingerprint_of, last_reading
 
 ReadArguments = Callable[[Method, Sequence[str]], Arguments]
-Attach = Callable[[str, dict[str, Processor]], None]  # a module's processors, by method
+# Takes a module's processors, by method, and the version that comes with them, if one does.
+Attach = Callable[[str, dict[str, Processor], Version | None], None]
 
 _SOURCE = "/config"  # Its readings' label, which no file's name can be.
 
@@ -36,6 +37,7 @@ _SOURCE = "/config"  # Its readings' label, which no file's name can be.
 @dataclass
 class _Change:
     plan: Plan
+    version: Version
     fingerprint: str
     terms: str
 
@@ -46,9 +48,7 @@ class DeclaredModules:
         self._read_arguments = read_arguments
         self._attach = attach
         self._attached: set[str] = set()
-        self._processors: dict[
-            tuple[str, bytes], Processor
-        ] = {}  # by source and its file's content
+        self._processors: dict[tuple[str, bytes], Processor] = {}  # by source and its content
 
     async def apply(self, config: ConfigFile) -> None:
         served = self._service.modules
@@ -65,17 +65,17 @@ class DeclaredModules:
                 for name in config.modules
             }
             for name, change in changes.items():
+                self._set_processors(name, processors[name], change.version if change else None)
                 with config.about("modules", name):
                     is_replaced = change and config.modules[name].default
                     if name not in served and self._service.stored_entry(name) and not is_replaced:
                         await self._service.set_withdrawn(name, False)
                     if change:
                         await self._commit(name, change)
-                self._set_processors(name, processors[name])
         for name in declared - config.modules.keys():  # The file may have been cut short.
             await self._service.set_withdrawn(name, True)
         for name in self._attached - config.modules.keys():
-            self._set_processors(name, {})
+            self._set_processors(name, {}, None)
 
     async def _stage(
         self, config: ConfigFile, name: str, processed: set[str], opened: AsyncExitStack
@@ -101,7 +101,7 @@ class DeclaredModules:
             plan = await self._plan(config, name, source, opened)
             with config.about("modules", name):
                 version = await plan.stage(service, opened)
-            change = _Change(plan, fingerprint, terms)
+            change = _Change(plan, version, fingerprint, terms)
         for method in processed:
             with config.about("modules", name, "processor"):
                 version.target(method)
@@ -156,13 +156,9 @@ class DeclaredModules:
         return replace(planned, content=path, warm_up=calls, metadata=metadata)
 
     async def _commit(self, name: str, change: _Change) -> None:
-        service = self._service
-        version = await change.plan.commit(service)
-        if not change.plan.registrations[-1].keeps_default and service.version(name) is not version:
-            await service.set_default_version(name, version.record.number)
-        key = version.record.key
+        key = (await change.plan.commit(self._service)).record.key
         reading = Reading(fingerprint=change.fingerprint, terms=change.terms, version_key=key)
-        await service.note_reading(name, _SOURCE, reading)
+        await self._service.note_reading(name, _SOURCE, reading)
 
     def _load_processors(self, config: ConfigFile) -> dict[str, dict[str, Processor]]:
         """One whose file has not changed is kept, with its state."""
@@ -181,9 +177,11 @@ class DeclaredModules:
         self._processors = loaded
         return found
 
-    def _set_processors(self, name: str, processors: dict[str, Processor]) -> None:
+    def _set_processors(
+        self, name: str, processors: dict[str, Processor], version: Version | None
+    ) -> None:
         if processors or name in self._attached:
-            self._attach(name, processors)
+            self._attach(name, processors, version)
             self._attached.add(name)
 
 

@@ -64,6 +64,7 @@ def _download(url: str, headers: dict[str, str], target: Path, max_bytes: int) -
             if not response.is_success:
                 status = f"{response.status_code} {response.reason_phrase}"
                 raise InvalidRequestError(f"{response.url.host} answered {status}")
+            _check_size(int(response.headers.get("content-length", 0)), max_bytes)
             for block in response.iter_bytes():
                 _check_size(file.tell() + len(block), max_bytes)
                 file.write(block)

@@ -58,9 +58,11 @@ async def serve_paths(service: Service, paths: Iterable[Path], options: ModuleOp
             raise InvalidRequestError(f"cannot serve {path}: {error}") from error
 
 
-async def register_source(service: Service, source: Path, options: ModuleOptions) -> None:
-    """Read a source again, changed or not."""
-    await _read(service, source, source.name, await _fingerprint(source), options)
+async def register_sources(service: Service, sources: list[Path], options: ModuleOptions) -> None:
+    """Read one module's sources again, changed or not. The last becomes its default."""
+    for source in sources:
+        fingerprint = await _fingerprint(source)
+        await _read(service, source, source.name, fingerprint, options, source == sources[-1])
 
 
 async def plan_of(
@@ -151,10 +153,16 @@ async def _inferred_reading(
 
 
 async def _read(
-    service: Service, source: Path, label: str, fingerprint: str, options: ModuleOptions
+    service: Service,
+    source: Path,
+    label: str,
+    fingerprint: str,
+    options: ModuleOptions,
+    is_final: bool = True,
 ) -> None:
     async with AsyncExitStack() as opened:
         plan = await plan_of(service, source, options, opened)
+        plan.is_final = is_final
         record = (await plan.carry_out(service)).record
     reading = Reading(fingerprint=fingerprint, terms=_terms_of(options), version_key=record.key)
     await service.note_reading(record.module, label, reading)

@@ -12,6 +12,7 @@ from ..versions import Version
 class Plan:
     registrations: list[Registration]  # of one module; the last becomes its default
     is_whole: bool = False  # whether the module's other versions go
+    is_final: bool = True  # False if another source of the module is to follow it
     _staged: list[Staged] = field(default_factory=list)
 
     async def stage(self, service: Service, opened: AsyncExitStack) -> Version:
@@ -24,11 +25,13 @@ class Plan:
         """Serve what was staged, and return the last version."""
         versions = [(await staged.commit())[0] for staged in self._staged]
         name, number = versions[-1].record.module, versions[-1].record.number
-        if self.is_whole and not self.registrations[-1].keeps_default:
+        if self.registrations[-1].keeps_default:
+            return versions[-1]
+        if (self.is_final or self.is_whole) and service.version(name) is not versions[-1]:
+            await service.set_default_version(name, number)  # It was stored already.
+        if self.is_whole:
             entry = service.entry(name)
-            if entry.default is not versions[-1]:
-                await service.set_default_version(name, number)
-            kept = service.entry(name).record.serving | {each.record.number for each in versions}
+            kept = entry.record.serving | {each.record.number for each in versions}
             for stale in set(entry.versions) - kept:
                 await service.delete_version(name, stale)
         return versions[-1]

@@ -1,5 +1,6 @@
 """The config file, and the sources that it may name."""
 
+import gzip
 import hashlib
 import ssl
 import threading
@@ -16,6 +17,7 @@ from tests.api.torchserve.archives import make_archive
 from tests.api.triton.models import X_TO_Y, Scale, write_model
 from tests.programs import adding, mlp
 
+UPLOAD_BYTES = 100_000
 BASE = """
 max_versions = 7
 
@@ -36,6 +38,20 @@ class processor(Processor):
     async def process(self, request):
         return request.text.upper() + "{}"
 """
+UNDOING = """
+import asyncio, os, time
+from jitserve.api.processors import Processor
+
+time.sleep({import_seconds})
+
+class processor(Processor):
+    async def process(self, request):
+        while not os.path.exists(request.query.get("gate", "/")):
+            await asyncio.sleep(0.02)
+        return await request.run(request.json()) - {amount}
+"""
+UNDONE = '[modules.adder]\npath = "adder.py"\nprocessor = "undo.py"\n'
+PROCESS = "/v1/modules/adder/methods/forward/process"
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +67,8 @@ def site(authority):
         def do_GET(self):
             web.asked.append((self.path, self.headers["authorization"]))
             self.send_response(200 if self.path in web.files else 404)
+            for header in web.headers.items():
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(web.files.get(self.path, b""))
 
@@ -59,6 +77,7 @@ def site(authority):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as web:
         web.socket = context.wrap_socket(web.socket, server_side=True)
         web.files, web.asked, web.url = {}, [], f"https://127.0.0.1:{web.server_port}"
+        web.headers = {}
         threading.Thread(target=web.serve_forever).start()
         yield web
         web.shutdown()
@@ -72,7 +91,8 @@ def running(tmp_path_factory, authority, site):
     authority.cert_pem.write_to_path(folder / "authority.pem")
     (folder / "jitserve.toml").touch()
     env = {"SSL_CERT_FILE": str(folder / "authority.pem"), "HF_ENDPOINT": site.url, "HF_TOKEN": "t"}
-    with Server(folder, "--config", folder / "jitserve.toml", env=env) as server:
+    flags = ["--config", folder / "jitserve.toml", "--max-upload-bytes", UPLOAD_BYTES]
+    with Server(folder, *flags, env=env) as server:
         yield server
 
 
@@ -162,6 +182,59 @@ def test_sighup_applies_changes_and_no_request_fails(server):
     server.http.delete("/v1/modules/uploaded")
 
 
+def write_pair(server, amount, import_seconds=0):
+    """A model and a processor that give 0 for 0, but only with each other."""
+    (server.directory / "adder.py").write_text(adding(amount))
+    undoing = UNDOING.format(amount=amount, import_seconds=import_seconds)
+    (server.directory / "undo.py").write_text(undoing)
+
+
+def test_a_model_and_its_processor_change_together(server):
+    write_pair(server, 1)
+    assert apply(server, UNDONE) is None
+    stop, answers = threading.Event(), set()
+
+    def call():
+        while not stop.is_set():
+            answers.add(server.http.post(PROCESS, json=0).text)
+
+    with ThreadPoolExecutor() as pool:
+        calling = pool.submit(call)
+        try:
+            for amount, more in ((20, ""), (300, ""), (4000, "default = false")):
+                write_pair(server, amount)
+                assert apply(server, UNDONE + more) is None
+        finally:
+            stop.set()
+        calling.result()
+    for number in versions(server)["adder"]:
+        answers.add(server.http.post(PROCESS, params={"version": number}, json=0).text)
+    assert answers == {"0"}
+
+
+def test_a_processors_futures_outlive_failed_starts_and_a_withdrawal(server, tmp_path):
+    def submit(gate):
+        query = {"gate": str(tmp_path / gate)}
+        return server.http.post(f"{PROCESS}-async", params=query, json=7).json()["id"]
+
+    write_pair(server, 1, import_seconds=0.3)
+    assert apply(server, UNDONE) is None
+    future = submit("first")
+    server.kill()
+    (tmp_path / "first").touch()
+    (config := server.directory / "jitserve.toml").write_text(UNDONE.replace("adder.py", "x.py"))
+    flags = ["--config", config, "--data-dir", server.data_dir, "--port", 0]
+    assert "modules.adder.path" in run_command("serve", *flags).stderr
+    config.write_text(UNDONE)
+    server.start()
+    assert server.future(future).get("stack") == [7]
+
+    futures = [submit("second") for _ in range(40)]
+    assert server.state(futures[-1]) == "pending" and apply(server, "[modules]") is None
+    (tmp_path / "second").touch()
+    assert [server.future(each).get("stack") for each in futures] == [[7]] * 40
+
+
 def test_a_declared_version_can_wait_for_its_turn(server):
     (server.directory / "adder.py").write_text(adding(2))
     assert apply(server, BASE.replace('"adder.py"', '"adder.py"\ndefault = false')) is None
@@ -249,6 +322,27 @@ def test_sources_are_fetched_and_a_pinned_one_only_once(server, site):
     refusal = apply(server, text.replace("m.py?", "n.py?"))
     assert "modules.web.path: 127.0.0.1 answered 404" in refusal and "secret" not in server.log
     assert not [*server.data_dir.glob("incoming/tmp*")]
+
+
+@pytest.mark.parametrize(
+    ("body", "headers"),
+    [
+        (b"#" * (UPLOAD_BYTES + 1), {}),
+        (b"", {"content-length": UPLOAD_BYTES + 1}),
+        (gzip.compress(b"#" * (UPLOAD_BYTES + 1)), {"content-encoding": "gzip"}),
+    ],
+    ids=["streamed", "declared", "compressed"],
+)
+def test_a_download_is_limited_as_an_upload_is(server, site, monkeypatch, body, headers):
+    monkeypatch.setattr(site, "headers", headers)
+    monkeypatch.setattr(site, "asked", [])
+    monkeypatch.setattr(site, "files", {"/m.py": body, "/a/b/resolve/main/m.py": body})
+    for source in (f"{site.url}/m.py", "hf://a/b/m.py"):
+        refusal = apply(server, BASE.replace("adder.py", source))
+        assert (
+            f"modules.adder.path: it exceeds the limit max_upload_bytes={UPLOAD_BYTES}" in refusal
+        )
+    assert server.run("adder", "forward", 0) == 1 and not [*server.data_dir.glob("incoming/tmp*")]
 
 
 def test_a_download_that_a_crash_cut_short_is_cleared(server):

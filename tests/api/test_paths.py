@@ -133,9 +133,24 @@ def test_a_path_is_a_new_version_only_when_it_has_changed(start_server, tmp_path
     server.crash_and_restart()
     assert factors() == [3, 3, 3]
 
+    write(4.0)
+    server.register("file", (folder / "file.pt").read_bytes(), default=False)
+    server.crash_and_restart()
+    assert factors() == [4, 4, 4], "a PATH takes over even if a stored version has its content"
+
     server.arguments += ["--batch", "forward"]
     server.crash_and_restart()
     assert server.http.get("/v1/modules/file").json()["options"]["batch"] == ["forward"]
+
+
+def test_an_archive_that_is_uploaded_again_takes_over(server, tmp_path):
+    for factor in (1.0, 2.0, 1.0):
+        path = tmp_path / str(factor) / "any.mar"
+        if not path.exists():
+            path.parent.mkdir()
+            make_archive(path.parent, "any", Scale(factor), files={}, version=str(factor))
+        server.register("again", path.read_bytes())
+        assert server.run("again", "forward", [1.0])["data"] == [factor]
 
 
 def test_the_first_start_after_format_1_undoes_no_upload(start_server, tmp_path):

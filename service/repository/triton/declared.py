@@ -68,6 +68,17 @@ class DeclaredTensors:
                 return self._relabelled(tensor, declared.reshape.shape, declared.dims)
         return tensor
 
+    def from_step(self, role: str, name: str, tensor: Array, maker: ModelConfig) -> Array:
+        """In an ensemble, one row passes between a model that has a batch axis and one without."""
+        declared = self._inputs.get(name) if role == "input" else self._outputs[name]
+        has_rows = bool(self._config.max_batch_size)
+        if declared is None or has_rows == bool(maker.max_batch_size):
+            return tensor
+        dims = declared.reshape.shape if declared.reshape and role == "output" else declared.dims
+        if has_rows:
+            return tensor[np.newaxis] if _fits(tensor.shape, dims) else tensor
+        return tensor[0, ...] if _fits(tensor.shape, [1, *dims]) else tensor
+
     def _relabelled(self, tensor: Array, source: list[int], target: list[int]) -> Array:
         """As in Triton, the tensor need not have the source's shape. Variable sizes carry over."""
         source, target = self._config.full_shape(source), self._config.full_shape(target)
@@ -107,7 +118,11 @@ def check_dtype(tensor: Array, datatype: str) -> None:
         raise ValueError(f"the configuration says {datatype}, but it is {found}")
 
 
+def _fits(shape: tuple[int, ...], dims: list[int]) -> bool:
+    pairs = zip(dims, shape, strict=False)
+    return len(shape) == len(dims) and all(wanted in (-1, size) for wanted, size in pairs)
+
+
 def _check_shape(tensor: Array, shape: list[int]) -> None:
-    pairs = zip(shape, tensor.shape, strict=False)
-    if tensor.ndim != len(shape) or any(wanted not in (-1, size) for wanted, size in pairs):
+    if not _fits(tensor.shape, shape):
         raise ValueError(f"the configuration says shape {shape}, but it is {list(tensor.shape)}")

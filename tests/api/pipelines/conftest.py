@@ -33,6 +33,7 @@ ATTACHED = {
     "adder:2": "second_version",
     "each": "per_instance",
     **dict.fromkeys(["archived", "saved"], "Extra"),
+    "weights": "InPlace",
     "parse": "Parse",
     "meet": "Meet",
     "multiples": "Multiples",
@@ -43,6 +44,15 @@ TEXT = tensors("input", "TEXT", data_type="STRING", dims="[1]")
 class Spoil(nn.Module):
     def forward(self, x: Tensor):
         return x.mul_(10)
+
+
+class Weights(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("weights", torch.tensor([1.0, 2.0]))
+
+    def forward(self, x: Tensor):
+        return self.weights, self.weights[:]
 
 
 def step(model, inputs, outputs, version=-1):
@@ -101,6 +111,15 @@ def write_repository(path):
     scored = step("score", {"x": "numbers"}, {"y": "SCORES"})
     write("classify", ensemble(batched + TEXT + tensors("output", "SCORES"), parsed, scored))
     (path / "classify/3").mkdir()
+    write("rows", batched + X_TO_Y, Scale(2.0))
+    write("to_a_batch", chain("rows", "scale", "rows"))
+    write("from_a_batch", batched + chain("scale"))
+    sides = step("scale", {"x": "x"}, {"y": "sum"}), step("orphan", {"x": "x"}, {"y": "difference"})
+    write("forked", ensemble(tensors("input", "x") + PAIR, *sides))
+    write("weights", tensors("input", "x") + PAIR, Weights())
+    given = step("weights", {"x": "x"}, {"sum": "t", "difference": "difference"})
+    spoilt = step("spoil", {"x": "t"}, {"y": "sum"})
+    write("aliased", ensemble(tensors("input", "x") + PAIR, given, spoilt))
     write("twice", chain("scale", "scale"))
     write("nested", chain("twice", "spoil"))
     write("streaming", chain("scale", "multiples", "spoil"))

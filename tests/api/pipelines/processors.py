@@ -84,6 +84,15 @@ class Extra(Processor):
         return await request.in_thread(request.file, request.text, json.loads)
 
 
+class InPlace(Processor):
+    def preprocess(self, request):
+        return np.float32([0, 0])
+
+    def postprocess(self, result, request):
+        result[0][:] *= 10
+        return result
+
+
 class Parse(Processor):
     """In place of a Python model: rows of numbers as text, to a tensor."""
 

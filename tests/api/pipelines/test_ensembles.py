@@ -23,11 +23,29 @@ def reasons(server):
         ("diamond", {"sum": [12, 24], "difference": [8, 16]}),  # One side writes to its input.
         ("parallel", {"sum": [4, 6], "difference": [0, 0]}),  # Each side waits for the other.
         ("nested", {"y": [90, 180]}),
+        ("aliased", {"sum": [10, 20], "difference": [1, 2]}),  # A step writes to another's weights.
     ],
 )
 def test_steps_pass_their_tensors_on(triton, name, expected):
     result = triton.infer(name, inputs_for(triton.api, x=[1, 2]))
     assert {output: result.as_numpy(output).tolist() for output in expected} == expected
+
+
+def test_one_row_passes_between_models_with_and_without_a_batch_axis(triton):
+    def answer(name, x):
+        return triton.infer(name, inputs_for(triton.api, x=x)).as_numpy("y").tolist()
+
+    assert answer("to_a_batch", [1, 2]) == [12, 24]
+    assert answer("from_a_batch", [[1, 2]]) == [[3, 6]]
+    with pytest.raises(InferenceServerException, match=r"says shape \[2\]"):
+        answer("from_a_batch", [[1, 2], [3, 4]])
+
+
+def test_only_the_steps_behind_the_wanted_outputs_run(triton):
+    inputs, wanted = inputs_for(triton.api, x=[1, 2]), [triton.api.InferRequestedOutput("sum")]
+    assert triton.infer("forked", inputs, outputs=wanted).as_numpy("sum").tolist() == [3, 6]
+    with pytest.raises(InferenceServerException, match="orphan"):
+        triton.infer("forked", inputs)
 
 
 def test_a_processor_stands_in_for_a_python_step(server, triton):

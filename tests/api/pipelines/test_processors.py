@@ -99,3 +99,8 @@ def test_its_future_can_be_cancelled_and_outlives_a_crash(server, client, counts
     with pytest.raises(CancelledError):
         dropped.result()
     assert server.metric("jitserve_queue_requests") == 0
+
+
+def test_it_may_write_to_a_result_that_is_the_models_weights(server):
+    for _ in range(2):
+        assert server.http.post("/predictions/weights").json() == [[10, 20], [1, 2]]
