@@ -58,10 +58,10 @@ async def register_module(
                 upload = await registration_of_archive(service, archive, options, Overrides(name))
             else:
                 upload = registration_of_upload(name, path, options)
-            upload = replace(
-                upload, only_if_new=False, keeps_default=not query.default, verifies=query.verify
-            )
+            upload = replace(upload, keeps_default=not query.default, verifies=query.verify)
             version, is_new = await _register_unless_abandoned(exchange, upload)
+    if query.default and service.version(name) is not version and upload.only_if_new:
+        await service.set_default_version(name, version.record.number)  # It was stored already.
     response.status_code = 201 if is_new else 200
     described = await _describe(service, version)
     if previous:

@@ -151,6 +151,8 @@ def test_an_archive_that_is_uploaded_again_takes_over(server, tmp_path):
             make_archive(path.parent, "any", Scale(factor), files={}, version=str(factor))
         server.register("again", path.read_bytes())
         assert server.run("again", "forward", [1.0])["data"] == [factor]
+    before = server.http.get("/v1/modules/again").json()["created"]
+    assert server.register("again", path.read_bytes())["created"] == before, "nothing is replaced"
 
 
 def test_the_first_start_after_format_1_undoes_no_upload(start_server, tmp_path):
