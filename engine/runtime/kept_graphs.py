@@ -36,10 +36,11 @@ def _circumstances() -> Any:
     return registered_operators(), replace(get_limits(), memory_bytes=0, cache_bytes=0)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Provenance:
     archive: Archive
     circumstances: Any = field(default_factory=_circumstances)  # of the load
+    may_be_edited: bool = False  # a user holds a method's graph, so the archive no longer tells
 
 
 class KeptGraphs:
@@ -68,7 +69,9 @@ class KeptGraphs:
 
     def _key(self, name: str) -> str | None:
         """Functions compile when first used, so after a change some would be of either kind."""
-        if self._digest is None or (now := _circumstances()) != self._provenance.circumstances:
+        if self._digest is None or self._provenance.may_be_edited:
+            return None
+        if (now := _circumstances()) != self._provenance.circumstances:
             return None
         return key_of("graphs", self._digest, now, name)
 

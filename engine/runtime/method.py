@@ -49,12 +49,14 @@ class Method:
     @property
     def graph(self) -> Graph:
         """As compiled: neither inlined nor optimised. Input 0 is `self`."""
+        if provenance := self.owner._instance.program_at(()).provenance:
+            provenance.may_be_edited = True
         return self.function.graph
 
     @property
     def code(self) -> str:
         """Its TorchScript source, or else its IR."""
-        return self.function.read_source() or str(self.graph)
+        return self.function.read_source() or str(self.function.graph)
 
     @property
     def example(self) -> tuple[list[Any], dict[str, Any]] | None:

@@ -147,6 +147,17 @@ def test_one_other_element_gives_another_graph(work):
     assert_same(module(X.numpy()), model(X))
 
 
+@pytest.mark.parametrize("edits", [(True, False), (False, True)])
+def test_an_edit_of_the_graph_is_neither_kept_nor_ignored(edits):
+    archive = archive_of(torch.jit.script(model := Folded()))
+    for is_edited in edits:
+        module = load(archive)
+        if is_edited:
+            graph = module.forward.graph
+            graph.return_node.replace_input(0, graph.insert("aten::neg", *graph.outputs).output())
+        assert_same(module(X.numpy()), -model(X) if is_edited else model(X))
+
+
 class Drawn(nn.Module):
     def __init__(self):
         super().__init__()
