@@ -36,6 +36,16 @@ class Leaf(Boundary):
     stops: bool = True
 
 
+@dataclass(frozen=True)
+class Tied(Boundary):
+    """Its first operand gets its gradient. Its second gets zeros, which is more than none."""
+
+
+@dataclass(frozen=True)
+class Straight(Boundary):
+    """A result whose second derivative is zeros: torch ties its cotangent to it."""
+
+
 def detached(x: Term) -> Term:
     return Boundary(stops=True)(x)
 

@@ -5,7 +5,7 @@ gradient is used instead, or None if the result's own will do.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ..ir.dtypes import BOOL
@@ -14,19 +14,33 @@ from ..prims import elementwise as ew
 from ..prims.composites import Softmax
 from ..prims.elementwise import convert, equal, is_nan, select, widen
 from ..prims.lower.calls import leaves
+from ..prims.lower.indexing import scatter, scatter_reduce
 from ..prims.lower.operands import as_term, axis_of
 from ..prims.reductions import Reduce, highest, reduce, total
 from ..prims.rewrites.driver import with_operands
 from ..prims.term import Term
-from ..prims.views import new_axis, positions
-from .boundaries import detached, rebuilt
+from ..prims.views import full, new_axis, positions
+from .boundaries import Tied, detached, rebuilt
 
 Convention = Callable[..., Term | None]
 C = TypeVar("C", bound=Convention)
 
 CONVENTIONS: dict[str, Convention] = {}
+_STRAIGHT = """
+    relu relu6 leaky_relu prelu hardtanh hardshrink softshrink threshold abs absolute
+    max_pool1d max_pool2d max_pool3d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d
+"""
+_STRAIGHT_AT_ONE = ("pow", "norm", "linalg_norm", "linalg_vector_norm")
 _SIXTH = 0.1666666716337204  # as a float32, which torch uses for float64 too
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def is_straight(name: str, arguments: Sequence[Any]) -> bool:
+    """Whether torch gives zeros as its second derivative. For `clamp` it gives none."""
+    name = name.removeprefix("aten::").removesuffix("_with_indices")
+    if name in _STRAIGHT_AT_ONE:
+        return isinstance(arguments[1], int | float) and arguments[1] == 1
+    return name in _STRAIGHT.split()
 
 
 def convention(names: str) -> Callable[[C], C]:
@@ -60,6 +74,7 @@ formula("relu")(lambda x: select(x <= 0, 0, x))
 formula("relu6")(lambda x: _strictly_between(x, 0, 6))
 formula("hardsigmoid")(lambda x: _strictly_between(x, -3, 3) * _SIXTH)
 formula("hardswish")(lambda x: select(x <= -3, 0, select(x < 3, x * (x + 3) / 6, x)))
+formula("softshrink")(lambda x, limit: select(abs(x) <= limit, 0, x))
 formula("sign sgn")(ew.floor)  # zeros, which is more than no gradient at all
 
 
@@ -118,7 +133,19 @@ def _embedding(result: Term, table: Term, ids: Term, padding: Any, *options: Any
     return select(new_axis(equal(ids, padding), -1), 0, result) if padding >= 0 else None
 
 
-def _within(change: Callable[[Term], Term]) -> Convention:
+@convention("scatter_reduce")
+def _scattered_extreme(
+    result: Term, x: Term, dim: int, index: Term, source: Term, how: str, include_self: bool
+) -> Term | None:
+    """An element that is left out still takes its share of a tie, and passes it to nobody."""
+    if include_self or how not in ("amax", "amin"):
+        return None
+    is_replaced = scatter(full(x.shape, False, BOOL), dim, index, True)
+    rival = select(equal(x, result), detached(x), -math.inf if how == "amax" else math.inf)
+    return scatter_reduce(select(is_replaced, rival, x), dim, index, source, how, True)
+
+
+def _within(change: Callable[[Term], Term]) -> Callable[..., Term]:
     """Changes the terms between the arguments and the result."""
 
     def proxy(result: Term, *arguments: Any) -> Term:
@@ -158,6 +185,19 @@ convention("norm linalg_norm linalg_vector_norm frobenius_norm std std_mean")(
 for _count in (1, 2, 3):
     for _name in ("max_pool{}d", "max_pool{}d_with_indices", "adaptive_max_pool{}d"):
         convention(_name.format(_count))(_within(_first_wins))
+
+
+def _bound_wins(term: Term) -> Term:
+    if term.op not in (ew.maximum, ew.minimum):
+        return term
+    bound, x = term.operands
+    return select(equal(x, bound), bound, term)
+
+
+@convention("grid_sampler grid_sampler_2d grid_sampler_3d")
+def _grid_sample(result: Term, x: Term, grid: Term, *options: Any) -> Term:
+    """A point on the border counts as outside, and the nearest pixel gives its grid zeros."""
+    return Tied()(_within(_bound_wins)(result, x, grid), grid)
 
 
 @convention("max min")

@@ -13,8 +13,8 @@ from ..prims.lower.registry import rule_for
 from ..prims.lower.writes import WritingLowering
 from ..prims.term import Term
 from ..prims.views import broadcast
-from .boundaries import Boundary, Leaf, detached, stops_gradients
-from .conventions import CONVENTIONS
+from .boundaries import Boundary, Leaf, Straight, detached, stops_gradients
+from .conventions import CONVENTIONS, is_straight
 
 _DETACHING = ("aten::detach", "aten::detach_copy", "prim::data", "aten::tensor")
 
@@ -76,7 +76,8 @@ class TrackingLowering(WritingLowering):
             if not isinstance(result, Term) or not is_floating(result.dtype):
                 return result
             if self.grad_enabled and passes_gradients(name):
-                return Boundary()(result, *_proxy_of(result, name, arguments))
+                boundary = Straight() if is_straight(name, arguments) else Boundary()
+                return boundary(result, *_proxy_of(result, name, arguments))
             return detached(result)
 
         return mapped(bounded, results)

@@ -18,7 +18,7 @@ from ..prims.reductions import total
 from ..prims.sources import Parameter
 from ..prims.term import Elementwise, Primitive, Term, add
 from ..prims.views import broadcast, full, reshape, with_size
-from .boundaries import Boundary
+from .boundaries import Boundary, Straight, Tied
 
 # Takes a term, its cotangent and the place of an operand. It gives that operand's cotangent, in
 # any shape that the operand broadcasts to.
@@ -84,7 +84,9 @@ class Flow:
 def _sources_of(term: Term) -> Iterator[tuple[int | None, Term]]:
     """Each with its place among the operands, or with None if it stands for the whole term."""
     op = term.op
-    if isinstance(op, Boundary):
+    if isinstance(op, Tied):
+        yield from zip((None, 1), term.operands, strict=True)
+    elif isinstance(op, Boundary):
         if not op.stops:
             yield None, term.operands[-1]
     elif isinstance(op, Composite) and _rule_for(op) is None:
@@ -125,7 +127,9 @@ def gradients(
 
 def _passed_on(term: Term, cotangent: Term, place: int | None) -> Term:
     if place is None:
-        return cotangent
+        return Tied()(cotangent, term) if isinstance(term.op, Straight) else cotangent
+    if isinstance(term.op, Tied):
+        return cotangent.like(0)
     if (rule := _rule_for(term.op)) is None:
         raise Refusal(f"the primitive {type(term.op).__name__} has none")
     return rule(term, cotangent, place)

@@ -222,6 +222,43 @@ def test_gradients_need_no_optimisation(function):
     assert not assert_gradients_follow(function, *rows(3, 3, 3, dtype=torch.float32)).fusion_groups
 
 
+def test_straight_pieces_have_zeros_as_their_second_derivative():
+    def curvatures(x):
+        x.requires_grad_()
+        ys = [x.relu(), F.leaky_relu(x), F.hardtanh(x), x.abs(), x.pow(1), F.max_pool1d(x, 2)]
+        ys += [F.relu6(x), F.softshrink(x), x.norm(1), x.relu() * x]
+        return [slope(slope(y, x, True), x).clone() for y in ys]
+
+    assert closed_groups(assert_gradients_follow(curvatures, *rows(3, 3)))
+
+
+def test_softshrink_is_flat_at_its_kinks():
+    def at_kinks(x):
+        return slope(F.softshrink(x.requires_grad_()), x)
+
+    assert closed_groups(assert_gradients_follow(at_kinks, *[(torch.arange(-2.0, 3) / 2,)] * 2))
+
+
+def test_a_scattered_maximum_that_ties_with_what_it_replaces():
+    def at_a_tie(x):
+        index = torch.tensor([[0], [0], [1]]).expand_as(x.requires_grad_())
+        return slope(x.scatter_reduce(0, index, x, "amax", include_self=False), x)
+
+    assert closed_groups(assert_gradients_follow(at_a_tie, *rows(3, 3)))
+
+
+@pytest.mark.parametrize(
+    ("mode", "padding"), [("bilinear", "border"), ("bilinear", "reflection"), ("nearest", "zeros")]
+)
+def test_a_grid_that_lies_on_the_pixels(mode, padding):
+    def by_grid(x, grid, mode: str, padding: str):
+        return slope(F.grid_sample(x, grid.requires_grad_(), mode, padding, True), grid)
+
+    ((x,),), side = rows(3), torch.linspace(-1, 1, 3).double()
+    call = x[None, None], torch.cartesian_prod(side, side)[None, None], mode, padding
+    assert closed_groups(assert_gradients_follow(by_grid, call, call))
+
+
 def test_a_region_with_all_of_autograd_is_one_group():
     report = assert_gradients_follow(a_third_derivative, *rows(5, 5, 6, 7, 8))
     assert [group.runs for group in closed_groups(report)] == [1, 2]
