@@ -67,7 +67,10 @@ def _reduce_bags(combine: np.ufunc, rows: Tensor, sizes: Tensor) -> Tensor:
     """Combine consecutive runs of rows. An empty bag gives zeros."""
     result = allocate((len(sizes), rows.shape[1]), rows.dtype)
     is_filled = sizes > 0
-    result[is_filled] = combine.reduceat(rows, (sizes.cumsum() - sizes)[is_filled])
+    starts = (sizes.cumsum() - sizes)[is_filled]
+    result[is_filled] = combine.reduceat(rows, starts)
+    if combine is np.fmax:  # torch keeps a NaN only if it comes first
+        result[is_filled] = np.maximum(result[is_filled], rows[starts])
     return result
 
 
@@ -100,7 +103,7 @@ def embedding_bag(
         rows *= widened(per_sample_weights).reshape(indices.size, 1)[: len(bags)]
     kept = slice(None) if padding_idx is None else ids != padding_idx % len(weight)
     sizes = np.bincount(bags[kept], minlength=len(lengths))
-    result = _reduce_bags(np.maximum if mode == MAX else np.add, rows[kept], sizes)
+    result = _reduce_bags(np.fmax if mode == MAX else np.add, rows[kept], sizes)
     if mode == MEAN:
         result /= np.maximum(sizes, 1)[:, None]
     return result.astype(weight.dtype, copy=False), bags, sizes, sizes.copy()

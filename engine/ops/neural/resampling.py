@@ -75,7 +75,7 @@ def _triangle(distance: Tensor) -> Tensor:
 def _keys_cubic(distance: Tensor, a: float) -> Tensor:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return np.where(distance < 1, near, np.where(distance < 2, far, 0))
+    return np.where(distance < 1, near, np.where(distance >= 2, 0, far))
 
 
 def _lanczos(distance: Tensor) -> Tensor:

@@ -36,6 +36,13 @@ def test_bags(mode, weights, padding_idx, include_last):
     assert_same(run("embedding_bag", *to_numpy(arguments))[0], expected)
 
 
+def test_the_maximum_of_a_bag_keeps_only_a_nan_that_comes_first():
+    table = TABLE.index_fill(0, torch.tensor([2]), torch.nan)
+    arguments = table, IDS, torch.tensor([0, 2, 4]), False, 2
+    expected = torch.ops.aten.embedding_bag(*arguments)[0]
+    assert_same(run("embedding_bag", *to_numpy(arguments))[0], expected)
+
+
 def test_bags_need_offsets_from_zero():
     check_refused("embedding_bag", TABLE, IDS, torch.tensor([1, 3]), match="offsets")
 

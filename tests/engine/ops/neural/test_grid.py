@@ -22,6 +22,12 @@ def test_volumes(mode, padding, align_corners):
     check("grid_sampler", randn(2, 2, 3, 4, 5), randn(2, 3, 2, 4, 3), mode, padding, align_corners)
 
 
+@paddings
+def test_a_cubic_filter_does_not_hide_a_point_that_is_not_finite(padding):
+    grid = torch.tensor([[[[torch.nan, 0], [0.3, torch.inf], [0.1, 0.2]]]])
+    check("grid_sampler", randn(1, 2, 4, 5), grid, 2, padding, False)
+
+
 def test_points_outside_do_not_read_the_border():
     check("grid_sampler", torch.full((1, 1, 2, 2), torch.inf), randn(1, 2, 2, 2) + 9, 0, 0, False)
 
