@@ -100,14 +100,38 @@ def _softplus(x: Term, beta: Any, limit: Any) -> Term:
 
 @formula("elu")
 def _elu(x: Term, alpha: Any, scale: Any, input_scale: Any) -> Term:
-    below = ew.exp(select(x > 0, 0, x * input_scale)) * alpha
+    z = x * input_scale  # at 0, torch takes the slope from below and the curvature from above
+    below = (ew.exp(select(x >= 0, 0, z)) + select(equal(x, 0), z, 0)) * alpha
     return select(x > 0, x * scale, below * scale)
+
+
+@formula("sinc")
+def _sinc(x: Term) -> Term:
+    angle = select(equal(x, 0), 1, x * math.pi)
+    return select(equal(x, 0), 1, ew.sin(angle) / angle)
 
 
 formula("selu")(lambda x: _elu(x, _SELU_ALPHA, _SELU_SCALE, 1))
 formula("celu")(lambda x, alpha: _elu(x, alpha, 1, 1 / alpha))
 formula("mish")(lambda x: x * ew.tanh(_softplus(x, 1, 40)))
 formula("log_sigmoid")(lambda x: -_softplus(-x, 1, 40))
+
+
+# These are smooth where their lowerings have a kink.
+@formula("hypot")
+def _hypot(x: Term, y: Term) -> Term:
+    scale = detached(ew.maximum(abs(x), abs(y)))
+    x, y = x / scale, y / scale
+    return scale * ew.sqrt(x * x + y * y)
+
+
+@formula("logaddexp")
+def _logaddexp(x: Term, y: Term) -> Term:
+    high, low = select(x >= y, x, y), select(x >= y, y, x)
+    return high + ew.log1p(ew.exp(low - high))
+
+
+formula("xlogy")(lambda x, y: x * ew.log(select(equal(x, 0) & (y <= 0), 1, y)))
 
 
 @convention("copy fill zero")

@@ -239,6 +239,17 @@ def test_softshrink_is_flat_at_its_kinks():
     assert closed_groups(assert_gradients_follow(at_kinks, *[(torch.arange(-2.0, 3) / 2,)] * 2))
 
 
+def test_derivatives_where_a_lowering_changes_its_formula():
+    def derivatives(x, y):
+        x.requires_grad_()
+        zs = [torch.hypot(x, y), torch.logaddexp(x, y), torch.xlogy(x, y) * (x + 1), F.elu(x)]
+        firsts = [slope(z, x, True) for z in zs]
+        return slope(x.sinc(), x), firsts, [slope(first, x) for first in firsts]
+
+    call = torch.tensor([0.0, 2, -3]), torch.tensor([2.0, 2, 1])
+    assert closed_groups(assert_gradients_follow(derivatives, call, call))
+
+
 def test_a_scattered_maximum_that_ties_with_what_it_replaces():
     def at_a_tie(x):
         index = torch.tensor([[0], [0], [1]]).expand_as(x.requires_grad_())
