@@ -37,6 +37,8 @@ def _input_of(layer: Node, offset: int) -> tuple[DType, Shape] | None:
     name, weight = layer.kind.removeprefix("aten::"), _weight_of(layer)
     if weight is None or offset != (name == "embedding"):
         return None
+    if name in ("convolution", "_convolution"):  # as a trace records them all
+        name = f"conv{'_transpose' if layer.get('transposed') else ''}{weight.ndim - 2}d"
     match name, weight.shape:
         case "embedding", _:
             return INT64, (None, None)

@@ -143,6 +143,9 @@ class Module(ModuleTree):
                 return type_.name.rpartition(".")[2]
         return super().__getattr__(name)
 
+    def __copy__(self) -> Module:
+        return self.new_session()
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Module:
         """Weights are shared, which cannot show: they are read-only, and setting replaces them."""
         return self.new_session()

@@ -64,6 +64,8 @@ def test_inputs_are_shown_with_their_source(jitserve):
     torch.jit.trace(model, torch.ones(1, 3, 5, 5)).save("traced.pt")
     assert "input: float32[?, 3, ?, ?], going by" in jitserve("inspect", "scripted.pt").stdout
     assert "input: float32[1, 3, 5, 5], as traced" in jitserve("inspect", "traced.pt").stdout
+    torch.jit.freeze(torch.jit.load("traced.pt")).save("frozen.pt")  # which drops the example
+    assert "input: float32[?, 3, ?, ?], going by" in jitserve("inspect", "frozen.pt").stdout
     refused = jitserve("run", "scripted.pt", "null", code=2)
     assert "seems to be float32[?, 3, ?, ?]" in refused.stderr
     guessed = jitserve("run", "scripted.pt")

@@ -70,6 +70,7 @@ def archive():
         "m(x), m.train().layers.training, m(x), m.eval()(x), dict(m.state_dict())",
         "m(x), (c := copy.deepcopy(m))(x), setattr(m, 'gain', 9.0), c(x), m(x), c.gain",
         "(c := copy.deepcopy(m))(x), c.offset.nudge(), c(x), m(x)",
+        "(c := copy.copy(m))(x), setattr(c, 'gain', 9.0), c(x), m(x)",
         "m(x.clone().requires_grad_())",
     ],
 )
