@@ -11,8 +11,9 @@ export ORT_DISABLE_TELEMETRY := 1
 serve: $(VENV)/.runtime
 	$(BIN)/jitserve serve --example
 
+# Three workers keep two cores busy, since the tests of servers often wait.
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -ra -n 2 --dist loadfile
+	$(BIN)/pytest -q -ra -n 3 --dist loadfile
 
 # The compiler's own tests, which need no torch, on an emulated arm64.
 test-aarch64: $(ARM)/.ready

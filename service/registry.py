@@ -6,6 +6,7 @@ import math
 import re
 import secrets
 import time
+import unicodedata
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -271,7 +272,9 @@ def _with_default(module: ModuleRecord, number: int) -> ModuleRecord:
 
 
 def check_name(name: str) -> None:
-    if not _NAME.fullmatch(name):
+    # Hindi, Thai and others write vowels as marks, which `\w` does not match.
+    marks_as_dots = "".join("." if unicodedata.category(c)[0] == "M" else c for c in name)
+    if not _NAME.fullmatch(marks_as_dots):
         raise InvalidRequestError(
             f"{name!r} cannot name a module: use up to 128 letters, digits and '_.+@-', "
             "beginning with a letter or a digit"

@@ -3,7 +3,7 @@
 import { modulePath, upload } from "./api.js";
 import { errorBox, fill, update } from "./dom.js";
 
-const NAME = /^[\p{L}\p{N}_][\p{L}\p{N}_.+@-]*$/u;
+const NAME = /^[\p{L}\p{N}_][\p{L}\p{M}\p{N}_.+@-]*$/u;
 const NAME_RULE = "A name is letters, digits and _.+@-, and begins with a letter or a digit.";
 
 const dialog = document.getElementById("upload");
@@ -60,7 +60,7 @@ function showChosenFile() {
   fileLabel.textContent = file?.name ?? NO_FILE;
   if (file && ["", suggestedName].includes(form.module.value)) {
     const stem = file.name.normalize().replace(/(\.tar)?\.[^.]*$/, "");
-    suggestedName = stem.replace(/[^\p{L}\p{N}_.+@-]+/gu, "_").replace(/^[.+@-]+/, "");
+    suggestedName = stem.replace(/[^\p{L}\p{M}\p{N}_.+@-]+/gu, "_").replace(/^[\p{M}.+@-]+/u, "");
     form.module.value = suggestedName;
   }
   showName();

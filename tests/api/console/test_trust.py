@@ -45,9 +45,9 @@ def test_a_cancelled_upload_adds_nothing(page, server):
 
 
 def test_the_dialog_says_what_a_name_will_do_and_keeps_options(page, server):
-    server.register("модель", BASICS, batch="identity")
-    page.goto(f"{server.url}/#/modules/модель")
-    expect(page.locator("h1")).to_have_text("модель")
+    server.register("मॉडल", BASICS, batch="identity")
+    page.goto(f"{server.url}/#/modules/मॉडल")
+    expect(page.locator("h1")).to_have_text("मॉडल")
     click(page, "Add a model")
     name = page.locator("[name=module]")
     name.fill("a/b")
@@ -55,14 +55,14 @@ def test_the_dialog_says_what_a_name_will_do_and_keeps_options(page, server):
     expect(name).to_have_value("a/b")
     expect(page.locator("#upload")).to_contain_text("A name is letters")
     name.fill("")
-    choose_file(page, "Model file", "модель.py", BASICS.encode())
-    expect(page.locator("#upload")).to_contain_text("модель is in use")
+    choose_file(page, "Model file", "मॉडल.py", BASICS.encode())
+    expect(page.locator("#upload")).to_contain_text("मॉडल is in use")
     click(page, "Add")
-    expect(page.get_by_role("link", name="модель")).to_contain_text("v2")
-    assert default_of(server, "модель")["options"]["batch"] == ["identity"]
+    expect(page.get_by_role("link", name="मॉडल")).to_contain_text("v2")
+    assert default_of(server, "मॉडल")["options"]["batch"] == ["identity"]
 
     click(page, "Add a model")
-    choose_file(page, "Model file", "модель.py", BASICS.encode())
+    choose_file(page, "Model file", "मॉडल.py", BASICS.encode())
     page.get_by_label("Keep batch").uncheck()
     click(page, "Add")
     expect(page.locator(".notice.warn")).to_contain_text("batch=identity")
