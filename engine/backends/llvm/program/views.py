@@ -80,8 +80,16 @@ class View:
 
     @property
     def memory_order(self) -> list[int]:
-        """The long axes, from the greatest stride to the least."""
-        return sorted(self.long_axes, key=lambda axis: -abs(example_of(self.strides[axis])))
+        """The long axes, from the greatest stride to the least.
+
+        Windows that slide have two axes of one stride. The longer fills vectors, so it goes last.
+        """
+
+        def place(axis: int) -> tuple[int, int]:
+            stride = abs(example_of(self.strides[axis]))
+            return -stride, example_of(self.shape[axis]) if stride else 0
+
+        return sorted(self.long_axes, key=place)
 
     @property
     def axis_order(self) -> list[int]:

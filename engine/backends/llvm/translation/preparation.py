@@ -7,16 +7,17 @@ from ....ir.sizes import example_of, product
 from ....prims.composites import Attention, Composite, Normalize
 from ....prims.computation import Computation
 from ....prims.elementwise import sqrt
-from ....prims.joins import pad
+from ....prims.joins import concat, pad
 from ....prims.products import Convolution
 from ....prims.reductions import mean
 from ....prims.rewrites import Uses, rewritten
 from ....prims.rewrites.attention import recognise_attention
 from ....prims.rewrites.simplify import simplify
 from ....prims.term import Term, add
-from ....prims.views import broadcast, reshape, sliced, transpose
+from ....prims.views import broadcast, new_axis, reshape, selected, sliced, transpose
 from ....prims.weights import is_weight
 from .formulas import formula_of
+from .placement import FEWEST_CHANNELS_LAST
 from .winograd import WINOGRAD_SPARE, WinogradConvolution, suits_winograd
 
 _NARROW_OUTPUTS = range(2, 5)
@@ -24,7 +25,8 @@ _LEAST_ROW_OF_TAPS = 32  # elements, whose products then outweigh the additions
 
 
 def prepared(computation: Computation) -> Computation:
-    computation = rewritten(computation, recognise_attention, _widen_narrow_convolution)
+    narrow = _widen_narrow_convolution, _filter_each_output_alone
+    computation = rewritten(computation, recognise_attention, *narrow)
     return rewritten(computation, _expand_composite, _pad_first, simplify)
 
 
@@ -77,6 +79,21 @@ def _widen_narrow_convolution(term: Term, uses: Uses) -> Term | None:
         for row in range(rows)
     )
     return reduce(add, parts)
+
+
+def _filter_each_output_alone(term: Term, uses: Uses) -> Term | None:
+    """With few inputs too, as an image filter has, vectors lie along the rows or the groups."""
+    op = term.op
+    if not isinstance(op, Convolution) or term.is_known or not term.operands[1].is_known:
+        return None
+    x, filters = term.operands
+    outputs, inputs, *taps = map(example_of, filters.shape)
+    is_planar = example_of(x.shape[1]) < FEWEST_CHANNELS_LAST and op.stride[-1] == 1
+    if (each := outputs // op.groups) not in _NARROW_OUTPUTS or not (is_planar or inputs == 1):
+        return None
+    by_group = reshape(filters, (op.groups, each, inputs, *taps))
+    parts = [new_axis(op(x, selected(by_group, 1, output)), 2) for output in range(each)]
+    return reshape(concat(parts, 2), term.shape)
 
 
 def _pad_first(term: Term, uses: Uses) -> Term | None:

@@ -69,12 +69,24 @@ def test_a_wide_matrix_that_is_no_constant_is_packed_on_each_call():
         ((2, 16, 50), (1, 16, 7), {}),
         ((2, 17, 9, 12), (3, 17, 5, 3), {"dilation": 2}),
         ((1, 32, 21), (2, 32, 7), {"padding": 3}),
+        ((2, 12, 9, 11), (36, 1, 3, 3), {"groups": 12, "stride": 2}),
+        ((1, 6, 9, 40), (4, 3, 3, 1), {"groups": 2, "dilation": 2}),
     ],
 )
 def test_convolutions(image, filters, options):
     program = Calls(lambda aten, x: convolve(aten, x, weights(*filters), **options), floats(*image))
     program.check()
     program.check([(3, image[1], *(size + 2 for size in image[2:]))])
+
+
+@pytest.mark.parametrize(("filters", "groups"), [((3, 1, 5, 5), 3), ((2, 3, 1, 7), 1)])
+def test_an_image_filter_has_its_vectors_along_the_rows(filters, groups):
+    program = Calls(
+        lambda aten, x: convolve(aten, x, weights(*filters), groups=groups), floats(1, 3, 12, 70)
+    )
+    sums = [kernel for kernel in kernels_of(program.check()) if kernel.reduced]
+    assert sums and all(kernel.lane_axis not in kernel.reduced for kernel in sums)
+    program.check([(2, 3, 9, 11)])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
