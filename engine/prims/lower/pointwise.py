@@ -196,12 +196,18 @@ def div(x: Any, y: Any, rounding_mode: str | None = None) -> Term:
 
 lowers("floor_divide")(lambda x, y: div(x, y, "floor"))
 
+
+def _by_squaring(exponent: int, x: Term) -> Term:
+    if exponent == 1:
+        return x
+    root = _by_squaring(exponent // 2, x)
+    return root * root * x if exponent % 2 else root * root
+
+
+# Higher ones would gather too much rounding.
 _WHOLE_POWERS: dict[float, Callable[[Term], Term]] = {
     0: lambda x: broadcast(x.like(1), x.shape),
-    1: lambda x: x,
-    2: lambda x: x * x,
-    3: lambda x: x * x * x,
-    4: lambda x: (x * x) * (x * x),
+    **{exponent: partial(_by_squaring, exponent) for exponent in range(1, 9)},
 }
 _POWERS: dict[float, Callable[[Term], Term]] = _WHOLE_POWERS | {
     0.5: ew.sqrt,

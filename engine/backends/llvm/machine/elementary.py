@@ -1,13 +1,13 @@
-"""Elementary functions of vectors.
+"""Exponentials, logarithms and error functions of vectors.
 
-In float32 they are polynomials, good to a few units in the last place over the whole range, tails
-and subnormals included. In float64 all but `exp` and `tanh` call the C library for each lane.
+They are polynomials, good to a few units in the last place over the whole range, tails and
+subnormals included. In float64, `power` and `erf` call the C library for each lane.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from functools import cache, wraps
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,17 +15,13 @@ import numpy as np
 from .functions import Function
 from .values import F32, F64, I1, I32, I64, Type, Value, select
 
-Unary = Callable[[Value], Value]
-
 _FRACTION_BITS = 23
-_SMALLEST_NORMAL = 2.0**-126
 # A multiple of the first part is exact in float32, which makes range reduction exact too.
 _LN2_HIGH = round(math.log(2) * 2**12) / 2**12
 _LN2_LOW = float(Decimal(2).ln() - Decimal(_LN2_HIGH))
 _EXP_IS_ZERO, _EXP_IS_INFINITE, _EXPM1_IS_MINUS_ONE = -104.0, 89.0, -20.0
 _EXP_IS_SUBNORMAL = -87.0
 _ERF_IS_ONE, _TAIL_IS_ZERO = 4.0, 6.0
-_LARGEST_QUICK_ANGLE = 1e4
 
 
 class _Format(NamedTuple):
@@ -34,14 +30,15 @@ class _Format(NamedTuple):
     fraction_bits: int
     exponent_bias: int
     exp_terms: int
+    log_terms: int
     exp_is_zero: float
     exp_is_infinite: float
     tanh_is_one: float
 
 
 _FORMATS = {
-    32: _Format(F32, I32, _FRACTION_BITS, 127, 8, _EXP_IS_ZERO, _EXP_IS_INFINITE, 10.0),
-    64: _Format(F64, I64, 52, 1023, 14, -746.0, 710.0, 20.0),
+    32: _Format(F32, I32, _FRACTION_BITS, 127, 8, 5, _EXP_IS_ZERO, _EXP_IS_INFINITE, 10.0),
+    64: _Format(F64, I64, 52, 1023, 14, 11, -746.0, 710.0, 20.0),
 }
 
 
@@ -90,17 +87,7 @@ def c_library(name: str, *arguments: Value) -> Value:
     return code.vector([code.call(type_.times(1), callee, *scalars) for scalars in lanes])
 
 
-def _in_float32(function: Unary) -> Unary:
-    """Leave float64 to the C library's function of the same name."""
-
-    @wraps(function)
-    def by_type(x: Value) -> Value:
-        return function(x) if x.type.element == F32.element else c_library(function.__name__, x)
-
-    return by_type
-
-
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """The constant term comes first."""
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -108,7 +95,7 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
-def _round_product(x: Value, factor: float) -> tuple[Value, Value]:
+def round_product(x: Value, factor: float) -> tuple[Value, Value]:
     """The whole number nearest to `x * factor`, as a float and as an integer."""
     # A sum this large has no room for a fraction, and its low bits are the integer.
     format_ = _FORMATS[x.type.bits]
@@ -124,10 +111,10 @@ def _power_of_two(exponent: Value) -> Value:
 
 def _split_exponential(x: Value) -> tuple[Value, Value]:
     """The `n` and the small `excess` for which exp(x) = 2**n * (1 + excess)."""
-    whole, n = _round_product(x, 1 / math.log(2))
+    whole, n = round_product(x, 1 / math.log(2))
     rest = multiply_add(whole, -_LN2_LOW, multiply_add(whole, -_LN2_HIGH, x))
     taylor = [1 / math.factorial(k) for k in range(2, _FORMATS[x.type.bits].exp_terms)]
-    return n, multiply_add(_polynomial(rest, taylor), rest * rest, rest)
+    return n, multiply_add(polynomial(rest, taylor), rest * rest, rest)
 
 
 def _moderate_expm1(x: Value) -> Value:
@@ -155,32 +142,35 @@ def exp_of_negative(x: Value) -> Value:
     return select(x < _EXP_IS_SUBNORMAL, 0, multiply_add(excess, scale, scale))
 
 
-@_in_float32
 def expm1(x: Value) -> Value:
-    n, excess = _split_exponential(at_most(at_least(x, _EXPM1_IS_MINUS_ONE), _EXP_IS_INFINITE))
+    format_ = _FORMATS[x.type.bits]
+    is_minus_one = -2 * format_.tanh_is_one
+    n, excess = _split_exponential(at_most(at_least(x, is_minus_one), format_.exp_is_infinite))
     half_scale = _power_of_two(n - 1)  # 2**n itself may be out of range
     result = 2 * multiply_add(half_scale, excess, half_scale - 0.5)
-    return select(abs(x) < 2.0**-25, x, result)
+    return select(abs(x) < 2.0 ** -(format_.fraction_bits + 2), x, result)
 
 
 def _split_logarithm(x: Value) -> tuple[Value, Value]:
     """The whole `n` and the `m` between sqrt(1/2) and sqrt(2) for which x = 2**n * m."""
-    is_subnormal = x < _SMALLEST_NORMAL
-    bits = select(is_subnormal, x * 2.0**_FRACTION_BITS, x).reinterpret(I32)
-    n = (bits - x.like(math.sqrt(0.5)).reinterpret(I32)) >> _FRACTION_BITS
-    m = (bits - (n << _FRACTION_BITS)).reinterpret(F32)
-    return select(is_subnormal, n - _FRACTION_BITS, n).to(F32), m
+    format_ = _FORMATS[x.type.bits]
+    fraction = format_.fraction_bits
+    is_subnormal = x < 2.0 ** (1 - format_.exponent_bias)
+    bits = select(is_subnormal, x * 2.0**fraction, x).reinterpret(format_.bits)
+    n = (bits - x.like(math.sqrt(0.5)).reinterpret(format_.bits)) >> fraction
+    m = (bits - (n << fraction)).reinterpret(format_.type)
+    return select(is_subnormal, n - fraction, n).to(I32).to(format_.type), m
 
 
 def _log_near_one(m: Value, terms: int) -> Value:
     ratio = (m - 1) / (m + 1)  # log(m) = 2 atanh(ratio)
-    return ratio * _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(terms)])
+    return ratio * polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(terms)])
 
 
-@_in_float32
 def log(x: Value) -> Value:
     n, m = _split_logarithm(x)
-    result = multiply_add(n, _LN2_HIGH, multiply_add(n, _LN2_LOW, _log_near_one(m, terms=5)))
+    small = _log_near_one(m, _FORMATS[x.type.bits].log_terms)
+    result = multiply_add(n, _LN2_HIGH, multiply_add(n, _LN2_LOW, small))
     special = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, special)
 
@@ -197,10 +187,9 @@ def power(x: Value, y: Value) -> Value:
     rounded = exponent.to(F32)
     quick = exp(rounded) * (1 + (exponent - rounded.to(F64)).to(F32))
     is_unusual = (x.reinterpret(I32) < 0) | ~(x < math.inf) | rounded.is_nan()
-    return _with_library_where(is_unusual, quick, "pow", x, y)
+    return with_library_where(is_unusual, quick, "pow", x, y)
 
 
-@_in_float32
 def log1p(x: Value) -> Value:
     rounded = x + 1
     corrected = log(rounded) * (x / (rounded - 1))
@@ -210,6 +199,17 @@ def log1p(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     growth = _moderate_expm1(2 * at_most(abs(x), _FORMATS[x.type.bits].tanh_is_one))
     return (growth / (growth + 2)).intrinsic("copysign", x)
+
+
+def sinh(x: Value) -> Value:
+    growth = expm1(abs(x))
+    quick = (0.5 * (growth + growth / (growth + 1))).intrinsic("copysign", x)
+    return with_library_where(growth.equals(math.inf), quick, "sinh", x)
+
+
+def cosh(x: Value) -> Value:
+    grown = exp(abs(x))
+    return with_library_where(grown.equals(math.inf), 0.5 * (grown + 1 / grown), "cosh", x)
 
 
 def one_plus_exp(x: Value) -> Value:
@@ -229,9 +229,9 @@ def normal_cdf(x: Value) -> Value:
     """As exact as `(1 + erf(x / sqrt(2))) / 2` is, in half the time."""
     if x.type.element != F32.element:
         return 0.5 * (1 + erf(x * math.sqrt(0.5)))
-    exponent = _polynomial(at_most(abs(x), _TAIL_IS_ZERO), _log_tail_coefficients())
-    whole, n = _round_product(exponent, 1)
-    tail = _polynomial(exponent - whole, _exp2_coefficients()).reinterpret(I32)
+    exponent = polynomial(at_most(abs(x), _TAIL_IS_ZERO), _log_tail_coefficients())
+    whole, n = round_product(exponent, 1)
+    tail = polynomial(exponent - whole, _exp2_coefficients()).reinterpret(I32)
     rest = 1 - (tail + (n << _FRACTION_BITS)).reinterpret(F32)
     return select(x < 0, 1 - rest, rest)
 
@@ -256,10 +256,11 @@ def _fit(points: Any, targets: Any, degree: int, weights: Any) -> list[float]:
     return [float(np.float32(coefficient)) for coefficient in fitted]
 
 
-@_in_float32
 def erf(x: Value) -> Value:
+    if x.type.element != F32.element:
+        return c_library("erf", x)
     size = at_most(abs(x), _ERF_IS_ONE)
-    log_erfc = size * _polynomial(size, _log_erfc_coefficients())
+    log_erfc = size * polynomial(size, _log_erfc_coefficients())
     return _moderate_expm1(log_erfc).intrinsic("copysign", x)
 
 
@@ -272,27 +273,7 @@ def _log_erfc_coefficients() -> list[float]:
     return _fit(points, targets, 8, weights)
 
 
-@_in_float32
-def sin(x: Value) -> Value:
-    return _wave("sin", x, phase=0.0)
-
-
-@_in_float32
-def cos(x: Value) -> Value:
-    return _wave("cos", x, phase=0.5)
-
-
-def _wave(name: str, x: Value, phase: float) -> Value:
-    """sin(x + phase * pi). Large angles need the C library's exact reduction."""
-    whole, half_turns = _round_product(x + phase * math.pi, 1 / math.pi)
-    angle = (x.to(F64) - (whole - phase).to(F64) * math.pi).to(F32)
-    taylor = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
-    sine = angle * _polynomial(angle * angle, taylor)
-    quick = (sine.reinterpret(I32) ^ (half_turns << 31)).reinterpret(F32)
-    return _with_library_where(abs(x) > _LARGEST_QUICK_ANGLE, quick, name, x)
-
-
-def _with_library_where(is_unusual: Value, quick: Value, name: str, *arguments: Value) -> Value:
+def with_library_where(is_unusual: Value, quick: Value, name: str, *arguments: Value) -> Value:
     """The C library's result in the unusual lanes. It is only called if there is one."""
     assert isinstance(quick.code, Function)
     return quick.code.replace_if(

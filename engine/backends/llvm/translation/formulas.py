@@ -7,7 +7,7 @@ from functools import cache, partial
 from ....ir.dtypes import BFLOAT16, BOOL, FLOAT16, UINT8, DType, is_floating
 from ....prims import composites, elementwise
 from ....prims.term import Elementwise, Primitive
-from ..machine import elementary
+from ..machine import elementary, trigonometry
 from ..machine.elementary import c_library, tanh
 from ..machine.halves import from_bfloat16, from_float16, to_bfloat16, to_float16
 from ..machine.values import F32, I1, I32, I64, Value, select
@@ -37,11 +37,13 @@ _BY_NAME: dict[str, Formula] = {
     "not_equal": Value.differs,
     "quotient": partial(_divided, "sdiv"),
     "fmod": lambda x, y: c_library("fmod", x, y) if x.type.is_float else _divided("srem", x, y),
-    **{name: partial(c_library, name) for name in ("tan", "asin", "acos", "atan2", "sinh", "cosh")},
     **{name: operator.methodcaller("intrinsic", name) for name in ("floor", "trunc", "rint")},
     **{name: getattr(elementary, name) for name in ("maximum", "minimum", "power", "sqrt", "exp")},
     **{name: getattr(elementary, name) for name in ("expm1", "log", "log1p", "tanh", "erf")},
-    **{name: getattr(elementary, name) for name in ("sin", "cos")},
+    **{name: getattr(elementary, name) for name in ("sinh", "cosh")},
+    **{
+        name: getattr(trigonometry, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan2")
+    },
 }
 
 
