@@ -13,7 +13,7 @@ Picked = tuple[Tensor, Tensor]
 
 _RESULTS = ("values", "indices")
 _PICKED = "(Tensor values, Tensor indices)"
-_WORTH_PARTITIONING = 256
+_WORTH_PARTITIONING, _PARTS_FOR_EACH_PICK = 256, 8
 
 
 def _rows(x: Tensor, dim: int) -> Tensor:
@@ -83,6 +83,20 @@ def msort(x: Tensor) -> Tensor:
     return sort(x, 0, descending=False)[0]
 
 
+def _places_of_best(rows: Tensor, k: int, largest: bool) -> Tensor:
+    """Only those are sorted that reach the k-th best among the winners of a row's parts."""
+    count, length = rows.shape
+    parts = min(_PARTS_FOR_EACH_PICK * max(k, 16), length)
+    folded = rows[:, : length - length % parts].reshape(count, length // parts, parts)
+    rank = -k if largest else k - 1
+    bound = np.partition(folded.max(1) if largest else folded.min(1), rank)[:, rank, None]
+    row, place = np.divmod(np.flatnonzero(~(rows < bound if largest else rows > bound)), length)
+    step = -1 if largest else 1  # Turned round twice, equal elements keep their order.
+    order = np.lexsort((rows[row, place][::step], step * row[::step]))
+    firsts = np.searchsorted(row, np.arange(count))
+    return np.take(place[::step][order][::step], firsts[:, None] + np.arange(k))
+
+
 @op(
     f"aten::topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> {_PICKED}",
     out=_RESULTS,
@@ -95,10 +109,8 @@ def topk(x: Tensor, k: int, dim: int, largest: bool, is_sorted: bool) -> Picked:
         return sort(x, dim, largest)
     if length < _WORTH_PARTITIONING or not k:
         return _pick(x, dim, _order(rows, largest)[..., :k])
-    best = rows.argpartition(-k)[..., -k:] if largest else rows.argpartition(k - 1)[..., :k]
-    best = np.sort(best)
-    order = _order(np.take_along_axis(rows, best, -1), largest)
-    return _pick(x, dim, np.take_along_axis(best, order, -1))
+    best = _places_of_best(rows.reshape(-1, length), k, largest)
+    return _pick(x, dim, best.reshape(*rows.shape[:-1], k))
 
 
 @op(

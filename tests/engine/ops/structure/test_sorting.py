@@ -20,6 +20,12 @@ BOTH = (False, True)
     call("argsort", T([-(2**63), 2**63 - 1, 0]), -1, True),
     call("msort", MATRIX),
     *(call("topk", x, 3, -1, largest) for x in (MATRIX, rand(2, 500)) for largest in BOTH),
+    *(
+        call("topk", torch.cat([GAPS[:, :3], rand(2, 500)], 1).t(), 4, 0, largest)
+        for largest in BOTH
+    ),
+    call("topk", rand(0, 300), 2),
+    call("topk", rand(3, 300), 300),
     call("topk", T([1.0, NAN, 3.0]), 2),
     call("topk", MATRIX, 0, 0),
     call("topk", rand(), 1),
