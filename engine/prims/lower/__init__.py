@@ -6,6 +6,7 @@ from . import (  # noqa: F401
     bags,
     convolution,
     detection,
+    distances,
     factories,
     indexing,
     joins,

@@ -9,7 +9,7 @@ from ...ir.sizes import Size, fixed, same
 from ..elementwise import convert, maximum, minimum, quotient, select, widen
 from ..indexing import gather
 from ..joins import pad
-from ..reductions import mean, neutral, reduce, total
+from ..reductions import mean, neutral, reduce
 from ..sources import iota
 from ..term import Elementwise, Term, add
 from ..views import Unfold, along, move_axes, new_axis, reshape, window_count, with_size
@@ -106,21 +106,24 @@ def avg_pool(
     return convert(sums / counts, x.dtype)
 
 
-def _adaptive_means(x: Term, axis: int, wanted: Size) -> Term:
-    """Window `i` reaches from floor(i * size / wanted) to ceil((i + 1) * size / wanted)."""
-    size = x.shape[axis]
+def _adaptive(combiner: Elementwise, x: Term, axis: int, wanted: Size) -> tuple[Term, Term | Size]:
+    """Each window's total and length.
+
+    Window `i` reaches from floor(i * size / wanted) to ceil((i + 1) * size / wanted).
+    """
+    size, shape = x.shape[axis], with_size(x.shape, axis, wanted)
     require(wanted >= 1, "a tensor is empty")
     if size % wanted == 0:
         windows = reshape(x, with_size(x.shape, axis, wanted, size // wanted))
-        return reshape(mean(windows, [axis + 1]), with_size(x.shape, axis, wanted))
+        return reshape(reduce(combiner, windows, [axis + 1]), shape), size // wanted
     starts = quotient(iota(wanted) * size, wanted)
     ends = quotient(iota(wanted) * size + (size + wanted - 1), wanted)
     places = new_axis(starts, 1) + iota(size // wanted + 2)
     windows = gather(move_axes(x, [axis], 0), minimum(places, size - 1))
     is_inside = reshape(places < new_axis(ends, 1), (*places.shape, *[1] * (x.ndim - 1)))
-    result = total(select(is_inside, windows, 0), [1])
+    result = reduce(combiner, select(is_inside, windows, neutral(combiner, x.dtype)), [1])
     result = move_axes(reshape(result, with_size(result.shape, 1)), [0], axis)
-    return result / along(convert(ends - starts, x.dtype), axis, x.ndim)
+    return result, along(convert(ends - starts, x.dtype), axis, x.ndim)
 
 
 def adaptive_avg_pool(count: int, x: Term, output_size: Option) -> Term:
@@ -128,15 +131,20 @@ def adaptive_avg_pool(count: int, x: Term, output_size: Option) -> Term:
     if all(size == 1 for size in wanted):
         return convert(mean(result, axes), x.dtype)
     for axis, size in zip(axes, wanted, strict=True):
-        result = _adaptive_means(result, axis, size)
+        sums, lengths = _adaptive(add, result, axis, size)
+        result = sums / lengths
     return convert(result, x.dtype)
 
 
 def adaptive_max_pool(count: int, x: Term, output_size: Option) -> Term:
-    """Of windows that do not overlap."""
     pairs = list(zip(x.shape[-count:], _sizes(output_size, count), strict=True))
-    require(all(n >= 1 and same(size % n, 0) for size, n in pairs), "its windows overlap")
-    return max_pool(count, x, [size // n for size, n in pairs], [], 0, 1, False)
+    if all(n >= 1 and same(size % n, 0) for size, n in pairs):
+        return max_pool(count, x, [size // n for size, n in pairs], [], 0, 1, False)
+    result = widen(x)
+    # From the last axis on, so that a gradient goes to the same one of equal values as in torch.
+    for axis, (_, wanted) in reversed(list(enumerate(pairs, x.ndim - count))):
+        result = _adaptive(maximum, result, axis, wanted)[0]
+    return convert(result, x.dtype)
 
 
 def _without_indices(pool: Callable[..., Term], *arguments: Any) -> tuple[Term, object]:

@@ -239,6 +239,14 @@ def test_softshrink_is_flat_at_its_kinks():
     assert closed_groups(assert_gradients_follow(at_kinks, *[(torch.arange(-2.0, 3) / 2,)] * 2))
 
 
+def test_overlapping_windows_give_a_tie_to_the_first_of_its_values():
+    def at_ties(x):
+        return slope(F.adaptive_max_pool2d(x.requires_grad_(), [3, 2]), x)
+
+    call = ((torch.arange(70.0) % 3).view(2, 7, 5),)
+    assert closed_groups(assert_gradients_follow(at_ties, call, call))
+
+
 def test_derivatives_where_a_lowering_changes_its_formula():
     def derivatives(x, y):
         x.requires_grad_()

@@ -19,6 +19,9 @@ from .rules import assert_lowers
         ("addmm", [(5,), (3, 7), (7, 5)], {}),
         ("addmm", [(3, 1), (3, 7), (7, 5)], {}),
         ("addmm", [(3, 5), (3, 7), (7, 5)], {"beta": 0, "alpha": 2}),
+        ("cdist", [(2, 3, 7), (5, 7)], {}),
+        ("cdist", [(3, 7), (2, 26, 7)], {}),
+        ("cdist", [(3, 7), (5, 7)], {"p": 1.0}),
         ("baddbmm", [(1, 5), (2, 3, 7), (2, 7, 5)], {"beta": 0.5}),
     ],
 )
@@ -88,8 +91,9 @@ def test_pooling_and_resizing_after_a_convolution(name, options):
 
 
 @pytest.mark.parametrize("name", ["max_pool2d_with_indices", "adaptive_max_pool2d"])
-def test_pooling_whose_indices_are_not_used(name):
-    assert_lowers(lambda aten, x: getattr(aten, name)(x, [3, 2])[0], floats(2, 3, 9, 8))
+@pytest.mark.parametrize("sizes", [[3, 2], [4, 3]])
+def test_pooling_whose_indices_are_not_used(name, sizes):
+    assert_lowers(lambda aten, x: getattr(aten, name)(x, sizes)[0], floats(2, 3, 9, 8))
 
 
 @pytest.mark.parametrize("options", [(0, 0, False), (0, 2, True), (1, 1, True), (2, 2, False)])
