@@ -18,6 +18,8 @@ from .regions import Region
 from .results import Assembly, plan_results
 
 _SMALLEST_GAIN_SECONDS = 1e-6  # less is not worth a compilation
+# The estimate is of NumPy at its best. Short rows, scans and slow functions cost it far more.
+_LARGE_SECONDS, _NUMPY_AT_ITS_WORST = 2e-5, 20
 _CALLS_IN_A_STEP = 10  # what it takes to put an operator on the tape, and to go back through it
 
 
@@ -42,6 +44,8 @@ def compile_region(region: Region) -> Group:
     unfused = region.calls * call_seconds + unfused_seconds(computation)
     with region.conditions.in_force():
         lowered = region.survey.backend.lower(computation)
+    if unfused > _LARGE_SECONDS:
+        unfused *= _NUMPY_AT_ITS_WORST
     require(
         unfused - lowered.seconds > _SMALLEST_GAIN_SECONDS, "NumPy is as fast on a group this small"
     )

@@ -249,6 +249,8 @@ def test_a_group_that_fails_to_compile_stays_unfused():
     [
         ("x.t()[0]", 300, False),
         ("x.view(-1).unsqueeze(0)", 2, False),
+        ("x.cumsum(1)", 300, True),
+        ("x.view(-1, 3).sum(0)", 300, True),
         ("x.softmax(1)", 300, True),
         ("x.sum(0) + x.amax([1])", 300, True),
         ("torch.cat([x, x]) * 2", 300, True),

@@ -29,7 +29,7 @@ class Position:
     shifts: dict[int, int] = field(default_factory=dict)  # known amounts on top of the indices
 
     def shifted(self, axis: int, amount: int) -> Position:
-        return replace(self, shifts={**self.shifts, axis: amount})
+        return replace(self, shifts={**self.shifts, axis: self.shifts.get(axis, 0) + amount})
 
     def offset_in(self, view: View) -> Size:
         """The part of the address that no index decides."""

@@ -71,7 +71,7 @@ def _write_strips(writer: KernelWriter) -> Size:
     # Neighbouring windows share most of what they read, so they are done side by side.
     along = max(writer.outer, default=axis)
     size, abreast = kernel.shape[along], 1
-    has_windows = kernel.reduced and is_unrolled and along != axis
+    has_windows = kernel.reduced and (is_unrolled or _slides(kernel)) and along != axis
     if has_windows and example_of(size) >= min(_WINDOWS_ABREAST):
         abreast = min(_WINDOWS_ABREAST, key=lambda n: size % n if isinstance(size, int) else n)
         writer.widest = min(writer.widest, host().vector_bytes // 4)
@@ -85,6 +85,9 @@ def _write_strips(writer: KernelWriter) -> Size:
 
         def write_rows(count: int, first: Value | None) -> None:
             def visit(stages: StageWriter, at: Position) -> None:
+                if not is_unrolled:
+                    stages.write_in_step(at, along, [{} for _ in range(count)])
+                    return
                 for shift in range(count):
                     stages.write(at.shifted(along, shift), {})
 
@@ -102,6 +105,14 @@ def _write_strips(writer: KernelWriter) -> Size:
                 code.repeat(first, code.size(size), 1, lambda index: write_rows(1, index))
 
     return writer.for_each_item(counts, write_item)
+
+
+def _slides(kernel: Kernel) -> bool:
+    """Whether it reduces windows that overlap."""
+    return any(
+        not view.is_broadcast and example_of(view.numel) > example_of(view.buffer.length)
+        for view in kernel.vector_accesses
+    )
 
 
 def _write_running(writer: KernelWriter, head: Running) -> Size:

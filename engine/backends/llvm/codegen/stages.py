@@ -65,20 +65,26 @@ class StageWriter:
 
     def write(self, row: Position, registers: Registers) -> None:
         """`registers` holds the values that need no load, and gains those of the row."""
+        self.write_in_step(row, self._kernel.lane_axis, [registers])
+
+    def write_in_step(self, first: Position, along: int, registers: Sequence[Registers]) -> None:
+        """Neighbouring rows, each with registers of its own, which go through the same loops."""
         axes = sorted(self._kernel.reduced, key=lambda axis: axis == self._kernel.lane_axis)
+        rows = [(first.shifted(along, shift), own) for shift, own in enumerate(registers)]
         for stage in self._kernel.stages:
-            self._evaluate(stage.per_row, row, registers)
+            for row, own in rows:
+                self._evaluate(stage.per_row, row, own)
             if not stage.per_element and not stage.reductions:
                 continue
+            results = [(reduction, row, own) for row, own in rows for reduction in stage.reductions]
             initial = [
-                first_total(self._code, r.reducer, r.target.dtype, self._lanes)
-                for r in stage.reductions
+                first_total(self._code, r.reducer, r.target.dtype, self._lanes) for r, *_ in results
             ]
-            totals = self._over(axes, partial(self._visit, stage, registers), row, initial)
-            for reduction, total in zip(stage.reductions, totals, strict=True):
+            totals = self._over(axes, partial(self._visit, stage, along, registers), first, initial)
+            for (reduction, row, own), total in zip(results, totals, strict=True):
                 if self._kernel.lane_axis in axes:
                     total = across_lanes(reduction.reducer.combine, total)
-                self.define(reduction.target, total, row, registers)
+                self.define(reduction.target, total, row, own)
 
     def define(self, target: View, value: Value, at: Position, registers: Registers) -> None:
         registers[target] = value.to(ELEMENT_TYPES[target.dtype])
@@ -104,22 +110,26 @@ class StageWriter:
         return totals
 
     def _visit(
-        self, stage: Stage, of_row: Registers, at: Position, totals: list[Value]
+        self,
+        stage: Stage,
+        along: int,
+        rows: Sequence[Registers],
+        first: Position,
+        totals: list[Value],
     ) -> list[Value]:
-        if (
-            self._kernel.reduced
-            and self._kernel.lane_axis not in self._kernel.reduced
-            and not self._unrolled
-        ):
-            self._prefetch(stage, at)
-        registers = dict(of_row)
-        self._evaluate(stage.per_element, at, registers)
-        updated = []
-        for reduction, total in zip(stage.reductions, totals, strict=True):
-            term = self._operand(reduction.operands[0], at, registers)
-            if at.is_new is not None and self._kernel.lane_axis in self._kernel.reduced:
-                term = select(at.is_new, term, reduction.reducer.identity)
-            updated.append(reduction.reducer.combine(total, term.to(total.type)))
+        is_across = self._kernel.lane_axis in self._kernel.reduced
+        if self._kernel.reduced and not is_across and not self._unrolled and len(rows) == 1:
+            self._prefetch(stage, first)
+        updated: list[Value] = []
+        for shift, of_row in enumerate(rows):
+            at, registers = first.shifted(along, shift), dict(of_row)
+            self._evaluate(stage.per_element, at, registers)
+            for reduction in stage.reductions:
+                term = self._operand(reduction.operands[0], at, registers)
+                if at.is_new is not None and is_across:
+                    term = select(at.is_new, term, reduction.reducer.identity)
+                total = totals[len(updated)]
+                updated.append(reduction.reducer.combine(total, term.to(total.type)))
         return updated
 
     def _prefetch(self, stage: Stage, at: Position) -> None:

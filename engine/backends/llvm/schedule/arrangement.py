@@ -21,7 +21,7 @@ def arrange(statements: list[Statement], reduced: frozenset[int], escaping: set[
     is_in_order = head or any(
         isinstance(s, Update) and s.reads[0].strides[-1] != 0 for s in statements
     )
-    lane_axis = len(shape) - 1 if is_in_order else _choose_lane_axis(shape)
+    lane_axis = len(shape) - 1 if is_in_order else _choose_lane_axis(shape, reduced)
     numbers = _stage_numbers(statements)
     carried = _carried_between_stages(numbers) - escaping
     rows = {b: _row_view(b, shape, reduced) for b in carried} if lane_axis in reduced else {}
@@ -52,11 +52,16 @@ def _merge_axes(
     return [replace(s, reduced=reduced) if s.reduced else s for s in statements], reduced
 
 
-def _choose_lane_axis(shape: Shape) -> int:
-    """The innermost axis, whose elements are adjacent, unless it would leave most lanes idle."""
+def _choose_lane_axis(shape: Shape, reduced: frozenset[int]) -> int:
+    """The innermost axis, whose elements are adjacent, unless it would leave most lanes idle.
+
+    Summing across the lanes costs more, so a reduced axis must be twice as long.
+    """
     sizes = [example_of(size) for size in shape]
     long_axes = [axis for axis, size in enumerate(sizes) if size >= 2 * SHORTEST_USEFUL_AXIS]
-    return long_axes[-1] if long_axes and sizes[-1] < SHORTEST_USEFUL_AXIS else len(sizes) - 1
+    last = len(sizes) - 1
+    shortest = SHORTEST_USEFUL_AXIS * (2 if last in reduced else 1)
+    return long_axes[-1] if long_axes and sizes[last] < shortest else last
 
 
 def _stage_numbers(statements: list[Statement]) -> dict[Statement, int]:

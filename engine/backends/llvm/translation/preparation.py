@@ -8,25 +8,37 @@ from ....prims.composites import Attention, Composite, Normalize
 from ....prims.computation import Computation
 from ....prims.elementwise import sqrt
 from ....prims.joins import concat, pad
-from ....prims.products import Convolution
+from ....prims.products import Convolution, Matmul
 from ....prims.reductions import mean
 from ....prims.rewrites import Uses, rewritten
 from ....prims.rewrites.attention import recognise_attention
 from ....prims.rewrites.simplify import simplify
 from ....prims.term import Term, add
-from ....prims.views import broadcast, new_axis, reshape, selected, sliced, transpose
+from ....prims.views import (
+    Transpose,
+    broadcast,
+    new_axis,
+    reshape,
+    selected,
+    sliced,
+    swap_last,
+    transpose,
+)
 from ....prims.weights import is_weight
 from .formulas import formula_of
 from .placement import FEWEST_CHANNELS_LAST
+from .products import ROWS_WORTH_PACKING
 from .winograd import WINOGRAD_SPARE, WinogradConvolution, suits_winograd
 
 _NARROW_OUTPUTS = range(2, 5)
 _LEAST_ROW_OF_TAPS = 32  # elements, whose products then outweigh the additions
+_LONG_TABLE = 1024  # rows
 
 
 def prepared(computation: Computation) -> Computation:
     narrow = _widen_narrow_convolution, _filter_each_output_alone
     computation = rewritten(computation, recognise_attention, *narrow)
+    computation = rewritten(computation, _pack_the_smaller_factor)
     return rewritten(computation, _expand_composite, _pad_first, simplify)
 
 
@@ -94,6 +106,19 @@ def _filter_each_output_alone(term: Term, uses: Uses) -> Term | None:
     by_group = reshape(filters, (op.groups, each, inputs, *taps))
     parts = [new_axis(op(x, selected(by_group, 1, output)), 2) for output in range(each)]
     return reshape(concat(parts, 2), term.shape)
+
+
+def _pack_the_smaller_factor(term: Term, uses: Uses) -> Term | None:
+    """A few queries times a transposed table that varies would transpose it on every call."""
+    if not isinstance(term.op, Matmul) or is_weight(term.operands[1]):
+        return None
+    queries, table = term.operands
+    if not isinstance(table.op, Transpose) or table.op.order[-2] != table.ndim - 1:
+        return None
+    rows, columns = map(example_of, term.shape[-2:])
+    if rows >= ROWS_WORTH_PACKING or columns < _LONG_TABLE or queries.dtype != table.dtype:
+        return None
+    return swap_last(term.op(swap_last(table), swap_last(queries)))
 
 
 def _pad_first(term: Term, uses: Uses) -> Term | None:

@@ -162,16 +162,18 @@ def _matmul(t: Translator, term: Term, op: Matmul) -> View:
         t.builder.allocate(term.dtype, term.shape),
     )
     firsts = rows.sliced(rows.rank - 1, 0, 1).broadcast_to(term.shape)
-    _multiply(t, firsts, [depth], right, result, arithmetic, _is_rectified(left))
+    _multiply(t, firsts, [depth], right, result, arithmetic, _has_many_zeros(left))
     return result
 
 
-def _is_rectified(x: Term) -> bool:
-    """Whether it comes from `relu` or its like, and so probably has many zeros."""
+def _has_many_zeros(x: Term) -> bool:
+    """Whether it is mostly padding, or comes from `relu` or its like."""
+    if isinstance(x.op, Pad) and example_of(x.numel) > 2 * example_of(x.operands[0].numel):
+        return True
     if isinstance(x.op, Pad | Reshape | Transpose):
-        return _is_rectified(x.operands[0])
+        return _has_many_zeros(x.operands[0])
     if x.op == minimum:
-        return _is_rectified(x.operands[1])
+        return _has_many_zeros(x.operands[1])
     return x.op == maximum and number_in(x.operands[0]) == 0
 
 
@@ -238,7 +240,7 @@ def _convolution(t: Translator, term: Term, op: Convolution) -> View:
         grouped = result.with_shape((batch, *sizes, op.groups, 1, matrix.shape[-1]))
         left = starts.with_new_axis(count + 2).with_new_axis(count + 3, matrix.shape[-1])
         depth = _merged([window[axis] for axis in order])
-        _multiply(t, left, depth, matrix, grouped, arithmetic, _is_rectified(x))
+        _multiply(t, left, depth, matrix, grouped, arithmetic, _has_many_zeros(x))
     return result.with_axes([0, count + 1, *range(1, count + 1)])
 
 

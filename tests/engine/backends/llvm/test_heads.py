@@ -50,6 +50,15 @@ def test_a_shallow_product_with_a_gather_and_a_scatter_after_it(columns):
     program.check([(9, columns), (3,), (3, 7)], [(9, columns), (301,), (301, 7)])
 
 
+@pytest.mark.parametrize("queries", [1, 5])
+def test_a_long_table_that_is_no_constant_is_read_where_it_lies(queries):
+    program = Calls(lambda aten, x, y: aten.linear(x, y), floats(queries, 9), floats(1100, 9))
+    assert all(
+        kernel.shape[-1] != 1100 or not kernel.head for kernel in kernels_of(program.check())
+    )
+    program.check([(queries, 4), (30, 4)])
+
+
 def test_a_wide_matrix_that_is_no_constant_is_packed_on_each_call():
     program = Calls(lambda aten, x, y: aten.matmul(x, y), floats(2, 30, 9), floats(2, 9, 300))
     program.check([(3, 5, 2), (3, 2, 65)])
@@ -70,6 +79,9 @@ def test_a_wide_matrix_that_is_no_constant_is_packed_on_each_call():
         ((2, 17, 9, 12), (3, 17, 5, 3), {"dilation": 2}),
         ((1, 32, 21), (2, 32, 7), {"padding": 3}),
         ((2, 12, 9, 11), (36, 1, 3, 3), {"groups": 12, "stride": 2}),
+        ((1, 20, 17, 23), (20, 1, 9, 9), {"groups": 20}),
+        ((2, 33, 50), (33, 1, 31), {"groups": 33}),
+        ((1, 3, 21, 45), (3, 1, 5, 5), {"groups": 3, "stride": 2}),
         ((1, 6, 9, 40), (4, 3, 3, 1), {"groups": 2, "dilation": 2}),
     ],
 )
