@@ -35,7 +35,8 @@ async def test_calls_to_shared_state_run_one_at_a_time(client):
     assert sorted(counts) == list(range(1, 13))
 
 
-def test_a_session_expires_only_when_idle(server):
+def test_a_session_expires_only_when_idle(start_server):
+    server = start_server()  # Other tests leave sessions open on the shared one.
     server.register("idle", counter_archive())
     session = server.http.post("/v1/modules/idle/sessions", json={"idle_seconds": 1.5}).json()["id"]
     busy = server.submit("idle", "forward", ENDLESS, session=session, timeout=2)

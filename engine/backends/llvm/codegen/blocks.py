@@ -23,6 +23,7 @@ class Depth:
     run: Size | Value
     left_step: Size
     panel_step: Size
+    panel_gap: Size = 0
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ class Block:
                 left_step=left_step,
                 panel=panel,
                 panel_step=panel_step,
+                panel_gap=code.size(depth.panel_gap),
                 ahead=panel.advance(
                     I8, taps * length * (number * tiling.passes * pace + tiling.row_bytes)
                 ),

@@ -116,15 +116,17 @@ class RowBlock:
 
 def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
     code, columns, (left, right) = writer.code, writer.kernel.lane_axis, head.reads
-    width, sums_dtype = head.panels.width, head.target.dtype
-    tiling = (SparseTiling if head.skips_zeros else Tiling)(head.arithmetic, width)
+    width, sums_dtype = head.panels.span, head.target.dtype
+    kind = SparseTiling if head.skips_zeros else Tiling
+    tiling = kind(head.arithmetic, width, head.panels.abreast)
     panels = divide_up(writer.length, width)
     rows = Rows(writer, [right], _BLOCK_ROWS, tiling.rows, threads, example_of(panels))
     addresses = code.stack_array(I64, rows.most)
     sums = code.stack_array(ELEMENT_TYPES[sums_dtype], rows.most * width)
     *taps, run = head.depth
     steps = run.stride * left.dtype.itemsize, head.panels.step * right.dtype.itemsize
-    depth = Depth(*_tap_offsets(writer, taps, left.dtype.itemsize), run.length, *steps)
+    gap = head.panels.width * right.strides[-1] * right.dtype.itemsize
+    depth = Depth(*_tap_offsets(writer, taps, left.dtype.itemsize), run.length, *steps, gap)
 
     def write_item(item: Indices) -> None:
         block, number = rows.block(item), item[columns]
@@ -157,7 +159,7 @@ def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
 def _is_shallow(writer: KernelWriter, head: Product) -> bool:
     """Whether a tile's sums take so little time that storing and reloading them would count."""
     kernel, steps = writer.kernel, head.multiply_adds
-    if not isinstance(steps, int) or steps > _FEW_STEPS or writer.length % head.panels.width != 0:
+    if not isinstance(steps, int) or steps > _FEW_STEPS or writer.length % head.panels.span != 0:
         return False
     if head.skips_zeros:
         return False

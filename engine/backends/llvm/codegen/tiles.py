@@ -11,6 +11,7 @@ from ..machine.arithmetic import Arithmetic
 from ..machine.functions import Function, Module, word
 from ..machine.jit import host, install_routine
 from ..machine.values import I8, I32, I64, POINTER, VOID, Type, Value, select
+from ..program.heads import pass_vectors
 from ..program.statements import ELEMENT_TYPES
 
 CACHE_LINE = 64
@@ -31,6 +32,7 @@ class Tile(NamedTuple):
     left_step: Value
     panel: Value
     panel_step: Value
+    panel_gap: Value  # to the next of several abreast
     ahead: Value  # what to fetch meanwhile
     pace: Value  # and how far that moves with each step
 
@@ -47,6 +49,7 @@ class Tiling:
 
     arithmetic: Arithmetic
     width: int
+    abreast: int = 1  # the width is that of so many panels together
 
     @property
     def row_bytes(self) -> int:
@@ -70,14 +73,19 @@ class Tiling:
     @property
     def rows(self) -> int:
         """Of a whole tile. A quarter of the registers is left for the operands."""
-        across = (4, 3, 2) if host().vector_registers > 16 else (2, 3)
-        chosen = next((n for n in across if self.vectors % n == 0), min(self.vectors, across[0]))
-        return min(_MOST_ROWS, host().vector_registers * 3 // 4 // chosen)
+        across = pass_vectors(self.vectors // self.abreast)
+        return min(_MOST_ROWS, host().vector_registers * 3 // 4 // across)
 
     def vectors_for(self, rows: int) -> int:
-        registers = host().vector_registers
-        fitting = min(registers * 3 // 4 // rows, (registers - 1) // (rows + (rows > 1)))
-        return -(-self.vectors // -(-self.vectors // fitting))  # in equal parts
+        """In one pass. Those of panels abreast are taken in whole panels."""
+        registers, unit = host().vector_registers, self._unit
+        fitting = min(registers * 3 // 4 // rows, (registers - 1) // (rows + (rows > 1))) // unit
+        count = self.vectors // unit
+        return -(-count // -(-count // fitting)) * unit  # in equal parts
+
+    @property
+    def _unit(self) -> int:
+        return self.vectors // self.abreast if self.abreast > 1 else 1
 
     @property
     def passes(self) -> int:
@@ -92,7 +100,7 @@ class Tiling:
         code.call(VOID, routine, code.stack_words(tile))
 
     def _routine(self, user: Function, rows: int) -> Value:
-        name = f"{type(self).__name__}.{self.arithmetic.name}.{rows}.{self.width}"
+        name = f"{type(self).__name__}.{self.arithmetic.name}.{rows}.{self.width}.{self.abreast}"
         return user.imported(name, partial(install_routine, partial(self._write_routine, rows)))
 
     def _write_routine(self, rows: int, module: Module) -> Function:
@@ -140,10 +148,15 @@ class Tiling:
         element = self.vector.times(1) if arithmetic.group == 1 else I32
         stored = ELEMENT_TYPES[arithmetic.right].times(self.vector.lanes * arithmetic.group)
         starts = [word(tile.rows, row).load(POINTER) for row in range(rows)]
-        columns = tile.panel.advance(stored, first)
+
+        def vector_at(panel: Value, n: Value | int) -> Value:
+            if self.abreast == 1:
+                return panel.advance(stored, n)
+            part = panel.advance(I8, tile.panel_gap * (n // self._unit))
+            return part.advance(stored, n % self._unit)
 
         def step(along: Value, panel: Value, sums: Sequence[Value]) -> list[Value]:
-            loaded = (panel.advance(stored, n).load(stored) for n in range(vectors))
+            loaded = (vector_at(panel, n).load(stored) for n in range(vectors))
             weights = list(map(arithmetic.prepare, loaded))
             updated: list[Value] = []
             for start in starts:
@@ -168,4 +181,5 @@ class Tiling:
             return code.fold_once_or_more(tile.run, [along, *carried], over_run)[1:]
 
         zeros = [code.constant(self.vector, 0)] * (rows * vectors)
-        return code.fold_once_or_more(tile.tap_count, [columns, tile.ahead, *zeros], over_taps)[2:]
+        firsts = [vector_at(tile.panel, first), tile.ahead, *zeros]
+        return code.fold_once_or_more(tile.tap_count, firsts, over_taps)[2:]

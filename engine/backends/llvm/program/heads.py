@@ -22,16 +22,23 @@ _SPARSE_VECTORS = 10  # a tile that skips zeros has one row, so it needs more su
 class Panels(NamedTuple):
     """How a matrix on the right is read: `width` adjacent columns at a time.
 
-    A panel begins at the address that the matrix's view gives for its first column.
+    A panel begins at the address that the matrix's view gives for its first column. Few rows take
+    several panels `abreast`, to have enough sums in flight.
     """
 
     width: int
     step: Size  # from one row to the next
     group: int = 1  # a row has so many elements for each column
+    abreast: int = 1
+
+    @property
+    def span(self) -> int:
+        return self.width * self.abreast
 
     def footprint(self, matrix: View, depth: Size) -> View:
         last = matrix.rank - 1
-        starts = matrix.sliced(last, 0, divide_up(matrix.shape[last], self.width), self.width)
+        count = divide_up(matrix.shape[last], self.span) * self.abreast
+        starts = matrix.sliced(last, 0, count, self.width)
         return starts.with_new_axis(0, depth, self.step).with_new_axis(
             0, self.width * self.group, 1
         )
@@ -52,6 +59,12 @@ def panel_width(columns: Size, sums: DType, skips_zeros: bool = False) -> int:
     widest = max(_WIDEST_PANEL_BYTES // sums.itemsize, skips_zeros * _SPARSE_VECTORS * lanes)
     three_narrow = 3 * host().native_vector_bytes // sums.itemsize
     return min([*range(lanes, widest + 1, lanes), three_narrow], key=cost)
+
+
+def pass_vectors(vectors: int) -> int:
+    """How many of a panel's vectors a whole tile takes in one pass over the depth."""
+    across = (4, 3, 2) if host().vector_registers > 16 else (2, 3)
+    return next((n for n in across if vectors % n == 0), min(vectors, across[0]))
 
 
 class Axis(NamedTuple):

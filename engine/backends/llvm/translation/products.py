@@ -30,6 +30,7 @@ from ..program.heads import (
     Panels,
     Product,
     panel_width,
+    pass_vectors,
 )
 from ..program.views import Storage, View
 from .formulas import conversion
@@ -39,6 +40,7 @@ from .translator import Translator, reducer_for, translates
 _NEAR_ROWS, _FIRST_CACHE = 1024, 1 << 15  # bytes
 ROWS_WORTH_PACKING = 24
 _FEWEST_SPARSE_VECTORS = 4
+_MOST_ROWS_ABREAST = 2
 
 
 def widened(t: Translator, view: View, dtype: DType) -> View:
@@ -47,26 +49,37 @@ def widened(t: Translator, view: View, dtype: DType) -> View:
     return t.builder.map(conversion(view.dtype, dtype), [view], dtype, view.shape)
 
 
+def packed(matrix: Term, width: int, group: int, abreast: int = 1) -> tuple[View, Panels]:
+    """Weights, in panels that each lie in one piece."""
+    *batch, depth, columns = matrix.shape
+    padded, rank = pad(matrix, [(0, -columns % (width * abreast))]), len(batch)
+    split = reshape(padded, (*batch, depth // group, group, padded.shape[-1] // width, width))
+    view = View.of_weight(transpose(split, (*range(rank), rank + 2, rank, rank + 3, rank + 1)))
+    strides = (*view.strides[:rank], width, depth)
+    return View(view.buffer, matrix.shape, strides), Panels(width, width * group, group, abreast)
+
+
+def _packed_for_streaming(matrix: Term, sums: DType, group: int, rows: int) -> tuple[View, Panels]:
+    """A CPU fetches ahead best if a tile's pass reads adjacent bytes, so a panel is that wide.
+
+    All numbers of rows share the one packing.
+    """
+    span, lanes = panel_width(matrix.shape[-1], sums), host().vector_bytes // sums.itemsize
+    width = pass_vectors(divide_up(span, lanes)) * lanes
+    if span % width or example_of(matrix.shape[-2]) * span * matrix.dtype.itemsize <= _FIRST_CACHE:
+        return packed(matrix, span, group)
+    view, panels = packed(matrix, width, group, span // width)
+    return view, panels._replace(abreast=1) if rows > _MOST_ROWS_ABREAST else panels
+
+
 def panels_of(
-    t: Translator,
-    matrix: Term,
-    sums: DType,
-    group: int = 1,
-    is_reused: bool = True,
-    skips_zeros: bool = False,
+    t: Translator, matrix: Term, sums: DType, is_reused: bool = True
 ) -> tuple[View, Panels]:
     """[..., depth, columns] in a form that can be read a panel at a time."""
     *batch, depth, columns = matrix.shape
-    width, rank = panel_width(columns, sums, skips_zeros), len(batch)
+    width, rank = panel_width(columns, sums), len(batch)
     if is_weight(matrix):
-        padded = pad(matrix, [(0, -columns % width)])
-        split = reshape(padded, (*batch, depth // group, group, divide_up(columns, width), width))
-        packed = View.of_weight(
-            transpose(split, (*range(rank), rank + 2, rank, rank + 3, rank + 1))
-        )
-        strides = (*packed.strides[:rank], width, depth)
-        return View(packed.buffer, matrix.shape, strides), Panels(width, width * group, group)
-    require(group == 1, "a product of integers needs constant weights")
+        return packed(matrix, width, group=1)
     view, length = t.view_of(matrix), round_up(columns, width)
     if view.strides[-1] != 1 or length != columns:  # no result uses the excess columns
         rows = t.builder.allocate(view.dtype, (*batch, depth, length))
@@ -76,8 +89,8 @@ def panels_of(
     # The CPU does not foresee steps this long, and they may all meet the same place in a cache.
     parts = view.sliced(rank + 1, 0, length // width, width).with_new_axis(rank + 2, width, 1)
     order = [*range(rank), rank + 1, rank, rank + 2]
-    packed = t.builder.copy(parts, t.builder.allocate(view.dtype, parts.shape, order))
-    return View(packed.buffer, matrix.shape, (*packed.strides[:-2], depth)), Panels(width, width)
+    copy = t.builder.copy(parts, t.builder.allocate(view.dtype, parts.shape, order))
+    return View(copy.buffer, matrix.shape, (*copy.strides[:-2], depth)), Panels(width, width)
 
 
 def _multiply(
@@ -94,8 +107,13 @@ def _multiply(
         depth, matrix = _in_groups(arithmetic.group, left, depth, matrix)
     rows = example_of(result.numel) // example_of(product((*matrix.shape[:-2], matrix.shape[-1])))
     is_sparse = has_zeros and _can_skip_zeros(rows, depth[-1], matrix, arithmetic)
-    is_reused = rows >= ROWS_WORTH_PACKING
-    right, panels = panels_of(t, matrix, result.dtype, arithmetic.group, is_reused, is_sparse)
+    if is_sparse:
+        right, panels = packed(matrix, panel_width(matrix.shape[-1], result.dtype, is_sparse), 1)
+    elif is_weight(matrix):
+        right, panels = _packed_for_streaming(matrix, result.dtype, arithmetic.group, rows)
+    else:
+        require(arithmetic.group == 1, "a product of integers needs constant weights")
+        right, panels = panels_of(t, matrix, result.dtype, rows >= ROWS_WORTH_PACKING)
     first_row = right.sliced(right.rank - 2, 0, 1).broadcast_to(result.shape)
     first_row = View(
         right.buffer, result.shape, (*first_row.strides[:-1], right.strides[-1]), right.offset

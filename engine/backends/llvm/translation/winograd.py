@@ -27,10 +27,11 @@ from ..program.heads import (
     Axis,
     Winograd,
     WinogradScheme,
+    panel_width,
 )
 from ..program.views import View
 from .placement import channels_last
-from .products import image_of, panels_of
+from .products import image_of, packed
 from .translator import Translator, translates
 
 WINOGRAD_SPARE = WINOGRAD_OUTPUTS - 1  # more rows and columns, so that the last tiles are whole
@@ -107,7 +108,8 @@ def _winograd(t: Translator, term: Term, op: WinogradConvolution) -> View:
     transformed = reshape(matmul(_filter_transform(scheme), taps), (_PLACES * depth, outputs))
     if scheme.places != FLOAT32:
         transformed = Convert(scheme.places)(transformed)
-    right, panels = panels_of(t, transformed, dtype, arithmetic_for(scheme.places).group)
+    group = arithmetic_for(scheme.places).group
+    right, panels = packed(transformed, panel_width(outputs, dtype), group)
 
     shape = (term.shape[0], *term.shape[2:], outputs)
     steps = (stride * step for stride, step in zip(image.strides, (1, *op.stride, 0), strict=True))
