@@ -8,12 +8,15 @@ from ..machine.elementary import across_lanes, exp_of_negative
 from ..machine.functions import word
 from ..machine.values import I8, I32, I64, Value, select
 from ..program.heads import Attend
+from ..program.statements import ELEMENT_TYPES
 from .access import Position
 from .blocks import Block, Depth
 from .products import Rows
 from .strips import Strip
 from .tiles import Tiling
 from .writer import Indices, KernelWriter
+
+_SOFTMAX_BYTES = 64  # at a time; narrower vectors go side by side, which hides their latency
 
 
 def write_attention(writer: KernelWriter, head: Attend) -> Size:
@@ -88,7 +91,7 @@ def _softmax(
 ) -> Value:
     """Turns the first `own` scores into powers and the rest of `seen` into zeros, and sums them."""
     code, dtype = writer.code, head.target.dtype
-    vector = Tiling(arithmetic_for(dtype), head.key_panels.width).vector
+    vector = ELEMENT_TYPES[dtype].times(_SOFTMAX_BYTES // dtype.itemsize)
     element, lanes = vector.times(1), vector.lanes
     scale, masks = code.read(head.reads[3], at).splat(lanes), head.reads[6:]
 

@@ -137,9 +137,10 @@ def exp_of_negative(x: Value) -> Value:
     """For the terms of a softmax. What would be subnormal is zero, since it adds nothing."""
     if x.type.element != F32.element:
         return exp(x)
-    n, excess = _split_exponential(x)
-    scale = _power_of_two(n)
-    return select(x < _EXP_IS_SUBNORMAL, 0, multiply_add(excess, scale, scale))
+    whole, n = round_product(x, 1 / math.log(2))
+    rest = multiply_add(x, 1 / math.log(2), -whole)
+    result = polynomial(rest, _exp2_coefficients()) * _power_of_two(n)
+    return select(x < _EXP_IS_SUBNORMAL, 0, result)
 
 
 def expm1(x: Value) -> Value:
@@ -246,8 +247,8 @@ def _log_tail_coefficients() -> list[float]:
 
 @cache
 def _exp2_coefficients() -> list[float]:
-    points = np.cos(np.linspace(0, math.pi, 101)) / 2
-    return _fit(points, 2**points, 5, 2**-points)
+    points = np.cos(np.linspace(0, math.pi, 100)) / 2
+    return [1, *_fit(points, (2**points - 1) / points, 4, abs(points) * 2**-points)]
 
 
 def _fit(points: Any, targets: Any, degree: int, weights: Any) -> list[float]:
