@@ -46,9 +46,9 @@ def _values(x: Any) -> Any:
     return _centered(x) * x.quantizer.scale if isinstance(x, Quantized) else x
 
 
-def _clipped(whole: Term, dtype: DType) -> Term:
+def _clipped(whole: Term, dtype: DType, most: int = 255) -> Term:
     require(dtype in (INT8, UINT8), "it has no lowering for qint32")
-    return Convert(dtype)(clamp(whole, np.iinfo(dtype).min, np.iinfo(dtype).max))
+    return Convert(dtype)(clamp(whole, np.iinfo(dtype).min, min(most, np.iinfo(dtype).max)))
 
 
 def _from_steps(steps: Term, quantizer: Quantizer, dtype: DType) -> Quantized:
@@ -59,10 +59,10 @@ def _requantized(values: Term, quantizer: Quantizer, dtype: DType) -> Quantized:
     return _from_steps(values * (1 / values.like(quantizer.scale)), quantizer, dtype)
 
 
-def _quantized(x: Term, scale: Term, zero_point: Term, dtype: DType) -> Term:
+def _quantized(x: Term, scale: Term, zero_point: Term, dtype: DType, most: int = 255) -> Term:
     """The scale is of float32 and the zero point of float64."""
     shifted = convert(x, FLOAT64) * convert(1 / scale, FLOAT64) + zero_point
-    return _clipped(rint(convert(shifted, FLOAT32)), dtype)
+    return _clipped(rint(convert(shifted, FLOAT32)), dtype, most)
 
 
 def _number(given: Any) -> Any:
@@ -145,8 +145,11 @@ def _chosen_quantizer(x: Term, levels: int) -> tuple[Term, Term]:
 
 def dynamic_linear(layer: Layer, reduce_range: bool, x: Term) -> Term:
     if isinstance(layer.weight, QuantizedTensor):
-        scale, zero_point = _chosen_quantizer(x, 127 if reduce_range else 255)
-        sums = _sums(_quantized(x, scale, zero_point, UINT8), Convert(UINT8)(zero_point), layer)
+        levels = 127 if reduce_range else 255
+        scale, zero_point = _chosen_quantizer(x, levels)
+        # Rounding the zero point can add one level. A backend may make use of the bound.
+        integers = _quantized(x, scale, zero_point, UINT8, most=levels + 1)
+        sums = _sums(integers, Convert(UINT8)(zero_point), layer)
         result = sums * (_per_output(layer.scale, sums, layer) * scale)
     else:
         result = linear(x, constant(layer.weight), None)

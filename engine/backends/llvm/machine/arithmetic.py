@@ -7,7 +7,9 @@ from ....ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT3
 from .elementary import multiply_add
 from .halves import from_bfloat16, from_float16
 from .jit import host
-from .values import I16, I32, Type, Value
+from .values import I8, I16, I32, Type, Value
+
+SMALL_BYTE = 128
 
 
 class Arithmetic(NamedTuple):
@@ -35,6 +37,16 @@ def _byte_dots(row: Value, columns: Value, sums: Value) -> Value:
     return sums.code.call(sums.type, callee, sums, row, columns.regrouped(I32))
 
 
+def _small_byte_dots(row: Value, columns: Value, sums: Value) -> Value:
+    """Pairs are summed in 16 bits, which is exact for a row of bytes up to `SMALL_BYTE`."""
+    code, lanes = sums.code, sums.type.lanes
+    bytes_, words = (
+        ("avx2.pmadd.ub.sw", "avx2") if lanes == 8 else ("ssse3.pmadd.ub.sw.128", "sse2")
+    )
+    pairs = code.call(I16.times(2 * lanes), f"llvm.x86.{bytes_}", row.regrouped(I8), columns)
+    return sums + code.call(sums.type, f"llvm.x86.{words}.pmadd.wd", pairs, pairs.like(1))
+
+
 def _word_dots(row: Value, columns: Value, sums: Value) -> Value:
     """LLVM knows this pattern for x86's one instruction. Unlike that for bytes, it is exact."""
     products = row.regrouped(I16).to(I32) * columns.to(I32)
@@ -57,14 +69,20 @@ _PLAIN = {
     INT16: Arithmetic("i16", INT16, INT16, INT32, 2, _as_it_is, _word_dots),
 }
 _BYTES = Arithmetic("bytes", UINT8, INT8, INT32, 4, _as_it_is, _byte_dots)
+_SMALL_BYTES = Arithmetic("small", UINT8, INT8, INT32, 4, _as_it_is, _small_byte_dots)
 _BFLOAT16_PAIRS = Arithmetic("pairs", BFLOAT16, BFLOAT16, FLOAT32, 2, _as_it_is, _bfloat16_dots)
 
 
-def arithmetic_for(right: DType, has_pairs: bool = False) -> Arithmetic:
-    """`has_pairs`: the columns can be packed, and each run of a row has an even length."""
+def arithmetic_for(right: DType, has_pairs: bool = False, is_small: bool = False) -> Arithmetic:
+    """`has_pairs`: the columns can be packed, and each run of a row has an even length.
+
+    `is_small`: no element of a row is above `SMALL_BYTE`.
+    """
     has_vnni = host().has("avx512vnni" if host().vector_bytes == 64 else "avxvnni")
     if right == INT8 and has_vnni:
         return _BYTES
+    if right == INT8 and is_small and host().has("avx2") and host().vector_bytes == 32:
+        return _SMALL_BYTES
     if right == BFLOAT16 and has_pairs and host().has("avx512bf16"):
         return _BFLOAT16_PAIRS
     return _PLAIN[right]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....ir.dtypes import DType
+from ....ir.dtypes import UINT8, DType
 from ....ir.refusal import require
 from ....ir.sizes import (
     broadcast_shapes,
@@ -14,13 +14,13 @@ from ....ir.sizes import (
     round_up,
     size_of,
 )
-from ....prims.elementwise import maximum, minimum
+from ....prims.elementwise import Convert, maximum, minimum
 from ....prims.joins import Pad, pad
 from ....prims.products import Convolution, Matmul
 from ....prims.term import Term, add
 from ....prims.views import Reshape, Transpose, reshape, swap_last, transpose
 from ....prims.weights import evaluated, is_weight, number_in
-from ..machine.arithmetic import Arithmetic, arithmetic_for
+from ..machine.arithmetic import SMALL_BYTE, Arithmetic, arithmetic_for
 from ..machine.jit import host
 from ..machine.values import Value
 from ..program.heads import (
@@ -37,7 +37,7 @@ from .formulas import conversion
 from .placement import FEWEST_CHANNELS_LAST, channels_last
 from .translator import Translator, reducer_for, translates
 
-_NEAR_ROWS, _FIRST_CACHE = 1024, 1 << 15  # bytes
+_NEAR_ROWS, _FIRST_CACHE, _LONG_PANEL = 1024, 1 << 15, 1 << 17  # bytes
 ROWS_WORTH_PACKING = 24
 _FEWEST_SPARSE_VECTORS = 4
 _MOST_ROWS_ABREAST = 2
@@ -59,16 +59,20 @@ def packed(matrix: Term, width: int, group: int, abreast: int = 1) -> tuple[View
     return View(view.buffer, matrix.shape, strides), Panels(width, width * group, group, abreast)
 
 
-def _packed_for_streaming(matrix: Term, sums: DType, group: int, rows: int) -> tuple[View, Panels]:
-    """A CPU fetches ahead best if a tile's pass reads adjacent bytes, so a panel is that wide.
+def _one_pass(matrix: Term, sums: DType, cached_bytes: int) -> int:
+    """The width of a panel that is read from afar.
 
-    All numbers of rows share the one packing.
+    A CPU fetches ahead best if each pass of a tile reads adjacent bytes.
     """
     span, lanes = panel_width(matrix.shape[-1], sums), host().vector_bytes // sums.itemsize
     width = pass_vectors(divide_up(span, lanes)) * lanes
-    if span % width or example_of(matrix.shape[-2]) * span * matrix.dtype.itemsize <= _FIRST_CACHE:
-        return packed(matrix, span, group)
-    view, panels = packed(matrix, width, group, span // width)
+    is_near = example_of(matrix.shape[-2]) * span * matrix.dtype.itemsize <= cached_bytes
+    return span if is_near or span % width else width
+
+
+def _packed_for_any_rows(matrix: Term, sums: DType, group: int, rows: int) -> tuple[View, Panels]:
+    width = _one_pass(matrix, sums, _FIRST_CACHE)
+    view, panels = packed(matrix, width, group, panel_width(matrix.shape[-1], sums) // width)
     return view, panels._replace(abreast=1) if rows > _MOST_ROWS_ABREAST else panels
 
 
@@ -77,7 +81,8 @@ def panels_of(
 ) -> tuple[View, Panels]:
     """[..., depth, columns] in a form that can be read a panel at a time."""
     *batch, depth, columns = matrix.shape
-    width, rank = panel_width(columns, sums), len(batch)
+    width = _one_pass(matrix, sums, _LONG_PANEL) if is_reused else panel_width(columns, sums)
+    rank = len(batch)
     if is_weight(matrix):
         return packed(matrix, width, group=1)
     view, length = t.view_of(matrix), round_up(columns, width)
@@ -110,7 +115,7 @@ def _multiply(
     if is_sparse:
         right, panels = packed(matrix, panel_width(matrix.shape[-1], result.dtype, is_sparse), 1)
     elif is_weight(matrix):
-        right, panels = _packed_for_streaming(matrix, result.dtype, arithmetic.group, rows)
+        right, panels = _packed_for_any_rows(matrix, result.dtype, arithmetic.group, rows)
     else:
         require(arithmetic.group == 1, "a product of integers needs constant weights")
         right, panels = panels_of(t, matrix, result.dtype, rows >= ROWS_WORTH_PACKING)
@@ -171,7 +176,8 @@ def _matmul(t: Translator, term: Term, op: Matmul) -> View:
         return _sum_of_products(
             t, term, t.view_of(left), t.view_of(swap_last(right)), [term.ndim - 1]
         )
-    arithmetic = arithmetic_for(right.dtype, is_weight(right) and left.shape[-1] % 2 == 0)
+    has_pairs = is_weight(right) and left.shape[-1] % 2 == 0
+    arithmetic = arithmetic_for(right.dtype, has_pairs, _holds_small_bytes(left))
     rows = widened(t, t.view_of(left), arithmetic.left)
     if arithmetic.group > 1 and rows.strides[-1] != 1:
         rows = t.builder.in_order(rows)
@@ -182,6 +188,17 @@ def _matmul(t: Translator, term: Term, op: Matmul) -> View:
     firsts = rows.sliced(rows.rank - 1, 0, 1).broadcast_to(term.shape)
     _multiply(t, firsts, [depth], right, result, arithmetic, _has_many_zeros(left))
     return result
+
+
+def _holds_small_bytes(x: Term) -> bool:
+    """Whether it was clamped to a byte's lower half, as dynamic quantization does by default."""
+    if isinstance(x.op, Reshape | Transpose):
+        return _holds_small_bytes(x.operands[0])
+    if x.op != Convert(UINT8) or (capped := x.operands[0]).op != minimum:
+        return False
+    highest, raised = capped.operands
+    is_raised_to_zero = raised.op == maximum and number_in(raised.operands[0]) == 0
+    return is_raised_to_zero and number_in(highest) == SMALL_BYTE
 
 
 def _has_many_zeros(x: Term) -> bool:

@@ -6,6 +6,7 @@ import pytest
 from jitserve.engine import set_num_threads
 from jitserve.engine.backends import backend_for
 from jitserve.engine.backends.llvm.machine.jit import host
+from jitserve.engine.backends.llvm.program.heads import panel_width
 from jitserve.engine.backends.llvm.schedule.kernels import kernels_in
 from jitserve.engine.ir.dtypes import BFLOAT16, FLOAT16
 from jitserve.engine.threads import get_num_threads
@@ -37,6 +38,16 @@ def test_products_of_any_size(rows, depth, columns, dtype):
     program = Calls(lambda aten, x: aten.linear(x, matrix), floats(rows, depth, dtype=dtype))
     assert multiplying_heads_of(program.check()) == ["Product"]
     program.check([(rows + 98, depth)])
+
+
+@pytest.mark.parametrize("columns", [128, 72])
+def test_few_rows_and_many_share_one_packing(columns):
+    matrix = weights(columns, 4500)
+    few, many = (Calls(lambda aten, x: aten.linear(x, matrix), floats(n, 4500)) for n in (2, 9))
+    (abreast,), (alone,) = ([k.head.panels for k in kernels_of(p.check())] for p in (few, many))
+    assert abreast._replace(abreast=1) == alone
+    assert abreast.span == panel_width(columns, matrix.dtype)
+    few.check(*([(rows, 4500)] for rows in range(3, 10)))
 
 
 @pytest.mark.parametrize("columns", [16, 96])

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+from jitserve.engine.backends.llvm.machine.arithmetic import arithmetic_for
 from jitserve.engine.ir import Graph
+from jitserve.engine.ir.dtypes import INT8
 from jitserve.engine.ir.types import TENSOR
 from jitserve.engine.ops.quantized.packed import CONV_2D, ConvLayer, pack, pack_linear
 from jitserve.engine.ops.quantized.tensor import make_quantized
-from tests.engine.backends.llvm.test_heads import heads_of
+from tests.engine.backends.llvm.test_heads import heads_of, kernels_of
 from tests.engine.groups import Fused, floats, ints
 
 QUINT8 = 13
@@ -96,3 +98,17 @@ def test_dynamic_linear(reduce_range):
 
     x = floats(5, 9, 50)
     assert_same_integers(build, x, np.abs(floats(6, 7, 50)), x * 1e-6)
+
+
+@pytest.mark.parametrize("columns", [3, 130])
+def test_a_reduced_range_is_exact_at_its_top_level(columns):
+    """The zero point 63.5 rounds up, so the largest input becomes 128. It meets weights of -128."""
+    ends = np.resize(np.int8([-128, 127, -128]), columns).repeat(602).reshape(columns, 602)
+    scales = np.linspace(0.001, 0.002, columns)
+    layer = pack_linear(make_quantized(ends, scales, scales * 0, 0), floats(columns))
+    x = np.where(np.tri(13, 602, 500), np.float32(63.5), np.float32(-63.5))
+    fused = assert_same_integers(
+        lambda call, x: call("quantized::linear_dynamic", x, layer, True), x
+    )
+    (product,) = (kernel.head for kernel in kernels_of(fused) if kernel.head)
+    assert product.arithmetic == arithmetic_for(INT8, is_small=True)
