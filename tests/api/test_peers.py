@@ -37,7 +37,7 @@ def connect(server, first_bytes=b""):
 
 
 def secured(connection):
-    context = ssl.create_default_context()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context.wrap_socket(connection)
 
