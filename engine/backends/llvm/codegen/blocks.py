@@ -126,7 +126,8 @@ class Block:
                 code.jump(done)
                 code.begin(other)
             if heights:
-                tiling.multiply(code, tile, count, heights)
+                may_unroll = tiling.gains_by_unrolling(depth.left_step, depth.panel_step, depth.run)
+                tiling.multiply(code, tile, count, heights, may_unroll)
                 if after:
                     after(first, count, sums)
             code.jump(done)

@@ -7,6 +7,7 @@ row's result does not depend on its neighbours.
 from dataclasses import dataclass
 from functools import partial
 
+from ....ir.sizes import Size
 from ..machine.functions import Function, word
 from ..machine.jit import host
 from ..machine.values import I1, I8, I64, POINTER, Value
@@ -26,6 +27,9 @@ class SparseTiling(Tiling):
     def chunk(self) -> int:
         """One word then tells a row's zeros, and the first cache holds the weights."""
         return ZERO_SCAN
+
+    def gains_by_unrolling(self, left_step: Size, panel_step: Size, run: Size | Value) -> bool:
+        return False
 
     def write_body(self, code: Function, tile: Tile, rows: int) -> None:
         bits = [self._nonzero_bits(tile, row) for row in range(rows)]

@@ -1,11 +1,12 @@
 """The inner loops of matrix products. They are compiled once and serve every group."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import gcd
 from typing import NamedTuple
 
+from ....ir.sizes import Size
 from ....machine import MACHINE
 from ..machine.arithmetic import Arithmetic
 from ..machine.functions import Function, Module, word
@@ -16,6 +17,7 @@ from ..program.statements import ELEMENT_TYPES
 
 CACHE_LINE = 64
 _MOST_ROWS = 8  # each takes a register for its address
+_UNROLLED_STEPS, _SHORTEST_UNROLLED_RUN = 4, 16
 
 
 class Tile(NamedTuple):
@@ -50,6 +52,7 @@ class Tiling:
     arithmetic: Arithmetic
     width: int
     abreast: int = 1  # the width is that of so many panels together
+    unrolls: bool = False  # its loop, over rows and a panel that have no gaps
 
     @property
     def row_bytes(self) -> int:
@@ -92,15 +95,37 @@ class Tiling:
         """Over the depth, that a whole tile takes for all its columns."""
         return -(-self.vectors // self.vectors_for(self.rows))
 
-    def multiply(self, code: Function, tile: Tile, rows: Value, heights: Sequence[int]) -> None:
+    @property
+    def _left_bytes(self) -> int:
+        return self.arithmetic.group * self.arithmetic.left.itemsize
+
+    def gains_by_unrolling(self, left_step: Size, panel_step: Size, run: Size | Value) -> bool:
+        """With few registers a step is short, so its counters cost much on a shared core."""
+        is_dense = (left_step, panel_step) == (self._left_bytes, self.row_bytes)
+        is_long = not isinstance(run, int) or run >= _SHORTEST_UNROLLED_RUN
+        is_plain = self.arithmetic.right == self.arithmetic.sums  # or the registers run out
+        return is_dense and is_long and is_plain and host().vector_registers <= 16
+
+    def multiply(
+        self, code: Function, tile: Tile, rows: Value, heights: Sequence[int], may_unroll: bool
+    ) -> None:
         """`rows` is one of the heights. Each has a routine, compiled when first needed."""
-        routine, *others = (self._routine(code, height) for height in heights)
+
+        def routine_for(height: int) -> Value:
+            plain = self._routine(code, height)
+            if height != self.rows or not may_unroll:
+                return plain
+            skips_no_line = tile.pace <= CACHE_LINE // _UNROLLED_STEPS
+            return select(skips_no_line, replace(self, unrolls=True)._routine(code, height), plain)
+
+        routine, *others = map(routine_for, heights)
         for height, other in zip(heights[1:], others, strict=True):
             routine = select(rows.equals(height), other, routine)
         code.call(VOID, routine, code.stack_words(tile))
 
     def _routine(self, user: Function, rows: int) -> Value:
-        name = f"{type(self).__name__}.{self.arithmetic.name}.{rows}.{self.width}.{self.abreast}"
+        parts = type(self).__name__, self.arithmetic.name, rows, self.width, self.abreast
+        name = ".".join(map(str, parts)) + ".unrolled" * self.unrolls
         return user.imported(name, partial(install_routine, partial(self._write_routine, rows)))
 
     def _write_routine(self, rows: int, module: Module) -> Function:
@@ -148,6 +173,8 @@ class Tiling:
         element = self.vector.times(1) if arithmetic.group == 1 else I32
         stored = ELEMENT_TYPES[arithmetic.right].times(self.vector.lanes * arithmetic.group)
         starts = [word(tile.rows, row).load(POINTER) for row in range(rows)]
+        left_step = self._left_bytes if self.unrolls else tile.left_step
+        panel_step = self.row_bytes if self.unrolls else tile.panel_step
 
         def vector_at(panel: Value, n: Value | int) -> Value:
             if self.abreast == 1:
@@ -155,30 +182,39 @@ class Tiling:
             part = panel.advance(I8, tile.panel_gap * (n // self._unit))
             return part.advance(stored, n % self._unit)
 
-        def step(along: Value, panel: Value, sums: Sequence[Value]) -> list[Value]:
+        def step(rows: list[Value], panel: Value, sums: Sequence[Value]) -> list[Value]:
             loaded = (vector_at(panel, n).load(stored) for n in range(vectors))
             weights = list(map(arithmetic.prepare, loaded))
             updated: list[Value] = []
-            for start in starts:
-                factor = start.advance(I8, along).load(element).splat(self.vector.lanes)
+            for row in rows:
+                factor = row.load(element).splat(self.vector.lanes)
                 for weight in weights:
                     updated.append(arithmetic.accumulate(factor, weight, sums[len(updated)]))
             return updated
 
-        def over_run(_: Value, carried: list[Value]) -> list[Value]:
+        def take_steps(count: int, _: Value, carried: list[Value]) -> list[Value]:
             along, panel, ahead, *sums = carried
             if rows > 1:
                 ahead.prefetch(level=2)
             moved = (
-                (along + tile.left_step).opaque(),  # or each row would get an addition of its own
-                panel.advance(I8, tile.panel_step),
-                ahead.advance(I8, tile.pace),
+                (
+                    along + left_step * count
+                ).opaque(),  # or each row would get an addition of its own
+                panel.advance(I8, panel_step * count),
+                ahead.advance(I8, tile.pace * count),
             )
-            return [*moved, *step(along, panel, sums)]
+            for n in range(count):
+                places = [start.advance(I8, along).advance(element, n) for start in starts]
+                sums = step(places, panel.advance(I8, panel_step * n), sums)
+            return [*moved, *sums]
 
         def over_taps(tap: Value, carried: list[Value]) -> list[Value]:
-            along = word(tile.taps, tap).load(I64) + tile.offset
-            return code.fold_once_or_more(tile.run, [along, *carried], over_run)[1:]
+            carried = [word(tile.taps, tap).load(I64) + tile.offset, *carried]
+            if not self.unrolls:
+                return code.fold_once_or_more(tile.run, carried, partial(take_steps, 1))[1:]
+            whole, rest = tile.run // _UNROLLED_STEPS, tile.run % _UNROLLED_STEPS
+            carried = code.fold(0, whole, 1, carried, partial(take_steps, _UNROLLED_STEPS))
+            return code.fold(0, rest, 1, carried, partial(take_steps, 1))[1:]
 
         zeros = [code.constant(self.vector, 0)] * (rows * vectors)
         firsts = [vector_at(tile.panel, first), tile.ahead, *zeros]

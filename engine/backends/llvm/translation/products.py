@@ -65,7 +65,7 @@ def _one_pass(matrix: Term, sums: DType, cached_bytes: int) -> int:
     A CPU fetches ahead best if each pass of a tile reads adjacent bytes.
     """
     span, lanes = panel_width(matrix.shape[-1], sums), host().vector_bytes // sums.itemsize
-    width = pass_vectors(divide_up(span, lanes)) * lanes
+    width = pass_vectors(-(-span // lanes)) * lanes
     is_near = example_of(matrix.shape[-2]) * span * matrix.dtype.itemsize <= cached_bytes
     return span if is_near or span % width else width
 
