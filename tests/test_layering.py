@@ -18,6 +18,7 @@ LAYERS = [
         "engine.errors",
         "engine.cgroups",
         "engine.memory",
+        "engine.allocator",
         "engine.garbage",
         "engine.limits",
         "engine.cache",

@@ -14,10 +14,10 @@ from typing import Any, cast
 
 import uvicorn
 
-from ...engine import memory, set_limits
+from ...engine import allocator, memory, set_limits
 from ...engine.errors import JitError
 from ...engine.threads import available_cpus
-from ...service import Service, allocator
+from ...service import Service
 from ...service.errors import InvalidRequestError
 from ...service.logs import log, log_to_stderr
 from . import open_files, tls

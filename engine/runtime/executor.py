@@ -12,6 +12,7 @@ from enum import IntEnum
 from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 
+from ..allocator import return_freed_pages
 from ..autograd.variants import Compiler
 from ..backends import backend_for
 from ..backends.protocol import Backend
@@ -408,6 +409,7 @@ class GraphExecutor:
             self._settle(plans, self.simplified_graph().copy())
             warnings.warn(f"{self.function_name} stays unfused: {error!r}", FusionWarning, 1)
         finally:
+            return_freed_pages()  # of the steps between a model's weights and their packed form
             plans.compile_seconds += time.perf_counter() - started
             plans.compiling_process = None
 

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from itertools import filterfalse
 from types import FrameType, ModuleType
 
+from ...engine import allocator
 from ...engine.runtime.launchers import Launcher, Task
-from .. import allocator
 
 _STEP = 2000  # objects handled without letting go of the GIL
 _CONTAINERS = (list, tuple, dict, set)

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from ....engine import allocator
 from ....engine.errors import JitError
-from ... import allocator
 from ...logs import log, log_to_stderr
 from ...settings import Settings
 from ...store.files import check_file
