@@ -19,6 +19,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..wire.documents import JSON
 from .app import App
+from .exchange import COMPANY_KEY
 
 _STATE_KEY = "jitserve.connection"
 _END_OF_HEAD = b"\r\n\r\n"
@@ -35,6 +36,7 @@ class Connections:
     def __init__(self, app: App, limit: int, tls: ssl.SSLContext | None) -> None:
         self.settings, self.tls = app.service.settings, tls
         self.open: set[Connection | Handshake] = set()
+        self.latest: Connection | None = None  # to bring a request
         self._app, self._middleware = app, app.build_middleware_stack()
         self._admission = app.service.admission
         self._limit = limit
@@ -47,10 +49,12 @@ class Connections:
 
     async def answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["app"] = self._app  # Calling the app itself would add only this, in three layers.
+        connection: Connection = scope["state"][_STATE_KEY]
+        scope[COMPANY_KEY] = connection.note_begun()
         try:
             await self._middleware(scope, receive, send)
         finally:
-            scope["state"][_STATE_KEY].note_answered()
+            connection.note_answered()
 
     def admit(self, newcomer: "Connection | Handshake") -> None:
         """At the limit, the connection that has been of no use for longest makes room."""
@@ -194,6 +198,7 @@ class Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         self._head, self._framing_bytes = None, 0
         self._unanswered += 1
+        self._connections.latest = self
 
     def on_body(self, body: bytes) -> None:
         self._framing_bytes = 0
@@ -201,6 +206,11 @@ class Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         self._is_in_request, self._framing_bytes = False, 0
+
+    def note_begun(self) -> bool:
+        """Whether another peer's request has come since."""
+        self._output.is_alone = self._connections.latest is self
+        return not self._output.is_alone
 
     def note_answered(self) -> None:
         self._unanswered -= 1
@@ -260,6 +270,7 @@ class _JoiningTransport:
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self.written = 0
+        self.is_alone = False  # A body then goes at once, with its head.
         self.is_closing = transport.is_closing
         self._transport = transport
         self._call_soon = asyncio.get_running_loop().call_soon
@@ -272,9 +283,11 @@ class _JoiningTransport:
             if not self.is_closing():
                 self._transport.write(data)
             return
-        if not self._held:
+        is_first, self._held = not self._held, self._held + data
+        if is_first:
             self._call_soon(self.flush)
-        self._held += data
+        elif self.is_alone:
+            self.flush()
 
     def flush(self) -> None:
         held, self._held = self._held, b""

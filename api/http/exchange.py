@@ -22,7 +22,7 @@ from .bodies import Chunks
 
 T = TypeVar("T")
 
-SCOPE_KEY = "jitserve.exchange"
+SCOPE_KEY, COMPANY_KEY = "jitserve.exchange", "jitserve.has_company"
 EVENT_STREAM = "text/event-stream"
 _REQUEST_LIMIT, _UPLOAD_LIMIT = "max_request_bytes", "max_upload_bytes"
 _COMPRESSED = (b"gzip", b"x-gzip", b"deflate")
@@ -142,6 +142,14 @@ class Exchange:
         if self.stream_head is None:
             await self.send(reply.start((b"content-length", b"%d" % len(reply.body))))
         await self.send({"type": "http.response.body", "body": reply.body})
+
+    async def keep_in_step(self) -> None:
+        """Let the requests that came with this one catch up.
+
+        A step's code and data then stay in the CPU's caches while it is taken for all of them.
+        """
+        if self.scope.get(COMPANY_KEY):
+            await asyncio.sleep(0)
 
     async def while_connected(self, work: Awaitable[T]) -> T:
         """Await `work`, which is cancelled if the caller leaves. Read the body first."""

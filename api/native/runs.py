@@ -32,10 +32,12 @@ async def run(exchange: Exchange, name: str, method: str) -> Reply:
     request = await _read(exchange, name, method)
     with await _resolve(exchange, name, method, request) as target:
         args, kwargs = await _arguments(exchange, target, request)
+        await exchange.keep_in_step()
         running = exchange.service.run(
             target, args, kwargs, request.timeout, ticket=exchange.ticket
         )
     result = running.result() if running.done() else await exchange.while_connected(running)
+    await exchange.keep_in_step()
     return await exchange.reply({"stack": [result]})
 
 
