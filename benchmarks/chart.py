@@ -48,7 +48,7 @@ def draw(leads: dict[str, dict[str, float]]) -> str:
             start, end = sorted((LEFT, position(lead)))
             parts += [
                 bar(start, top + i * BAR, end - start, colour),
-                label(end + 5, top + i * BAR + 11, f"{lead:.2f}x"),
+                label(end + 5, top + i * BAR + 11, f"{lead:g}x"),
             ]
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 28}" '

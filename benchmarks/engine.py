@@ -28,6 +28,11 @@ TURN_SECONDS = 0.1
 SETTLE_SECONDS = 0.1  # thread pools spin for a while after their last task
 
 
+def two_digits(figure: float) -> str:
+    """A shared host's noise allows no more."""
+    return f"{float(f'{figure:.2g}'):g}"
+
+
 @dataclass
 class Result:
     model: str
@@ -38,8 +43,8 @@ class Result:
         return min(self.seconds[p] for p in peers if p in self.seconds) / self.seconds["jitserve"]
 
     def row(self) -> str:
-        times = [f"{self.seconds[c] * 1e3:.3g}" if c in self.seconds else "" for c in CONTENDERS]
-        leads = [f"{self.lead_over(*peers):.2f}x" for peers in (["torch"], CONTENDERS[1:])]
+        times = [two_digits(self.seconds[c] * 1e3) if c in self.seconds else "" for c in CONTENDERS]
+        leads = [f"{two_digits(self.lead_over(*peers))}x" for peers in (["torch"], CONTENDERS[1:])]
         return f"| {' | '.join([self.model, str(self.threads), *times, *leads])} |"
 
 
