@@ -147,6 +147,7 @@ class Exchange:
         """Let the requests that came with this one catch up.
 
         A step's code and data then stay in the CPU's caches while it is taken for all of them.
+        The last of them overtakes the rest, so a call that must keep its order may not wait here.
         """
         if self.scope.get(COMPANY_KEY):
             await asyncio.sleep(0)

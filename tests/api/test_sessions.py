@@ -1,6 +1,11 @@
 import asyncio
+import json
+import signal
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
+import torch
 
 from jitserve.api.client import NotFoundError
 from tests.api.server import error_of, wait_until
@@ -27,6 +32,50 @@ async def test_calls_in_a_session_run_in_order_even_after_it_is_closed(client):
     await blocker.cancel()
     assert [await future for future in futures] == [1, 12, 123, 1234]
     assert [(await total).item() for total in totals] == [1, 2, 3], "results must not alias state"
+
+
+class Digits(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(1))
+
+    def forward(self, x):
+        self.total = self.total * 10 + x
+        return self.total
+
+
+@pytest.mark.parametrize("protocol", ["native", "triton"])
+def test_calls_that_are_read_together_keep_their_order(server, protocol):
+    server.register(name := f"digits-{protocol}", torch.jit.script(Digits()).save_to_buffer())
+    session = server.http.post(f"/v1/modules/{name}/sessions").json()["id"]
+
+    def send(connection, digit):
+        path = f"/v1/modules/{name}/methods/forward/run"
+        body = {"stack": [[float(digit)]], "session": session}
+        if protocol == "triton":
+            x = {"name": "x", "shape": [1], "datatype": "FP32", "data": [digit]}
+            sequence = {"sequence_id": 7, "sequence_start": digit == 1}
+            path, body = f"/v2/models/{name}/infer", {"inputs": [x], "parameters": sequence}
+        connection.request("POST", path, json.dumps(body).encode())
+
+    def total_from(connection):
+        reply = json.load(connection.getresponse())
+        return (reply.get("stack") or reply["outputs"])[0]["data"]
+
+    first, second = (HTTPConnection("127.0.0.1", server.port) for _ in range(2))
+    with closing(first), closing(second):
+        for digit, connection in enumerate([first, second], 1):
+            send(connection, digit)
+            total_from(connection)
+        server.http.get("/healthz")  # so that the kernel has no event left over for either
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            send(first, 3)
+            send(second, 4)
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        assert [total_from(first), total_from(second)] == [[123], [1234]]
+    server.http.delete(f"/v1/modules/{name}")
 
 
 async def test_calls_to_shared_state_run_one_at_a_time(client):

@@ -16,7 +16,7 @@ from .products import ROWS_WORTH_PACKING, panels_of, widened
 from .translator import Translator, translates
 
 _QUERIES = 24, 48  # the least and the most in one block
-_SKEW = 16  # elements after each row, so that rows share no set of a cache
+_SKEW = 16  # elements after a row: rows share no set of a cache, and the softmax may overrun
 
 
 def _firsts(view: View, axes: int, shape: Shape) -> View:
