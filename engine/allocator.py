@@ -4,6 +4,7 @@ import ctypes
 import sys
 
 _M_ARENA_MAX = -8
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 def share_between_threads() -> None:
@@ -20,5 +21,5 @@ def return_freed_pages() -> None:
 
 
 def _call(name: str, *arguments: int) -> None:
-    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+    if function := getattr(_LIBC, name, None):
         function(*arguments)
