@@ -23,6 +23,7 @@ from .futures import StoredFutures
 from .handover import Handover
 from .jobs import CALLER_PRIORITY, FUTURE_PRIORITY, Job, Pipelines, Target
 from .logs import log
+from .previews import Preview, parameter_names, preview
 from .registry import Registration, Registry, Rollout, Staged
 from .relay import Relay, RemoteTarget
 from .runners import create_runner
@@ -255,6 +256,18 @@ class Service:
 
     async def future(self, future_id: str, wait: float = 0) -> FutureRecord:
         return await self._futures.get(future_id, wait)
+
+    async def future_arguments(self, future_id: str) -> Preview | None:
+        """Each as a short text, by its name. None if they are no longer at hand."""
+        record = await self._futures.record(future_id)
+        if (remembered := self._futures.previews.recall(record)) is not None:
+            return remembered
+        if (arguments := await self._futures.stored_arguments(future_id)) is None:
+            return None
+        version = self._catalog.by_key(record.version_key)
+        methods = version.description.methods if version and version.description else {}
+        method = methods.get(record.method)
+        return preview(parameter_names(method) if method else [], arguments)
 
     async def cancel_future(self, future_id: str) -> FutureRecord:
         return await self._futures.cancel(future_id)

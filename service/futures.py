@@ -16,16 +16,19 @@ from ..engine.errors import JitError, NotFoundError, RunCancelledError
 from .errors import ConflictError, Failure, StorageError, TooManyError
 from .jobs import Job
 from .logs import log
+from .previews import Previews
+from .runners.protocol import Arguments
 from .scheduler import Scheduler
 from .settings import Settings
 from .store import Store
 from .store.codec import pack
 from .store.fronts import ID_LENGTH
-from .store.futures import FutureRecord, pack_payload
+from .store.futures import FutureRecord, Payload, pack_payload
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _WRITE_RETRY_SECONDS = 1.0
 _POLL_SECONDS = 2.0  # for another front's future, in case an announcement was lost
+_MOST_READ_BACK_BYTES = 16 << 20  # of arguments, only to show them
 _CANCELLED = "the future was cancelled"
 
 
@@ -64,6 +67,7 @@ class StoredFutures:
     def __init__(self, store: Store, scheduler: Scheduler, settings: Settings) -> None:
         self.own: dict[str, OwnFuture] = {}
         self.count = 0
+        self.previews = Previews()
         self._table, self._fronts = store.futures, store.fronts
         self._is_shared = store.is_shared
         self._scheduler = scheduler
@@ -92,6 +96,7 @@ class StoredFutures:
             if earlier := await self._earlier(record):
                 return earlier
         self.count += 1
+        self.previews.remember(record, job.target.description, (job.args, job.kwargs), arguments)
         self._fronts.announce(f"for-{session[:ID_LENGTH]}")
         return record
 
@@ -118,6 +123,21 @@ class StoredFutures:
                     await changed.wait()
             if own and own.record.finished:
                 return own.record
+
+    async def record(self, future_id: str) -> FutureRecord:
+        """A future without its result."""
+        own = self.own.get(future_id)
+        return own.record if own else (await self._find(future_id))[0]
+
+    async def stored_arguments(self, future_id: str) -> Arguments | None:
+        """Those of an unfinished future, unless they are large."""
+        record, payload = await self._find(future_id)
+        if record.finished or payload.size > _MOST_READ_BACK_BYTES:
+            return None
+        found = await self._table.unpack(payload)
+        if payload.data is None and (await self._find(future_id))[0].finished:
+            return None  # What was read may be a result of the same size.
+        return found[0] if found else None
 
     async def cancel(self, future_id: str) -> FutureRecord:
         """Cancel a future, unless it has finished, and return it as it then is."""
@@ -186,6 +206,7 @@ class StoredFutures:
         """Ends once the future is stored, or with False if another front has just taken its id."""
         self._check_room()
         self._scheduler.admit(job)
+        self.previews.remember(record, job.target.description, (job.args, job.kwargs), arguments)
         stored = self._table.add(record, arguments)
         self.count += 1
         own = OwnFuture(record, job.result, job, stored)
@@ -197,17 +218,20 @@ class StoredFutures:
             limit = self._settings.max_futures
             raise TooManyError(f"the stored futures are at the limit max_futures={limit}")
 
-    async def _read(self, future_id: str) -> FutureRecord:
+    async def _find(self, future_id: str) -> tuple[FutureRecord, Payload]:
         if _ID.fullmatch(future_id) and (found := await self._table.find(future_id)):
-            record, payload = found
-            if record.finished is None:
-                return self._with_state(record)
-            if record.finished >= self._oldest_kept:
-                if record.state != "done":
-                    return record
-                if result := await self._table.unpack(payload):
-                    return replace(record, result=result[0])
-        raise NotFoundError(f"the future {future_id!r} is unknown or has expired")
+            finished = found[0].finished
+            if finished is None or finished >= self._oldest_kept:
+                return found
+        raise _unknown(future_id)
+
+    async def _read(self, future_id: str) -> FutureRecord:
+        record, payload = await self._find(future_id)
+        if record.state != "done":
+            return self._with_state(record)
+        if result := await self._table.unpack(payload):
+            return replace(record, result=result[0])
+        raise _unknown(future_id)
 
     def _with_state(self, record: FutureRecord) -> FutureRecord:
         """Fronts hand over what they cannot start, so what another keeps counts as running."""
@@ -266,6 +290,10 @@ class StoredFutures:
                 own.record = ended
                 self._wake(ended.id)
             await asyncio.sleep(_WRITE_RETRY_SECONDS)
+
+
+def _unknown(future_id: str) -> NotFoundError:
+    return NotFoundError(f"the future {future_id!r} is unknown or has expired")
 
 
 def _checked_twin(earlier: FutureRecord, record: FutureRecord) -> FutureRecord:

@@ -10,7 +10,14 @@ from ...service.store.futures import FutureRecord
 from ..http.errors import error_document
 from ..http.exchange import CurrentExchange, Exchange, Reply
 from ..http.families import RouteFamily, parameter
-from .models import ErrorReply, FutureList, FutureReply, FutureSummary
+from .models import (
+    ArgumentPreview,
+    ErrorReply,
+    FutureArguments,
+    FutureList,
+    FutureReply,
+    FutureSummary,
+)
 
 family = RouteFamily("futures", error_model=ErrorReply)
 
@@ -23,6 +30,17 @@ async def get_future(exchange: Exchange, future_id: str) -> Reply:
     """A future's state, and then its result or error."""
     wait = _seconds(exchange.query.get("wait", "0"))
     return await exchange.reply(_document(await exchange.service.future(future_id, wait)))
+
+
+@family.inference.get("/v1/futures/{future_id}/arguments")
+async def get_future_arguments(exchange: CurrentExchange, future_id: str) -> FutureArguments:
+    """What a future was called with, in brief."""
+    texts = await exchange.service.future_arguments(future_id)
+    if texts is None:
+        return FutureArguments(arguments=None)
+    return FutureArguments(
+        arguments=[ArgumentPreview(name=name, text=text) for name, text in texts.items()]
+    )
 
 
 @family.inference.delete("/v1/futures/{future_id}", response_model=FutureReply)

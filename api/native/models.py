@@ -68,6 +68,15 @@ class FutureReply(BaseModel):
     error: Problem | None = Field(default=None, description="Why it failed or was cancelled.")
 
 
+class ArgumentPreview(BaseModel):
+    name: str
+    text: str = Field(description="For people to read: a long value is cut short.")
+
+
+class FutureArguments(BaseModel):
+    arguments: list[ArgumentPreview] | None = Field(description="Null if they are no longer kept.")
+
+
 class FutureSummary(BaseModel):
     id: str
     state: FutureState

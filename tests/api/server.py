@@ -128,6 +128,11 @@ class Server:
     def state(self, future_id):
         return self.future(future_id, wait=0)["state"]
 
+    def arguments_of(self, future_id):
+        """A future's, as texts by name."""
+        told = self.http.get(f"/v1/futures/{future_id}/arguments").json()["arguments"]
+        return None if told is None else {each["name"]: each["text"] for each in told}
+
     @contextmanager
     def busy(self, basics):
         """With `--concurrency=1`, calls wait in their queues until this ends."""

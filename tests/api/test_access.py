@@ -59,7 +59,7 @@ def test_separate_keys_guard_every_route(start_server):
                 managing.add((verb, path))
     assert all(re.search(r"health|ready|ping|^/$", path) for path in open_routes), open_routes
     assert {(verb, "/v1/modules/{name}") for verb in ("put", "patch", "delete")} <= managing
-    assert not [path for _, path in managing if path.endswith(("run", "run-async"))]
+    assert not [path for _, path in managing if path.endswith(("run", "run-async", "arguments"))]
 
     url, source = "/v1/modules/basics", {"source": BASICS}
     assert server.http.put(url, json=source, headers=bearer("manage")).status_code == 201

@@ -37,7 +37,40 @@ def test_cancelling_stops_a_running_future(server):
     wait_until(lambda: server.metric("jitserve_running") == 0)
 
 
+def test_a_finished_future_tells_its_arguments_as_they_came(server):
+    source = "def forward(x, more: Dict[int, Tuple[str, Optional[float]]]):\n    return x.zero_()"
+    server.register("told", source)
+    for size, rest in ((8, ""), (100_000, ", …")):
+        more = {"9": ["é\n", None], "2": ["", "NaN"]}
+        future_id = server.submit("told", "forward", [0.1] * size, kwargs={"more": more})
+        assert server.future(future_id)["state"] == "done"
+        assert server.arguments_of(future_id) == {
+            "x": f"float32[{size}] {{{', '.join(['0.1'] * 8)}{rest}}}",
+            "more": '{9: ("é\\n", None), 2: ("", nan)}',
+        }
+    for more in ({"0": ["a" * 100_000, 1]}, {str(n): ["", n] for n in range(10_000)}):
+        text = server.arguments_of(server.submit("told", "forward", [], more))["more"]
+        assert (len(text), text[-1]) == (500, "…")
+
+
+def test_after_a_restart_only_unfinished_futures_tell_their_arguments(start_server):
+    server = start_server("--concurrency", 1)
+    server.register("m", BASICS)
+    finished = server.submit("m", "add", 1, 2)
+    server.future(finished)
+    *endless, last = [server.submit("m", "spin", ENDLESS) for _ in range(6)]
+    large = server.submit("m", "identity", [1.0] * 100_000)
+    server.crash_and_restart()
+    wait_until(lambda: server.state(endless[0]) == "running")
+    assert server.arguments_of(finished) is None
+    assert server.arguments_of(last) == {"steps": str(ENDLESS)}
+    assert server.arguments_of(large)["x"].startswith("float32[100000] {1.0, ")
+    server.http.delete(f"/v1/futures/{endless[0]}")
+    assert server.arguments_of(endless[0]) == {"steps": str(ENDLESS)}
+
+
 def test_bad_polls_are_refused(server):
+    assert error_of(server.http.get("/v1/futures/unknown/arguments"), 404)["code"] == "not_found"
     assert error_of(server.http.get("/v1/futures/unknown"), 404)["code"] == "not_found"
     assert "wait" in error_of(server.http.get("/v1/futures/x?wait=nan"), 400)["message"]
 

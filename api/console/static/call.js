@@ -4,7 +4,7 @@ import { apiKey, methodPath, request, requestText, urlOf } from "./api.js";
 import { button, card, carefulButton, emptyState, errorBox, fill, html } from "./dom.js";
 import { fieldFor } from "./fields.js";
 import { counted, duration } from "./format.js";
-import { futureView, noteSubmission } from "./futures.js";
+import { futureView } from "./futures.js";
 import { resultView } from "./result.js";
 import { trafficView } from "./traffic.js";
 import { parseType } from "./types.js";
@@ -73,7 +73,6 @@ export function callTab(module, method, pageSignal) {
 
   async function submit(body, signal) {
     const { id } = await request(`${path}/run-async`, { method: "POST", body, signal });
-    noteSubmission(id, body);
     const future = { id, module: module.name, method: method.name, created: Date.now() / 1000 };
     fill(outcome, futureView(future, signal));
   }

@@ -3,13 +3,12 @@
 import { parseJson, promptText, promptly, request } from "./api.js";
 import { badge, button, card, carefulButton, emptyState, errorBox } from "./dom.js";
 import { fill, html, persist, poll, update } from "./dom.js";
-import { clock, duration, shortened } from "./format.js";
+import { clock, duration } from "./format.js";
 import { resultView } from "./result.js";
 import { moduleRoute } from "./routes.js";
 
 const REFRESH_SECONDS = 1;
 const LISTED = 100;
-const LONGEST_ARGUMENTS = 2000;
 const TONES = {
   pending: "warn",
   running: "accent",
@@ -18,21 +17,14 @@ const TONES = {
   cancelled: "neutral",
 };
 
-const submittedBodies = new Map(); // by id: the server does not give a future's arguments back
-
 const pathOf = (id) => `v1/futures/${encodeURIComponent(id)}`;
 const isUnfinished = (state) => state === "pending" || state === "running";
 const cancel = (id) => request(pathOf(id), { method: "DELETE" });
-
-export function noteSubmission(id, body) {
-  submittedBodies.set(id, shortened(body, LONGEST_ARGUMENTS));
-}
 
 /** One future, followed until it ends. */
 export function futureView({ id, module, method, created }, signal) {
   const [heading, problem, outcome] = [html("div.caption"), html("div.problem"), html("div.stack")];
   const report = (error) => update(problem, errorBox(error));
-  const body = submittedBodies.get(id);
 
   async function follow() {
     for (let wait = 0; ; wait = REFRESH_SECONDS) {
@@ -58,10 +50,22 @@ export function futureView({ id, module, method, created }, signal) {
     "div.stack",
     heading,
     html("p.muted", `${module}.${method}, submitted at ${clock(created)}`),
-    body && html("details", html("summary", "Arguments"), html("pre.code", body)),
+    argumentsView(id, signal),
     problem,
     outcome,
   );
+}
+
+function argumentsView(id, signal) {
+  const content = html("div");
+  const ask = () => promptly(`${pathOf(id)}/arguments`, signal);
+  const note = (text) => update(content, html("p.muted", text));
+  persist(signal, ask, (error) => note(error.message)).then(({ arguments: all }) => {
+    const lines = all?.map(({ name, text }) => `${name} = ${text}`);
+    if (lines?.length) fill(content, html("pre.code", lines.join("\n")));
+    else note(all ? "None were given." : "This server no longer has them at hand.");
+  });
+  return html("details.future-arguments", { open: true }, html("summary", "Arguments"), content);
 }
 
 export function futuresPage(pageSignal) {
@@ -122,9 +126,12 @@ function row(future, { view, stop }) {
     ],
     clock(created),
     finished ? duration(finished - created) : "",
-    isUnfinished(state)
-      ? carefulButton("Cancel", () => stop(future), { class: "danger" })
-      : button("View", () => view(future)),
+    [
+      isUnfinished(state) &&
+        carefulButton("Cancel", () => stop(future), { class: "danger", "data-key": "cancel" }),
+      " ",
+      button("View", () => view(future)),
+    ],
   ];
   return html(
     "tr",

@@ -96,7 +96,7 @@ def test_double_clicks_submit_and_cancel_one_future(page, server):
     expect(rows).to_have_count(2)
     rows.first.get_by_role("button", name="Cancel").dblclick()
     expect(rows.first).to_contain_text("cancelled")
-    expect(page.locator(".docked")).to_contain_text(f'"steps": {ENDLESS}')
+    expect(page.locator(".docked")).to_contain_text(f"steps = {ENDLESS}")
     assert server.state(other) in ("pending", "running")
 
     link = rows.last.get_by_role("link")
@@ -104,6 +104,23 @@ def test_double_clicks_submit_and_cancel_one_future(page, server):
     server.http.delete(f"/v1/futures/{other}")
     expect(rows.last).to_contain_text("cancelled")
     expect(link).to_be_focused()
+
+
+def test_a_future_that_came_from_elsewhere_shows_its_arguments(page, server):
+    server.register("told", f"{BASICS}\ndef forward(x, note: str):\n    return x.sum()\n")
+    markup = "<img src=x onerror=alert(1)>"
+    finished = server.submit("told", "forward", [[0.5] * 500] * 200, kwargs={"note": markup})
+    assert server.future(finished)["state"] == "done"
+    endless = server.submit("told", "spin", ENDLESS)
+    page.goto(f"{server.url}/#/futures")
+    shown = page.locator(".future-arguments")
+    page.get_by_role("row", name=endless).get_by_role("button", name="View").click()
+    expect(shown).to_contain_text(f"steps = {ENDLESS}")
+    assert server.http.delete(f"/v1/futures/{endless}").json()["state"] == "cancelled"
+    page.get_by_role("row", name=finished).get_by_role("button", name="View").click()
+    expect(shown).to_contain_text("x = float32[200, 500] {0.5, 0.5,")
+    expect(shown).to_contain_text(f'note = "{markup}"')
+    expect(shown.locator("img")).to_have_count(0)
 
 
 def test_it_notices_a_hung_server_and_recovers(page, tmp_path):
