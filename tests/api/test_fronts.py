@@ -69,6 +69,14 @@ def test_a_change_is_on_every_front_when_its_reply_comes(fronts):
     error_of(a.http.delete("/v1/modules/%00"), 404)
 
 
+def test_any_front_tells_an_unfinished_futures_arguments(fronts):
+    a, b = fronts
+    future_id = a.submit("basics", "spin", ENDLESS)
+    assert b.arguments_of(future_id) == {"steps": str(ENDLESS)}
+    b.http.delete(f"/v1/futures/{future_id}")
+    assert a.arguments_of(future_id) == {"steps": str(ENDLESS)}
+
+
 async def test_any_front_answers_for_a_future(fronts):
     a, b = fronts
     key, tensor = {"idempotency-key": "k"}, np.arange(1 << 20, dtype=np.float32)

@@ -68,6 +68,15 @@ def test_the_dialog_says_what_a_name_will_do_and_keeps_options(page, server):
     expect(page.locator(".notice.warn")).to_contain_text("batch=identity")
 
 
+def test_a_file_that_is_no_model_is_told_what_it_is(page, server):
+    torch.save({"weight": torch.ones(1)}, saved := io.BytesIO())
+    page.goto(server.url)
+    click(page, "Add a model")
+    choose_file(page, "Model file", "checkpoint.pt", saved.getvalue())
+    click(page, "Add")
+    expect(page.locator("#upload")).to_contain_text("a torch.save checkpoint, which holds no code")
+
+
 def test_the_default_changes_only_when_confirmed(page, server):
     for amount in (1, 2):
         server.register("switched", adding(amount))
@@ -104,6 +113,17 @@ def test_double_clicks_submit_and_cancel_one_future(page, server):
     server.http.delete(f"/v1/futures/{other}")
     expect(rows.last).to_contain_text("cancelled")
     expect(link).to_be_focused()
+
+
+def test_polling_keeps_what_is_selected(page, server):
+    endless = server.submit("basics", "spin", ENDLESS)
+    page.goto(f"{server.url}/#/futures")
+    row = page.get_by_role("row", name=endless)
+    row.locator("code").select_text()
+    server.submit("basics", "add", 1, 2)
+    server.http.delete(f"/v1/futures/{endless}")
+    expect(row).to_contain_text("cancelled")
+    assert page.evaluate("String(getSelection())") == endless
 
 
 def test_a_future_that_came_from_elsewhere_shows_its_arguments(page, server):
