@@ -7,6 +7,7 @@ from .errors import (
     CompileError,
     DeviceError,
     ExecutionError,
+    FusionWarning,
     IRError,
     JitError,
     LimitError,
@@ -16,7 +17,6 @@ from .errors import (
     StateError,
     UnsupportedOperatorError,
 )
-from .fusion import FusionWarning
 from .ir import Block, Graph, Node, ProfileIValueOp, Value, parse_ir
 from .ir.objects import Device, EnumValue, ScriptObject
 from .limits import Limits, get_limits, set_limits

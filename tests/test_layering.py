@@ -10,6 +10,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
+import torch
 
 ROOT = Path(__file__).parents[1]
 # Each layer may import those before it.
@@ -114,3 +115,17 @@ def test_released_import_paths_still_work(path):
 def test_an_import_leaves_heavy_packages_alone(module, spared):
     code = f"import sys, {module}; print([name for name in {spared} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_first_answer_waits_for_no_part_of_the_compiler(tmp_path):
+    torch.jit.script(torch.nn.Linear(64, 64)).save(tmp_path / "model.pt")
+    parts = ["autograd", "fusion.fuser", "prims.lower", "backends.llvm.lowering"]
+    code = f"""
+import sys, numpy, jitserve.api.app
+model = jitserve.engine.load(sys.argv[1])
+for _ in range(2):
+    model(numpy.ones((8, 64), "float32"))
+    print(sum(f"jitserve.engine.{{part}}" in sys.modules for part in {parts}))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "model.pt"])
+    assert printed.split() == [b"0", b"4"]

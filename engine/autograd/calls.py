@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,16 @@ _UPDATING = (
 _TENSOR, _INT = object(), object()
 
 
-def is_taped(node: Node) -> bool:
+class Taping(NamedTuple):
+    """Goes with the plans of a method that takes gradients."""
+
+    compiler: Compiler | None  # of gradients
+
+    def operator(self, node: Node) -> "TapedOperator | None":
+        return TapedOperator(node, self.compiler) if _is_taped(node) else None
+
+
+def _is_taped(node: Node) -> bool:
     """Whether it may write a tensor, or make one that has a gradient. Containers only hold them."""
     operator = node.operator
     schema = operator.schema

@@ -5,9 +5,3 @@ them to primitives. `results` says what the backend must give, and `groups` comp
 that are worth it. `fuser` puts those behind `guards`, and `residency` keeps results on a GPU.
 `gradients` has the regions of a method that calls autograd.
 """
-
-from ..errors import FusionWarning
-from .fuser import Deferred, Unfused, fuse
-from .regions import Stage
-
-__all__ = ["Deferred", "FusionWarning", "Stage", "Unfused", "fuse"]

@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
 from ..backends.protocol import Backend, CompiledGroup, Script
 from ..errors import FusionWarning
-from ..ir import Block, Function, Graph, Node, Value
+from ..ir import Block, Graph, Node, Value
 from ..ir.extract import Extract, extract
 from ..ir.refusal import Refusal, require
 from ..ir.types import INT, Sizes, TensorType, holds_tensors, unshaped
@@ -21,26 +20,12 @@ from .gradients import TapedRegion, find_taped_regions
 from .group_node import FusionGroup
 from .groups import Group, compile_region
 from .guards import Assumptions, GuardCounter, insert_guarded_if
-from .inputs import Path, Source
+from .inputs import Source
 from .profiles import Profiles, has_tensor_work
-from .regions import Region, Stage, Survey, find_regions
+from .regions import Region, Survey, find_regions
 from .residency import keep_results_on_device
 from .scripts import ScriptFinder, summary_of
-
-
-class Deferred(Function):
-    """Nodes that get an executor of their own, which specialises on the calls that reach them."""
-
-    depth: int  # how many specialisations it has left
-    earlier_sizes: Mapping[Path, Sizes]
-    starts_tape = False
-
-
-@dataclass(frozen=True)
-class Unfused:
-    operator: str
-    location: str
-    reason: str
+from .stages import Deferred, Path, Stage, Unfused
 
 
 def fuse(graph: Graph, profiles: Profiles, backend: Backend | None, stage: Stage) -> list[Unfused]:

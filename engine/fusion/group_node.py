@@ -1,13 +1,17 @@
 """The node that stands for a compiled group."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from __future__ import annotations
 
-from ..autograd.groups import GroupStep
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
 from ..backends.protocol import CompiledGroup
 from ..ir import Graph, Node, Value
 from .guards import GuardCounter
-from .results import Assembly
+
+if TYPE_CHECKING:
+    from ..autograd.groups import GroupStep
+    from .results import Assembly
 
 
 class Summary(NamedTuple):

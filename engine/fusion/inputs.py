@@ -15,12 +15,11 @@ from ..prims.sources import Parameter
 from ..prims.term import Term
 from .guards import Assumptions, Fact
 from .profiles import Profile
+from .stages import Path
 
 _READS_DATA = {"aten::Bool", "aten::Int", "aten::Float", "aten::item", "aten::equal"}
 _READS_DATA |= {"aten::allclose", "aten::is_nonzero"}
 _FEW = 4  # an axis this short tends to be of coordinates or colours
-
-Path = tuple[Any, ...]  # an argument's position, and the keys that lead to an item of it
 
 
 class _Fixed(int):

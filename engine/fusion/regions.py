@@ -2,7 +2,7 @@
 
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from ..ir import Block, Node, Value, constant_of, is_constant
 from ..ir.extract import used_outside
 from ..ir.refusal import Refusal, require
 from ..ir.sizes import varies_in_loop
-from ..ir.types import BOOL, FLOAT, Sizes, TensorType
+from ..ir.types import BOOL, FLOAT, TensorType
 from ..passes.alias import AliasAnalysis
 from ..passes.argument_views import STRICT_VIEW
 from ..prims.computation import Computation
@@ -23,8 +23,9 @@ from ..prims.lower.calls import leaves
 from ..prims.lower.operands import UNCOMPUTED, Nested, Quantized
 from ..prims.lower.registry import rule_for
 from ..prims.term import Term, walk
-from .inputs import Inputs, Path, depends_on_data
+from .inputs import Inputs, depends_on_data
 from .profiles import Profile, Profiles
+from .stages import Stage
 from .tracer import Tracer
 
 ASK_FOR_SIZES = ("aten::size", "aten::dim", "aten::numel")
@@ -33,18 +34,6 @@ CONSTRUCTORS = ("prim::ListConstruct", "prim::TupleConstruct")
 _INFALLIBLE = {"prim::Constant", "prim::GetAttr", "prim::TupleUnpack", "prim::unchecked_cast"}
 _INFALLIBLE |= {"aten::__is__", "aten::__isnot__", "prim::Uninitialized", *CONSTRUCTORS}
 _GRAD_MODE = "aten::is_grad_enabled"  # torch's attention layers all ask
-
-
-@dataclass(frozen=True)
-class Stage:
-    """How far a graph's specialisation has got."""
-
-    is_dynamic: bool
-    depth: int  # how many specialisations are left, with this one
-    # The sizes that the specialisation before this one took its inputs to have.
-    earlier_sizes: Mapping[Path, Sizes] = field(default_factory=dict)
-    is_taped: bool = False  # its method takes gradients
-    starts_tape: bool = False  # and nothing before this graph has dealt with autograd
 
 
 @dataclass

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..ir import Function, Graph, Node, constant_of
-from .emitter import Emitter, Linker, Taping
+from .emitter import Emitter, Linker
 from .run import Callee
 from .statements import RULES
+
+if TYPE_CHECKING:
+    from ..autograd.calls import Taping
 
 _SUSPENDING = {"prim::Loop", "prim::fork", "aten::wait", "prim::CallMethod", "prim::Enter"}
 

@@ -3,12 +3,12 @@
 This file walks the graph and handles operators. `statements.py` has a rule for every other node.
 """
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from ..autograd.calls import TapedOperator, is_taped
-from ..autograd.variants import Compiler
 from ..errors import IRError
 from ..fusion.guards import GuardCounter
 from ..ir import Block, Function, Graph, Node, Value
@@ -20,13 +20,12 @@ from .run import Callee
 from .source_writer import SourceWriter
 from .tracebacks import Origin
 
+if TYPE_CHECKING:
+    from ..autograd.calls import Taping
+
 # CPython refuses 20 nested loops and handlers, so a deeper node gets a function of its own.
 _DEEPEST_SUITE = 14
 _frame_ids = itertools.count()
-
-
-class Taping(NamedTuple):
-    compiler: Compiler | None  # of gradients
 
 
 class Linker(Protocol):
@@ -47,21 +46,22 @@ class Linker(Protocol):
 class Emitter(SourceWriter):
     """The function is `plan(context, *inputs)`. It returns the sole output, or else a tuple."""
 
-    def __init__(self, function_name: str, linker: Linker, rules: Mapping[str, "Rule"]) -> None:
+    def __init__(self, function_name: str, linker: Linker, rules: Mapping[str, Rule]) -> None:
         super().__init__()
         self.function_name = function_name
         self.linker = linker
         self.suspends = False
         self.calls_numpy = False
         self.guards: list[GuardCounter] = []
-        self.compiler = linker.taping and linker.taping.compiler
+        self.taping = linker.taping
         self._rules = rules
 
     def graph(self, graph: Graph) -> None:
         with self.suite(f"def plan(context, {self.names(graph.inputs)})"):
             if any(isinstance(node, CallbackNode) for node in graph.walk()):
                 self.line(f"frame = {self.call(_frame_ids.__next__)}")
-                self.compiler = None  # a profiling plan is soon replaced
+                # A profiling plan is soon replaced.
+                self.taping = self.taping and self.taping._replace(compiler=None)
             if not graph.find_all("prim::Enter"):
                 self._body(graph)
                 return
@@ -99,10 +99,10 @@ class Emitter(SourceWriter):
         if len(node.outputs) != len(operator.schema.returns):
             raise IRError(f"{operator.schema} does not have {len(node.outputs)} results")
         arguments = [self.name(value) for value in node.inputs]
-        if self.linker.taping and is_taped(node):
+        if taped := self.taping and self.taping.operator(node):
             self.calls_numpy = True
-            taped = self.linker.instrument(node, TapedOperator(node, self.compiler))
-            self.assign(node.outputs, self.call(taped, "context", *arguments))
+            kernel = self.linker.instrument(node, taped)
+            self.assign(node.outputs, self.call(kernel, "context", *arguments))
             return
         if operator.expression is not None:
             self.assign(node.outputs, operator.expression.format(*arguments))

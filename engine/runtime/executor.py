@@ -10,19 +10,17 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property, partial
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from ..allocator import return_freed_pages
-from ..autograd.variants import Compiler
 from ..backends import backend_for
 from ..backends.protocol import Backend
 from ..cache import disk_cache
-from ..errors import ArgumentError, StateError
-from ..fusion import Deferred, FusionWarning, Stage, Unfused, fuse
+from ..errors import ArgumentError, FusionWarning, StateError
 from ..fusion.group_node import FusionGroup
-from ..fusion.inputs import Path
 from ..fusion.kept_profiles import KeptProfiles
 from ..fusion.profiles import Profiler, Profiles
+from ..fusion.stages import Deferred, Path, Stage, Unfused
 from ..garbage import collecting_rarely
 from ..ir import Function, Graph
 from ..ir.context import KernelContext
@@ -33,7 +31,6 @@ from ..passes.freeze import FrozenModule
 from ..passes.gradients import start_tape, takes_gradients
 from ..passes.pipeline import canonicalize, optimize
 from .code import Code, PlainLinker, may_suspend
-from .emitter import Taping
 from .forking import delaying_forks
 from .future import Future
 from .kept_graphs import KeptGraphs
@@ -43,6 +40,11 @@ from .report import ExecutorReport, GraphExecutorState, GroupReport
 from .run import Run, Strand, run_to_completion
 from .settings import ExecutorSettings, FusionBehavior, current_settings
 from .tracebacks import script_error
+
+# A first answer needs neither the fuser nor autograd, so each is imported where it is used.
+if TYPE_CHECKING:
+    from ..autograd.calls import Taping
+    from ..autograd.variants import Compiler
 
 
 class ExecutorExecutionMode(IntEnum):
@@ -354,6 +356,9 @@ class GraphExecutor:
 
     def _plan_of(self, plans: _Plans, graph: Graph) -> ExecutionPlan:
         if self._is_taped and plans.linker.taping is None:
+            from ..autograd.calls import Taping
+            from ..autograd.variants import Compiler
+
             backend = self._toolchain.backend
             compiles = self.mode is ExecutorExecutionMode.PROFILING and plans.settings.optimize
             compiler = Compiler(backend, self._toolchain.launch) if backend and compiles else None
@@ -399,6 +404,8 @@ class GraphExecutor:
         started, depth = time.perf_counter(), plans.depth or 0
         is_dynamic = plans.settings.behavior_at(depth) is FusionBehavior.DYNAMIC
         try:
+            from ..fusion.fuser import fuse
+
             graph, profiles = observed()
             stage = Stage(is_dynamic, depth, plans.earlier_sizes, self._is_taped, self._starts_tape)
             plans.unfused = fuse(graph, profiles, self._toolchain.backend, stage)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from ..fusion import Unfused
 from ..fusion.group_node import FusionGroup
 from ..fusion.guards import GuardCounter
+from ..fusion.stages import Unfused
 from ..ir import Graph
 from .plan import ExecutionPlan
 

@@ -306,7 +306,8 @@ def fusion_group(out: Emitter, node: Node) -> None:
         given = [*taken, *map(out.name, node.given)]
         outputs = out.call(node.assembly, "results", *given) if node.assembly else "results"
         if node.taped:
-            outputs = out.call(node.taped.recorder(out.compiler), "context", outputs, *taken)
+            recorder = node.taped.recorder(out.taping and out.taping.compiler)
+            outputs = out.call(recorder, "context", outputs, *taken)
         out.unpack(node.outputs, outputs)
         out.line(f"{counter}.hits += 1")
     with out.suite("else"):

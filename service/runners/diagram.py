@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 
 from ...engine import GraphExecutor, Method
-from ...engine.fusion import Deferred
 from ...engine.fusion.group_node import FusionGroup
 from ...engine.fusion.guards import GUARD_KINDS, GuardCounter, is_guarded
+from ...engine.fusion.stages import Deferred
 from ...engine.ir import Block, Function, Graph, Node, Value, constant_of
 from ...engine.ir.extract import free_values
 from ...engine.ir.types import TensorType, Type

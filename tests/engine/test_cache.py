@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from jitserve.engine import CacheWarning, load, set_cache_dir, set_limits
-from jitserve.engine.backends.llvm import backend
+from jitserve.engine.backends.llvm import lowering
 from jitserve.engine.backends.llvm.machine import jit
 from jitserve.engine.cache import DiskCache, key_of
 from tests.oracle import archive_of, assert_same
@@ -48,7 +48,7 @@ def work(monkeypatch):
     def noting(name, function):
         return lambda *arguments: done[name].append(arguments[0]) or function(*arguments)
 
-    monkeypatch.setattr(backend, "prepared", noting("lowered", backend.prepared))
+    monkeypatch.setattr(lowering, "prepared", noting("lowered", lowering.prepared))
     monkeypatch.setattr(jit, "_object_code", noting("compiled", jit._object_code))
     return done
 

@@ -9,7 +9,6 @@ from ...errors import ArchiveError, JitError
 from ...ir.objects import ScriptObject
 from ...limits import exhaustion_as_limit
 from ..compiler import Caller
-from ..exported import read_exported
 from .code import ArchiveProgram
 from .container import ArchiveSource, Container, Contents, open_container
 from .foreign import explain_zip
@@ -41,6 +40,8 @@ def read_archive(source: ArchiveSource, mmap: bool | None = None, *, call: Calle
     """
     with exhaustion_as_limit(), open_container(source, mmap) as container:
         if "archive_format" in container:
+            from ..exported import read_exported  # Declaring its schema takes a while.
+
             exported, examples = read_exported(container), _exported_examples(container, call)
             return Archive(
                 exported, _read_extra_files(container), None, examples, container.contents

@@ -1,11 +1,10 @@
-"""The backend as the runtime sees it."""
+"""From a computation to a compiled group, or to the one that the cache holds."""
 
 from ...cache import disk_cache
 from ...limits import get_limits
 from ...machine import MACHINE
 from ...prims.computation import Computation
 from ...prims.rewrites import BY_PRECISION, improved, rewritten
-from ...prims.term import Term
 from ...prims.weights import shared_weight
 from ...threads import get_num_threads
 from ..protocol import CompiledGroup, Lowered
@@ -15,35 +14,21 @@ from .linking import compile_program, link
 from .machine.jit import target
 from .schedule.cost import typical_seconds
 from .schedule.fusion import fuse
-from .script import check_script, compile_script
-from .translation import prepared, refusal_of, translate
+from .translation import prepared, translate
 from .weight_memory import aligned
 
 
-class LlvmBackend:
-    """Compiles groups for this CPU."""
-
-    name = "llvm"
-    check_script = staticmethod(check_script)
-    compile_script = staticmethod(compile_script)
-
-    def __init__(self, precision: str | None = None) -> None:
-        self.precision = precision
-
-    def refusal(self, term: Term) -> str | None:
-        return refusal_of(term)
-
-    def lower(self, computation: Computation) -> Lowered:
-        threads, shelf = min(get_num_threads(), MAX_THREADS), None
-        if cache := disk_cache():
-            options = target(), MACHINE, threads, self.precision, get_limits().allocation_bytes
-            shelf = Shelf(cache, computation, options)
-            if found := shelf.find():
-                return found
-        computation = improved(computation)
-        if self.precision is not None:
-            computation = rewritten(computation, BY_PRECISION[self.precision])
-        return Scheduled(prepared(computation), threads, shelf)
+def lower(computation: Computation, precision: str | None) -> Lowered:
+    threads, shelf = min(get_num_threads(), MAX_THREADS), None
+    if cache := disk_cache():
+        options = target(), MACHINE, threads, precision, get_limits().allocation_bytes
+        shelf = Shelf(cache, computation, options)
+        if found := shelf.find():
+            return found
+    computation = improved(computation)
+    if precision is not None:
+        computation = rewritten(computation, BY_PRECISION[precision])
+    return Scheduled(prepared(computation), threads, shelf)
 
 
 class Scheduled:
