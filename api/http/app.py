@@ -88,5 +88,10 @@ class App(FastAPI):
             return self._opened
 
 
-async def _leave_to_gate(_: Request, error: Exception) -> NoReturn:
+async def _leave_to_gate(request: Request, error: Exception) -> NoReturn:
+    scope = request.scope
+    if isinstance(error, HTTPException) and error.status_code == 404 and "route" not in scope:
+        has_slash = b"%2f" in (scope.get("raw_path") or b"").lower()
+        hint = "a name cannot hold '/'" if has_slash else "/docs lists the routes"
+        raise HTTPException(404, f"no route has the path {scope['path']!r}; {hint}")
     raise error

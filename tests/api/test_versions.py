@@ -30,6 +30,12 @@ def test_odd_names_are_refused(server, name):
     assert "cannot name a module" in error_of(response, 400)["message"]
 
 
+def test_a_path_that_no_route_has_is_told_why(server):
+    slashed = server.http.put("/v1/modules/a%2Fb", json={"source": adding(1)})
+    assert "a name cannot hold '/'" in error_of(slashed, 404)["message"]
+    assert "no route has the path '/v1/x'" in error_of(server.http.get("/v1/x"), 404)["message"]
+
+
 async def test_no_request_fails_while_versions_switch(server):
     async with server.client(retries=0) as client:
         await client.register("live", source=adding(0))
