@@ -9,6 +9,7 @@ import re
 import socket
 import ssl
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, cast
@@ -20,6 +21,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from ..wire.documents import JSON
 from .app import App
 from .exchange import COMPANY_KEY
+
+Flush = Callable[[], None]
 
 _STATE_KEY = "jitserve.connection"
 _END_OF_HEAD = b"\r\n\r\n"
@@ -37,9 +40,11 @@ class Connections:
         self.settings, self.tls = app.service.settings, tls
         self.open: set[Connection | Handshake] = set()
         self.latest: Connection | None = None  # to bring a request
+        self.more_follow = False  # the request that was begun last
         self._app, self._middleware = app, app.build_middleware_stack()
         self._admission = app.service.admission
         self._limit = limit
+        self._flushes: list[Flush] = []
 
     def protocol(self, app_state: dict[str, Any], **arguments: Any) -> asyncio.Protocol:
         state = dict(app_state)
@@ -55,6 +60,17 @@ class Connections:
             await self._middleware(scope, receive, send)
         finally:
             connection.note_answered()
+
+    def flush_soon(self, flush: Flush) -> None:
+        """In the event loop's next turn, with one callback for all connections."""
+        if not self._flushes:
+            asyncio.get_running_loop().call_soon(self._flush_all)
+        self._flushes.append(flush)
+
+    def _flush_all(self) -> None:
+        flushes, self._flushes = self._flushes, []
+        for flush in flushes:
+            flush()
 
     def admit(self, newcomer: "Connection | Handshake") -> None:
         """At the limit, the connection that has been of no use for longest makes room."""
@@ -151,7 +167,7 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = cast(asyncio.Transport, transport)
-        self._output = _JoiningTransport(self._socket)
+        self._output = _JoiningTransport(self._socket, self._connections.flush_soon)
         self.inner.connection_made(cast(asyncio.Transport, self._output))
         self._connections.open.discard(self.handshake)
         self._connections.admit(self)
@@ -208,8 +224,10 @@ class Connection(asyncio.Protocol):
         self._is_in_request, self._framing_bytes = False, 0
 
     def note_begun(self) -> bool:
-        """Whether another peer's request has come since."""
-        self._output.is_alone = self._connections.latest is self
+        """Whether its request is one of several that were read together."""
+        connections = self._connections
+        follows, connections.more_follow = connections.more_follow, connections.latest is not self
+        self._output.is_alone = not (follows or connections.more_follow)
         return not self._output.is_alone
 
     def note_answered(self) -> None:
@@ -268,12 +286,12 @@ class Connection(asyncio.Protocol):
 class _JoiningTransport:
     """Holds small writes until the event loop's next turn, so that a reply is one packet."""
 
-    def __init__(self, transport: asyncio.Transport) -> None:
+    def __init__(self, transport: asyncio.Transport, flush_soon: Callable[[Flush], None]) -> None:
         self.written = 0
         self.is_alone = False  # A body then goes at once, with its head.
         self.is_closing = transport.is_closing
         self._transport = transport
-        self._call_soon = asyncio.get_running_loop().call_soon
+        self._flush_soon = flush_soon
         self._held = b""
 
     def write(self, data: bytes) -> None:
@@ -285,7 +303,7 @@ class _JoiningTransport:
             return
         is_first, self._held = not self._held, self._held + data
         if is_first:
-            self._call_soon(self.flush)
+            self._flush_soon(self.flush)
         elif self.is_alone:
             self.flush()
 

@@ -1,7 +1,8 @@
 """One request and its reply. Every route reads its body through this, within the limits."""
 
 import asyncio
-from collections.abc import Awaitable, Collection
+import types
+from collections.abc import Awaitable, Collection, Generator
 from contextlib import AbstractAsyncContextManager
 from typing import Annotated, Any, NamedTuple, TypeVar, cast
 from urllib.parse import parse_qsl
@@ -143,14 +144,15 @@ class Exchange:
             await self.send(reply.start((b"content-length", b"%d" % len(reply.body))))
         await self.send({"type": "http.response.body", "body": reply.body})
 
-    async def keep_in_step(self) -> None:
+    @types.coroutine
+    def keep_in_step(self, keeps_order: bool = False) -> Generator[None, None, None]:
         """Let the requests that came with this one catch up.
 
         A step's code and data then stay in the CPU's caches while it is taken for all of them.
-        The last of them overtakes the rest, so a call that must keep its order may not wait here.
+        A later request may overtake meanwhile, so a call that `keeps_order` does not wait.
         """
-        if self.scope.get(COMPANY_KEY):
-            await asyncio.sleep(0)
+        if not keeps_order and self.scope.get(COMPANY_KEY):
+            yield  # as `asyncio.sleep(0)` does, in a third of the time
 
     async def while_connected(self, work: Awaitable[T]) -> T:
         """Await `work`, which is cancelled if the caller leaves. Read the body first."""

@@ -43,6 +43,7 @@ class HotRoute(APIRoute):
         exchange.authorize(Role.INFERENCE)
         reply = await self._handler(exchange, *scope["path_params"].values())
         exchange.ticket.take_for_reply(len(reply.body))
+        await exchange.keep_in_step()
         await exchange.finish(reply)
 
 

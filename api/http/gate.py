@@ -71,6 +71,7 @@ class Gate:
             self._access.check_site(
                 headers.get(b"host", b""), headers.get(b"origin"), exchange.server
             )
+            await exchange.keep_in_step()  # Every request waits here alike, so none overtakes.
             if routed := self._routed.get(key := (scope["method"], scope["path"])):
                 scope["route"], scope["path_params"] = routed
                 await routed[0].handle(scope, receive, send_reply)

@@ -32,8 +32,7 @@ async def run(exchange: Exchange, name: str, method: str) -> Reply:
     request = await _read(exchange, name, method)
     with await _resolve(exchange, name, method, request) as target:
         args, kwargs = await _arguments(exchange, target, request)
-        if not target.touches_state:
-            await exchange.keep_in_step()
+        await exchange.keep_in_step(keeps_order=target.touches_state)
         running = exchange.service.run(
             target, args, kwargs, request.timeout, ticket=exchange.ticket
         )

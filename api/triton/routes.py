@@ -101,8 +101,8 @@ async def infer(exchange: Exchange, name: str, version: str | None = None) -> Re
             request.inputs = decode_only_input(model.config, raw)
         else:
             request.inputs = await decode_inputs(exchange, message, raw)
-        if not (target.touches_state or request.parameters.sequence_id):
-            await exchange.keep_in_step()
+        is_in_sequence = bool(request.parameters.sequence_id)
+        await exchange.keep_in_step(keeps_order=target.touches_state or is_in_sequence)
         tensors = await exchange.while_connected(model.infer(target, request))
     await exchange.keep_in_step()
     outputs, by_default = [], request.parameters.binary_data_output

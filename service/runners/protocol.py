@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+import msgspec
+
 from ...engine.ir.schema import FunctionSchema
 from ...engine.runtime.expected import ExpectedTensor
 from ..options import ModuleOptions
@@ -45,8 +47,7 @@ class ModuleDescription:
     batch_slots: int = 1  # the same for a batched method: the fewer, the fuller its batches
 
 
-@dataclass(eq=False, slots=True)
-class Call:
+class Call(msgspec.Struct, eq=False):
     key: str
     method: str
     args: list[Any]
