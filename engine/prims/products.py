@@ -37,6 +37,8 @@ def _as_sums(result: Any, left: Tensor) -> Tensor:
 class Matmul(Primitive):
     """[..., rows, depth] times [..., depth, columns]."""
 
+    is_mostly_small: bool = False  # a hint: few bytes on the left are above 128
+
     def infer(self, left: Term, right: Term) -> Signature:
         require(min(left.ndim, right.ndim) >= 2, "an operand is no matrix")
         require_same(left.shape[-1], right.shape[-2])
@@ -58,6 +60,7 @@ class Convolution(Primitive):
     padding: tuple[Any, ...]  # zeros before and after each spatial axis
     dilation: tuple[int, ...]
     groups: int = 1
+    is_mostly_small: bool = False  # as for `Matmul`
 
     def infer(self, x: Term, filters: Term) -> Signature:
         require(x.ndim == filters.ndim == len(self.stride) + 2, "the ranks differ")

@@ -30,12 +30,15 @@ from ..reductions import highest, reduce, total
 from ..sources import constant, iota
 from ..term import Term
 from ..views import along, new_axis, reshape, swap_last, without_axes
-from ..weights import number_in
+from ..weights import evaluated, number_in
 from .operands import Quantized
 from .products import linear
 from .registry import lowers, rule_named
 
 lowers_quantized = partial(lowers, quantized=True)
+
+# Values gather around their zero point, and torch's default for x86 keeps them within seven bits.
+_LOW_ZERO_POINT = 96
 
 
 def _centered(x: Quantized) -> Term:
@@ -95,13 +98,16 @@ def _sums(x: Term, zero_point: Term, layer: Layer) -> Term:
         return _sums_in_floats(convert(x, FLOAT32) - convert(zero_point, FLOAT32), layer)
     steps = constant(integers_of(weight))
     offsets = total(convert(steps, INT32), range(1, steps.ndim)) * convert(zero_point, INT32)
+    is_mostly_small = zero_point.is_known and int(evaluated(zero_point)) <= _LOW_ZERO_POINT
     if not isinstance(layer, ConvLayer):
-        sums = products.matmul(x if x.ndim > 1 else new_axis(x, 0), swap_last(steps))
+        rows = x if x.ndim > 1 else new_axis(x, 0)
+        sums = products.Matmul(is_mostly_small)(rows, swap_last(steps))
         sums = reshape(sums, (*x.shape[:-1], steps.shape[0]))
         return convert(sums - _per_output(offsets, sums, layer), FLOAT32)
     image = x if x.ndim == steps.ndim else new_axis(x, 2)  # torch packs 1-d as 2-d of height 1
     margins = ((0, 0),) * len(layer.stride)
-    window = products.Convolution(tuple(layer.stride), margins, tuple(layer.dilation), layer.groups)
+    geometry = tuple(layer.stride), margins, tuple(layer.dilation), layer.groups
+    window = products.Convolution(*geometry, is_mostly_small)
     sums = window(pad(image, [(n, n) for n in layer.padding], zero_point), steps)
     sums = sums if x.ndim == steps.ndim else without_axes(sums, [2])
     return convert(sums - _per_output(offsets, sums, layer), FLOAT32)

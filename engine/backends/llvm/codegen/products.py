@@ -6,6 +6,7 @@ from functools import partial
 from math import gcd
 
 from ....ir.sizes import Size, divide_up, example_of, product, round_up
+from ..machine.arithmetic import MOSTLY_SMALL_BYTES
 from ..machine.functions import word
 from ..machine.values import I64, Value, select
 from ..program.heads import MOST_TAPS, Axis, Product
@@ -14,6 +15,7 @@ from ..program.views import View
 from ..schedule.cost import instruction_count
 from .access import Position
 from .blocks import Block, Depth, block_counts
+from .byte_tiles import ByteTiling
 from .sparse_tiles import SparseTiling
 from .stages import StageWriter
 from .strips import Strip
@@ -117,7 +119,7 @@ class RowBlock:
 def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
     code, columns, (left, right) = writer.code, writer.kernel.lane_axis, head.reads
     width, sums_dtype = head.panels.span, head.target.dtype
-    kind = SparseTiling if head.skips_zeros else Tiling
+    kind = _kind_of_tiles(head)
     tiling = kind(head.arithmetic, width, head.panels.abreast)
     panels = divide_up(writer.length, width)
     rows = Rows(writer, [right], _BLOCK_ROWS, tiling.rows, threads, example_of(panels))
@@ -156,12 +158,18 @@ def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
     return writer.for_each_item(rows.items | {columns: panels}, write_item)
 
 
+def _kind_of_tiles(head: Product) -> type[Tiling]:
+    if head.skips_zeros:
+        return SparseTiling
+    return ByteTiling if head.arithmetic == MOSTLY_SMALL_BYTES else Tiling
+
+
 def _is_shallow(writer: KernelWriter, head: Product) -> bool:
     """Whether a tile's sums take so little time that storing and reloading them would count."""
     kernel, steps = writer.kernel, head.multiply_adds
     if not isinstance(steps, int) or steps > _FEW_STEPS or writer.length % head.panels.span != 0:
         return False
-    if head.skips_zeros:
+    if _kind_of_tiles(head) is not Tiling:  # only their routines choose a way
         return False
     rows = (size for axis, size in writer.outer.items() if head.reads[1].strides[axis] == 0)
     is_light = sum(map(instruction_count, kernel.statements)) <= _LIGHT_EPILOGUE

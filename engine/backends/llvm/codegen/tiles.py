@@ -196,10 +196,9 @@ class Tiling:
             along, panel, ahead, *sums = carried
             if rows > 1:
                 ahead.prefetch(level=2)
+            further = along + left_step * count
             moved = (
-                (
-                    along + left_step * count
-                ).opaque(),  # or each row would get an addition of its own
+                further.opaque(),  # or each row would get an addition of its own
                 panel.advance(I8, panel_step * count),
                 ahead.advance(I8, tile.pace * count),
             )

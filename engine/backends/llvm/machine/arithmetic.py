@@ -37,14 +37,23 @@ def _byte_dots(row: Value, columns: Value, sums: Value) -> Value:
     return sums.code.call(sums.type, callee, sums, row, columns.regrouped(I32))
 
 
+def pair_sums(row: Value, columns: Value) -> Value:
+    """Of products of bytes, in 16 bits. They saturate if a row's pair exceeds two `SMALL_BYTE`."""
+    lanes = columns.type.lanes // 2
+    name = "avx2.pmadd.ub.sw" if lanes == 16 else "ssse3.pmadd.ub.sw.128"
+    return row.code.call(I16.times(lanes), f"llvm.x86.{name}", row.regrouped(I8), columns)
+
+
 def _small_byte_dots(row: Value, columns: Value, sums: Value) -> Value:
-    """Pairs are summed in 16 bits, which is exact for a row of bytes up to `SMALL_BYTE`."""
-    code, lanes = sums.code, sums.type.lanes
-    bytes_, words = (
-        ("avx2.pmadd.ub.sw", "avx2") if lanes == 8 else ("ssse3.pmadd.ub.sw.128", "sse2")
-    )
-    pairs = code.call(I16.times(2 * lanes), f"llvm.x86.{bytes_}", row.regrouped(I8), columns)
-    return sums + code.call(sums.type, f"llvm.x86.{words}.pmadd.wd", pairs, pairs.like(1))
+    pairs, name = pair_sums(row, columns), "avx2" if sums.type.lanes == 8 else "sse2"
+    return sums + sums.code.call(sums.type, f"llvm.x86.{name}.pmadd.wd", pairs, pairs.like(1))
+
+
+def _split_byte_dots(row: Value, columns: Value, sums: Value) -> Value:
+    """The even bytes and the odd ones in turn, as words."""
+    left, right = row.regrouped(I16), columns.regrouped(I16)
+    sums = _word_dots(left & 0xFF, right << 8 >> 8, sums)
+    return _word_dots(left.binary("lshr", 8), right >> 8, sums)
 
 
 def _word_dots(row: Value, columns: Value, sums: Value) -> Value:
@@ -69,20 +78,24 @@ _PLAIN = {
     INT16: Arithmetic("i16", INT16, INT16, INT32, 2, _as_it_is, _word_dots),
 }
 _BYTES = Arithmetic("bytes", UINT8, INT8, INT32, 4, _as_it_is, _byte_dots)
-_SMALL_BYTES = Arithmetic("small", UINT8, INT8, INT32, 4, _as_it_is, _small_byte_dots)
+SMALL_BYTES = Arithmetic("small", UINT8, INT8, INT32, 4, _as_it_is, _small_byte_dots)
+MOSTLY_SMALL_BYTES = Arithmetic("split", UINT8, INT8, INT32, 4, _as_it_is, _split_byte_dots)
 _BFLOAT16_PAIRS = Arithmetic("pairs", BFLOAT16, BFLOAT16, FLOAT32, 2, _as_it_is, _bfloat16_dots)
 
 
-def arithmetic_for(right: DType, has_pairs: bool = False, is_small: bool = False) -> Arithmetic:
+def arithmetic_for(
+    right: DType, has_pairs: bool = False, is_small: bool = False, is_mostly_small: bool = False
+) -> Arithmetic:
     """`has_pairs`: the columns can be packed, and each run of a row has an even length.
 
-    `is_small`: no element of a row is above `SMALL_BYTE`.
+    `is_small`: no element of a row is above `SMALL_BYTE`. `is_mostly_small`: few are.
     """
     has_vnni = host().has("avx512vnni" if host().vector_bytes == 64 else "avxvnni")
     if right == INT8 and has_vnni:
         return _BYTES
-    if right == INT8 and is_small and host().has("avx2") and host().vector_bytes == 32:
-        return _SMALL_BYTES
+    is_avx2 = host().has("avx2") and host().vector_bytes == 32
+    if right == INT8 and (is_small or is_mostly_small) and is_avx2:
+        return SMALL_BYTES if is_small else MOSTLY_SMALL_BYTES
     if right == BFLOAT16 and has_pairs and host().has("avx512bf16"):
         return _BFLOAT16_PAIRS
     return _PLAIN[right]

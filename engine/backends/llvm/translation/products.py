@@ -59,20 +59,21 @@ def packed(matrix: Term, width: int, group: int, abreast: int = 1) -> tuple[View
     return View(view.buffer, matrix.shape, strides), Panels(width, width * group, group, abreast)
 
 
-def _one_pass(matrix: Term, sums: DType, cached_bytes: int) -> int:
-    """The width of a panel that is read from afar.
+def _one_pass(matrix: Term, sums: DType, span: int, cached_bytes: int) -> int:
+    """The width of a panel that is read from afar, as a part of the best `span`.
 
     A CPU fetches ahead best if each pass of a tile reads adjacent bytes.
     """
-    span, lanes = panel_width(matrix.shape[-1], sums), host().vector_bytes // sums.itemsize
+    lanes = host().vector_bytes // sums.itemsize
     width = pass_vectors(-(-span // lanes)) * lanes
     is_near = example_of(matrix.shape[-2]) * span * matrix.dtype.itemsize <= cached_bytes
     return span if is_near or span % width else width
 
 
 def _packed_for_any_rows(matrix: Term, sums: DType, group: int, rows: int) -> tuple[View, Panels]:
-    width = _one_pass(matrix, sums, _FIRST_CACHE)
-    view, panels = packed(matrix, width, group, panel_width(matrix.shape[-1], sums) // width)
+    span = panel_width(matrix.shape[-1], sums)
+    width = _one_pass(matrix, sums, span, _FIRST_CACHE)
+    view, panels = packed(matrix, width, group, span // width)
     return view, panels._replace(abreast=1) if rows > _MOST_ROWS_ABREAST else panels
 
 
@@ -81,8 +82,8 @@ def panels_of(
 ) -> tuple[View, Panels]:
     """[..., depth, columns] in a form that can be read a panel at a time."""
     *batch, depth, columns = matrix.shape
-    width = _one_pass(matrix, sums, _LONG_PANEL) if is_reused else panel_width(columns, sums)
-    rank = len(batch)
+    span, rank = panel_width(columns, sums), len(batch)
+    width = _one_pass(matrix, sums, span, _LONG_PANEL) if is_reused else span
     if is_weight(matrix):
         return packed(matrix, width, group=1)
     view, length = t.view_of(matrix), round_up(columns, width)
@@ -177,7 +178,8 @@ def _matmul(t: Translator, term: Term, op: Matmul) -> View:
             t, term, t.view_of(left), t.view_of(swap_last(right)), [term.ndim - 1]
         )
     has_pairs = is_weight(right) and left.shape[-1] % 2 == 0
-    arithmetic = arithmetic_for(right.dtype, has_pairs, _holds_small_bytes(left))
+    is_small = _holds_small_bytes(left)
+    arithmetic = arithmetic_for(right.dtype, has_pairs, is_small, op.is_mostly_small)
     rows = widened(t, t.view_of(left), arithmetic.left)
     if arithmetic.group > 1 and rows.strides[-1] != 1:
         rows = t.builder.in_order(rows)
@@ -240,7 +242,8 @@ def _convolution(t: Translator, term: Term, op: Convolution) -> View:
     has_pairs = (
         is_weight(filters) and inputs % 2 == 0 and example_of(inputs) >= FEWEST_CHANNELS_LAST
     )
-    arithmetic, count = arithmetic_for(filters.dtype, has_pairs), len(op.stride)
+    arithmetic = arithmetic_for(filters.dtype, has_pairs, is_mostly_small=op.is_mostly_small)
+    count = len(op.stride)
     image = image_of(t, x, term.dtype if outputs == op.groups else arithmetic.left)
     batch, _, *sizes = term.shape
     channel, *spatial = image.strides[1:]

@@ -33,20 +33,22 @@ def assert_same_integers(build, x, *others):
     return fused
 
 
-def quantized(call, x):
-    return call("aten::quantize_per_tensor", x, 0.01, 131, QUINT8).output()
+def quantized(call, x, zero_point=131):
+    return call("aten::quantize_per_tensor", x, 0.01, zero_point, QUINT8).output()
 
 
+@pytest.mark.parametrize("zero_point", [0, 131])
 @pytest.mark.parametrize(
     ("channels", "shape", "stride", "groups"),
     [(3, (20, 3, 7, 7), 2, 1), (18, (70, 18, 3, 3), 1, 1), (18, (18, 1, 3, 3), 1, 18)],
 )
-def test_static_convolutions(channels, shape, stride, groups):
+def test_static_convolutions(channels, shape, stride, groups, zero_point):
     geometry = [stride] * 2, [1, 2], [1, 1], False, [0, 0], groups
     layer = pack(CONV_2D, ConvLayer(steps(*shape), floats(shape[0]), *geometry))
 
     def build(call, x):
-        y = call("quantized::conv2d_relu", quantized(call, x), layer, 0.03, 7).output()
+        y = quantized(call, x, zero_point)
+        y = call("quantized::conv2d_relu", y, layer, 0.03, 7).output()
         y = call("quantized::add", y, y, 0.05, 3).output()
         return call("aten::int_repr", call("aten::max_pool2d", y, [2, 2]).output())
 
@@ -112,3 +114,21 @@ def test_a_reduced_range_is_exact_at_its_top_level(columns):
     )
     (product,) = (kernel.head for kernel in kernels_of(fused) if kernel.head)
     assert product.arithmetic == arithmetic_for(INT8, is_small=True)
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(13, 3), (70, 130), (301, 20)])
+def test_bytes_that_are_mostly_small_are_exact_wherever_a_large_pair_lies(depth, columns):
+    """Against weights of -128, a pair that sums to 257 is the first to overflow 16 bits."""
+    ends, scales = np.full((columns, depth), -128, np.int8), np.linspace(0.5, 1, columns)
+    layer = pack_linear(make_quantized(ends, scales, scales * 0, 0), None)
+    x = np.zeros((7 * depth, depth), np.float32)  # so that no tile has two such pairs
+    places = np.arange(depth - 1)
+    x[7 * places, places], x[7 * places, places + 1] = 2.55, 0.02
+    x[1::7, 0] = np.linspace(0, 1, depth)
+
+    def build(call, x):
+        y = call("quantized::linear", quantized(call, x, 0), layer, 1.3, 255).output()
+        return call("aten::int_repr", y)
+
+    (product,) = (each.head for each in kernels_of(assert_same_integers(build, x)) if each.head)
+    assert product.arithmetic == arithmetic_for(INT8, is_mostly_small=True)
