@@ -188,7 +188,7 @@ def _matmul(t: Translator, term: Term, op: Matmul) -> View:
         t.builder.allocate(term.dtype, term.shape),
     )
     firsts = rows.sliced(rows.rank - 1, 0, 1).broadcast_to(term.shape)
-    _multiply(t, firsts, [depth], right, result, arithmetic, _has_many_zeros(left))
+    _multiply(t, firsts, [depth], right, result, arithmetic, has_many_zeros(left))
     return result
 
 
@@ -203,14 +203,14 @@ def _holds_small_bytes(x: Term) -> bool:
     return is_raised_to_zero and number_in(highest) == SMALL_BYTE
 
 
-def _has_many_zeros(x: Term) -> bool:
+def has_many_zeros(x: Term) -> bool:
     """Whether it is mostly padding, or comes from `relu` or its like."""
     if isinstance(x.op, Pad) and example_of(x.numel) > 2 * example_of(x.operands[0].numel):
         return True
     if isinstance(x.op, Pad | Reshape | Transpose):
-        return _has_many_zeros(x.operands[0])
+        return has_many_zeros(x.operands[0])
     if x.op == minimum:
-        return _has_many_zeros(x.operands[1])
+        return has_many_zeros(x.operands[1])
     return x.op == maximum and number_in(x.operands[0]) == 0
 
 
@@ -278,7 +278,7 @@ def _convolution(t: Translator, term: Term, op: Convolution) -> View:
         grouped = result.with_shape((batch, *sizes, op.groups, 1, matrix.shape[-1]))
         left = starts.with_new_axis(count + 2).with_new_axis(count + 3, matrix.shape[-1])
         depth = _merged([window[axis] for axis in order])
-        _multiply(t, left, depth, matrix, grouped, arithmetic, _has_many_zeros(x))
+        _multiply(t, left, depth, matrix, grouped, arithmetic, has_many_zeros(x))
     return result.with_axes([0, count + 1, *range(1, count + 1)])
 
 

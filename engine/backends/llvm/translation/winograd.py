@@ -31,7 +31,7 @@ from ..program.heads import (
 )
 from ..program.views import View
 from .placement import channels_last
-from .products import image_of, packed
+from .products import has_many_zeros, image_of, packed
 from .translator import Translator, translates
 
 WINOGRAD_SPARE = WINOGRAD_OUTPUTS - 1  # more rows and columns, so that the last tiles are whole
@@ -41,6 +41,7 @@ _FEWEST_BYTES = 64  # of a pixel's channels, which then fill any vector
 _FEWEST_TILES = 8  # with fewer, reading filters that are so much larger costs more
 _TRANSFORM_STEPS = 120  # that a vector of a tile takes, on its way in or out
 _LEAST_GAIN = 1.25
+_BULKY_BYTES = 8 << 20  # of transformed filters
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,9 @@ def _is_faster(term: Term) -> bool:
     height, width = map(example_of, term.shape[-2:])
     images = example_of(term.shape[0] * product(term.shape[2:-2]))
     tiles = images * product(divide_up(size, WINOGRAD_OUTPUTS) for size in (height, width))
+    is_bulky = _PLACES * inputs * outputs * places.itemsize > _BULKY_BYTES
+    if is_bulky and tiles < _TILES[0] and x.dtype == FLOAT32 and has_many_zeros(x):
+        return False  # Skipping the zeros is about as fast, and needs a quarter of the memory.
     direct = images * height * width * 9 / arithmetic_for(filters.dtype).group
     per_tile = _PLACES / group + _TRANSFORM_STEPS * (1 / inputs + 1 / outputs)
     return tiles >= _FEWEST_TILES and direct > _LEAST_GAIN * example_of(tiles) * per_tile

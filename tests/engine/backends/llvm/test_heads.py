@@ -170,6 +170,15 @@ def test_winograd_on_odd_images():
     program.check([(1, 19, 1, 2)], [(3, 19, 33, 4)])
 
 
+@pytest.mark.parametrize(("side", "head"), [(14, "Product"), (20, "Winograd")])
+def test_bulky_filters_are_not_made_larger_for_a_few_tiles(side, head):
+    filters = weights(256, 256, 3, 3)
+    program = Calls(
+        lambda aten, x: convolve(aten, aten.relu(x), filters), floats(1, 256, side, side)
+    )
+    assert multiplying_heads_of(program.check()) == [head]
+
+
 def test_winograd_in_three_dimensions():
     def layer(aten, x):
         window = [2, 1, 1], [1, 1, 0], [2, 1, 1], False, [0], 1
