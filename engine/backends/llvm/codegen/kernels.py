@@ -85,11 +85,7 @@ def _write_strips(writer: KernelWriter) -> Size:
 
         def write_rows(count: int, first: Value | None) -> None:
             def visit(stages: StageWriter, at: Position) -> None:
-                if not is_unrolled:
-                    stages.write_in_step(at, along, [{} for _ in range(count)])
-                    return
-                for shift in range(count):
-                    stages.write(at.shifted(along, shift), {})
+                stages.write_in_step(at, along, [{} for _ in range(count)])
 
             writer.sweep(strip, Position(1, indices | ({along: first} if first else {})), visit)
 
