@@ -61,8 +61,7 @@ class SparseTiling(Tiling):
 
     def _multiply_row(self, code: Function, tile: Tile, start: Value, bits: Value) -> None:
         arithmetic, together = self.arithmetic, self.vectors_for(1)
-        element = ELEMENT_TYPES[arithmetic.left]
-        stored = ELEMENT_TYPES[arithmetic.right].times(self.vector.lanes)
+        element, stored = self._factor, self._stored
 
         def take_lowest(first: int, _: Value, carried: list[Value]) -> list[Value]:
             unvisited, *sums = carried

@@ -99,6 +99,16 @@ class Tiling:
     def _left_bytes(self) -> int:
         return self.arithmetic.group * self.arithmetic.left.itemsize
 
+    @property
+    def _factor(self) -> Type:
+        """What a step loads of a row."""
+        return self.vector.times(1) if self.arithmetic.group == 1 else I32
+
+    @property
+    def _stored(self) -> Type:
+        """What it loads of a panel, for one vector of sums."""
+        return ELEMENT_TYPES[self.arithmetic.right].times(self.vector.lanes * self.arithmetic.group)
+
     def gains_by_unrolling(self, left_step: Size, panel_step: Size, run: Size | Value) -> bool:
         """With few registers a step is short, so its counters cost much on a shared core."""
         is_dense = (left_step, panel_step) == (self._left_bytes, self.row_bytes)
@@ -166,31 +176,32 @@ class Tiling:
         if whole < self.vectors:
             multiply_columns(self.vectors - whole, code.integer(whole))
 
+    def _vector_at(self, tile: Tile, panel: Value, n: Value | int) -> Value:
+        if self.abreast == 1:
+            return panel.advance(self._stored, n)
+        part = panel.advance(I8, tile.panel_gap * (n // self._unit))
+        return part.advance(self._stored, n % self._unit)
+
+    def _step(
+        self, tile: Tile, factors: list[Value], panel: Value, sums: list[Value]
+    ) -> list[Value]:
+        """Adds one row of the panel, times the factor at each of these addresses."""
+        arithmetic, vectors = self.arithmetic, len(sums) // len(factors)
+        loaded = (self._vector_at(tile, panel, n).load(self._stored) for n in range(vectors))
+        weights = list(map(arithmetic.prepare, loaded))
+        updated: list[Value] = []
+        for place in factors:
+            factor = place.load(self._factor).splat(self.vector.lanes)
+            for weight in weights:
+                updated.append(arithmetic.accumulate(factor, weight, sums[len(updated)]))
+        return updated
+
     def _sums(
         self, code: Function, tile: Tile, rows: int, vectors: int, first: Value
     ) -> list[Value]:
-        arithmetic = self.arithmetic
-        element = self.vector.times(1) if arithmetic.group == 1 else I32
-        stored = ELEMENT_TYPES[arithmetic.right].times(self.vector.lanes * arithmetic.group)
         starts = [word(tile.rows, row).load(POINTER) for row in range(rows)]
         left_step = self._left_bytes if self.unrolls else tile.left_step
         panel_step = self.row_bytes if self.unrolls else tile.panel_step
-
-        def vector_at(panel: Value, n: Value | int) -> Value:
-            if self.abreast == 1:
-                return panel.advance(stored, n)
-            part = panel.advance(I8, tile.panel_gap * (n // self._unit))
-            return part.advance(stored, n % self._unit)
-
-        def step(rows: list[Value], panel: Value, sums: Sequence[Value]) -> list[Value]:
-            loaded = (vector_at(panel, n).load(stored) for n in range(vectors))
-            weights = list(map(arithmetic.prepare, loaded))
-            updated: list[Value] = []
-            for row in rows:
-                factor = row.load(element).splat(self.vector.lanes)
-                for weight in weights:
-                    updated.append(arithmetic.accumulate(factor, weight, sums[len(updated)]))
-            return updated
 
         def take_steps(count: int, _: Value, carried: list[Value]) -> list[Value]:
             along, panel, ahead, *sums = carried
@@ -203,8 +214,8 @@ class Tiling:
                 ahead.advance(I8, tile.pace * count),
             )
             for n in range(count):
-                places = [start.advance(I8, along).advance(element, n) for start in starts]
-                sums = step(places, panel.advance(I8, panel_step * n), sums)
+                places = [start.advance(I8, along).advance(self._factor, n) for start in starts]
+                sums = self._step(tile, places, panel.advance(I8, panel_step * n), sums)
             return [*moved, *sums]
 
         def over_taps(tap: Value, carried: list[Value]) -> list[Value]:
@@ -216,5 +227,5 @@ class Tiling:
             return code.fold(0, rest, 1, carried, partial(take_steps, 1))[1:]
 
         zeros = [code.constant(self.vector, 0)] * (rows * vectors)
-        firsts = [vector_at(tile.panel, first), tile.ahead, *zeros]
+        firsts = [self._vector_at(tile, tile.panel, first), tile.ahead, *zeros]
         return code.fold_once_or_more(tile.tap_count, firsts, over_taps)[2:]
