@@ -21,6 +21,7 @@ LAYERS = [
         "engine.memory",
         "engine.allocator",
         "engine.garbage",
+        "engine.forking",
         "engine.limits",
         "engine.cache",
         "engine.threads",

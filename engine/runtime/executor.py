@@ -17,6 +17,7 @@ from ..backends import backend_for
 from ..backends.protocol import Backend
 from ..cache import disk_cache
 from ..errors import ArgumentError, FusionWarning, StateError
+from ..forking import delaying_forks
 from ..fusion.group_node import FusionGroup
 from ..fusion.kept_profiles import KeptProfiles
 from ..fusion.profiles import Profiler, Profiles
@@ -31,7 +32,6 @@ from ..passes.freeze import FrozenModule
 from ..passes.gradients import start_tape, takes_gradients
 from ..passes.pipeline import canonicalize, optimize
 from .code import Code, PlainLinker, may_suspend
-from .forking import delaying_forks
 from .future import Future
 from .kept_graphs import KeptGraphs
 from .launchers import InlineLauncher, Launcher, Task

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import threading
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,14 +12,8 @@ from blake3 import blake3
 
 from ....cache import disk_cache, key_of
 from ....errors import ArgumentError
+from ....forking import llvm_lock
 from .functions import Function, Module
-
-# A child forked while another thread is inside llvmlite would find its lock taken for good.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 # What `JITSERVE_CPU` may name on x86, each with all that it implies for the choice of code.
 _LESSER_CPUS = {
@@ -62,7 +55,7 @@ class Processor(NamedTuple):
 
 @cache
 def _llvm() -> Any:
-    with _lock:
+    with llvm_lock:
         from llvmlite import binding
 
         binding.initialize_native_target()
@@ -74,7 +67,7 @@ def _llvm() -> Any:
 @cache
 def host() -> Processor:
     """This CPU, or the lesser one that `JITSERVE_CPU` names."""
-    with _lock:
+    with llvm_lock:
         try:
             features = _llvm().get_host_cpu_features().flatten()
         except RuntimeError:  # some systems do not tell, and the CPU's name then implies them
@@ -127,7 +120,7 @@ def _object_code(text: str) -> bytes:
     """It compiles in a context of its own, since a context never forgets a constant."""
     llvm = _llvm()
     with (
-        _lock,
+        llvm_lock,
         llvm.create_context() as context,
         llvm.parse_assembly(text, context) as parsed,
         _target_machine() as machine,
@@ -142,7 +135,7 @@ class MachineCode:
 
     def __init__(self, code: ObjectCode) -> None:
         self._code, llvm = code, _llvm()
-        with _lock:
+        with llvm_lock:
             for name, find in code.imports.items():
                 if name not in _linked:
                     _linked[name] = find()
@@ -153,12 +146,12 @@ class MachineCode:
         weakref.finalize(self, _close, self._engine).atexit = False
 
     def address_of(self, name: str) -> int:
-        with _lock:
+        with llvm_lock:
             return int(self._engine.get_function_address(name))
 
 
 def _close(engine: Any) -> None:
-    with _lock:
+    with llvm_lock:
         engine.close()
 
 

@@ -11,6 +11,9 @@ from contextlib import contextmanager
 _changed = threading.Condition()
 _builders: list[int] = []  # threads, once for each plan
 
+# For calls into llvmlite, which finalizers make too. A builder needs it, so a fork takes it last.
+llvm_lock = threading.RLock()
+
 
 @contextmanager
 def delaying_forks() -> Iterator[None]:
@@ -24,12 +27,18 @@ def delaying_forks() -> Iterator[None]:
             _changed.notify_all()
 
 
-def _wait_for_builders() -> None:
+def _before_fork() -> None:
     _changed.acquire()
     _changed.wait_for(lambda: set(_builders) <= {threading.get_ident()})
+    llvm_lock.acquire()
+
+
+def _after_fork() -> None:
+    llvm_lock.release()
+    _changed.release()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_wait_for_builders, after_in_parent=_changed.release, after_in_child=_changed.release
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
     )
