@@ -20,7 +20,7 @@ from .formulas import Formula, Trivial
 from .lowering import TrackingLowering, passes_gradients
 from .stand_ins import stand_in_for
 from .steps import Step
-from .tape import Tape, as_handle, is_differentiable
+from .tape import Tape, as_handle, is_differentiable, start_tape
 from .unrolling import unrolled
 from .variants import Compiler
 
@@ -37,7 +37,10 @@ class Taping(NamedTuple):
 
     compiler: Compiler | None  # of gradients
 
-    def operator(self, node: Node) -> "TapedOperator | None":
+    def operator(self, node: Node) -> Callable[..., Any] | None:
+        """What runs in place of the node's kernel, with the context first."""
+        if node.kind == "prim::StartTape":
+            return start_tape
         return TapedOperator(node, self.compiler) if _is_taped(node) else None
 
 

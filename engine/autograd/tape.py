@@ -11,7 +11,6 @@ import numpy as np
 from ..errors import ExecutionError
 from ..ir.context import KernelContext
 from ..ir.dtypes import Tensor, is_complex, is_floating
-from ..ops.gradients import on_tape
 from . import windows
 from .formulas import Formula
 from .steps import BackwardPass, Cotangent, Step, Variable, steps_behind, summed
@@ -238,7 +237,6 @@ class Tape:
         return value
 
 
-@on_tape("prim::StartTape() -> ()")
 def start_tape(context: KernelContext) -> None:
     """Torch must be called outside `no_grad` to run such a method, so gradients start enabled."""
     if context.tape is None:

@@ -28,6 +28,12 @@ def _tape_of(context: KernelContext) -> Any:
     return context.tape
 
 
+@on_tape("prim::StartTape() -> ()")
+def require_tape(context: KernelContext) -> None:
+    """In an executor's plans, autograd's `start_tape` takes its place."""
+    _tape_of(context)
+
+
 @on_tape(
     "aten::grad(Tensor[] outputs, Tensor[] inputs, Tensor?[]? grad_outputs=None, "
     f"{_FLAGS}, bool allow_unused=False) -> Tensor?[]",
