@@ -19,6 +19,7 @@ from . import cgroups
 _MARGIN_BYTES = 256 << 20
 _EXEMPT_MARGIN_BYTES = 768 << 20
 _BLAS_CALLERS = 48  # OpenBLAS warns about more than 50.
+_SHARED_PRODUCT_SIDE = 256  # large enough for OpenBLAS to use its threads
 
 ceiling = math.inf
 _exemptions = 0
@@ -80,9 +81,10 @@ def _enforce(byte_count: float) -> None:
 def _reserve_blas_buffers() -> None:
     """OpenBLAS maps one for each thread on first use, keeps it, and exits if it cannot.
 
-    Until they are used they cost only address space.
+    Until they are used they cost only address space. Newer builds hide their allocator, and then
+    a product reserves those of one caller.
     """
-    import numpy  # noqa: F401  It loads the library.
+    import numpy
     from threadpoolctl import ThreadpoolController
 
     for found in ThreadpoolController().select(internal_api="openblas").info():
@@ -92,6 +94,8 @@ def _reserve_blas_buffers() -> None:
             buffers = [library.blas_memory_alloc(0) for _ in range(_BLAS_CALLERS)]
             for buffer in buffers:
                 library.blas_memory_free(ctypes.c_void_p(buffer))
+        else:
+            numpy.ones((_SHARED_PRODUCT_SIDE,) * 2) @ numpy.ones((_SHARED_PRODUCT_SIDE,) * 2)
 
 
 def available_bytes(cgroup: Path = cgroups.ROOT) -> int:
