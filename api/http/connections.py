@@ -31,6 +31,7 @@ _MOST_PIPELINED = 1024
 _MOST_JOINED_BYTES = 1 << 16
 _LEAST_PROGRESS_BYTES = 1 << 10  # A trickle must not hold memory for ever either.
 _CROWDED_STALL_SECONDS = 2.0
+_LINGER_SECONDS = 0.02
 
 
 class Connections:
@@ -176,6 +177,13 @@ class Connection(asyncio.Protocol):
         self._connections.open.discard(self)
         self.inner.connection_lost(exc)
         del self.inner, self._parser  # Each refers back to this, and may hold part of a body.
+
+    def eof_received(self) -> bool:
+        """A peer that has only finished sending still gets an answer that is about to come."""
+        lingers = bool(self._unanswered) and not (self._is_in_request or self._connections.tls)
+        if lingers:
+            asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._output.close)
+        return lingers
 
     def pause_writing(self) -> None:
         self.inner.pause_writing()

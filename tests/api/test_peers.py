@@ -108,6 +108,18 @@ def test_a_pause_of_the_server_is_not_held_against_a_peer(strict):
     assert read_to_end(connection).endswith(b'{"stack":[3]}')
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGSTOP")
+def test_peers_that_have_finished_sending_get_their_quick_replies(strict):
+    peers = [connect(strict) for _ in range(3)]
+    assert strict.http.get("/healthz").is_success  # By now they have been accepted.
+    strict.process.send_signal(signal.SIGSTOP)
+    for peer in peers:
+        peer.sendall(call("nonesuch", []))
+        peer.shutdown(socket.SHUT_WR)
+    strict.process.send_signal(signal.SIGCONT)
+    assert [read_to_end(peer)[:12] for peer in peers] == [b"HTTP/1.1 404"] * 3
+
+
 def test_a_reply_that_is_not_read_is_dropped(strict):
     size = 40 * MEBIBYTE
     connection = connect(strict, call("large", [size], "Accept: application/msgpack"))
