@@ -62,6 +62,9 @@ def preview(names: Sequence[str], arguments: Arguments) -> Preview:
     args, kwargs = arguments
     if request := kwargs.get(PROCESSOR_KEY):  # Its headers may hold a proxy's secrets.
         kwargs = {part: request[part] for part in ("body", "form", "query") if len(request[part])}
+        if "body" in kwargs:
+            text = bytes(kwargs["body"][: 4 * _LONGEST_TEXT]).decode(errors="replace")
+            kwargs["body"] = kwargs["body"] if "\ufffd" in text[:_LONGEST_TEXT] else text
     labels = chain(names, map(str, count(len(names))))
     named = chain(zip(labels, args, strict=False), kwargs.items())
     return {name: _text(value) for name, value in named}
@@ -80,7 +83,8 @@ def _pieces(value: Any) -> Iterator[str]:
     """Lazily, so that the cost does not grow with the value."""
     match value:
         case np.ndarray():
-            shown = [str(element) for element in value.flat[:_ELEMENTS_SHOWN]]
+            first = range(min(value.size, _ELEMENTS_SHOWN))  # `flat` takes at most 32 axes
+            shown = [str(value[np.unravel_index(n, value.shape)]) for n in first]
             more = ["…"] if value.size > _ELEMENTS_SHOWN else []
             yield f"{value.dtype.name}{list(value.shape)} {{{', '.join(shown + more)}}}"
         case list():

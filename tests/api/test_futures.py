@@ -1,4 +1,5 @@
 import asyncio
+import math
 import random
 import resource
 import subprocess
@@ -51,6 +52,14 @@ def test_a_finished_future_tells_its_arguments_as_they_came(server):
     for more in ({"0": ["a" * 100_000, 1]}, {str(n): ["", n] for n in range(10_000)}):
         text = server.arguments_of(server.submit("told", "forward", [], more))["more"]
         assert (len(text), text[-1]) == (500, "…")
+
+
+@pytest.mark.parametrize("shape", [[], [1] * 40 + [4000]])
+def test_a_tensor_of_any_rank_is_told(server, shape):
+    server.register("ranks", BASICS)
+    tensor = {"dtype": "int8", "shape": shape, "data": [7] * math.prod(shape)}
+    told = server.arguments_of(server.submit("ranks", "identity", tensor))
+    assert told["x"].startswith(f"int8{shape} {{7")
 
 
 def test_after_a_restart_only_unfinished_futures_tell_their_arguments(start_server):

@@ -79,7 +79,9 @@ def test_it_is_submitted_as_a_future_without_the_callers_key(server, client):
     )
     assert (first.status_code, first.json()["id"]) == (202, second.json()["id"])
     assert client.future(first.json()["id"]).result() == {"total": 4, "key": False}
-    assert server.arguments_of(first.json()["id"]) == {"body": "uint8[5] {91, 49, 44, 50, 93}"}
+    assert server.arguments_of(first.json()["id"]) == {"body": '"[1,2]"'}
+    binary = server.http.post(url, content=b"\xff\xd8").json()["id"]
+    assert server.arguments_of(binary) == {"body": "uint8[2] {255, 216}"}
     ticks = client.method("ticker").process_async({"name": "stored", "items": 2}).result()
     assert [each["number"] for each in ticks] == [0, 1]
     with pytest.raises(ExecutionError, match="must not be positive"):
