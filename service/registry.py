@@ -277,5 +277,5 @@ def check_name(name: str) -> None:
     if not _NAME.fullmatch(marks_as_dots):
         raise InvalidRequestError(
             f"{name!r} cannot name a module: use up to 128 letters, digits and '_.+@-', "
-            "beginning with a letter or a digit"
+            "beginning with a letter, a digit or '_'"
         )

@@ -62,8 +62,8 @@ class Attributes:
         """The attribute's value, whatever its kind."""
         return self._entry(name)[1]
 
-    def set_attribute(self, name: str, kind: AttributeKind, value: Any) -> Self:
-        self._attributes[name] = kind, value
+    def set_attribute(self, name: str, kind: AttributeKind | str, value: Any) -> Self:
+        self._attributes[name] = AttributeKind(kind), value
         return self
 
     def remove_attribute(self, name: str) -> Self:

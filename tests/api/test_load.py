@@ -6,7 +6,7 @@ import gzip
 import pytest
 
 from jitserve.api.client import OverloadedError
-from jitserve.service.jobs import Job, Line
+from jitserve.service.jobs import MOST_PASSES, Job, Line
 from tests.api.server import Server, error_of, eventually
 from tests.programs import BASICS, ENDLESS, counter_archive
 
@@ -97,6 +97,18 @@ def test_urgent_calls_do_not_starve_the_others():
         line.discard(job := next(line.choose()))
         order.append(job.priority)
     assert order == [1] * 7 + [3] + [1] * 7 + [2] + [1] * 6
+
+
+def test_a_future_gets_its_turn_among_more_urgent_ones(start_server):
+    server = start_server("--concurrency=1")
+    server.register("a", BASICS)
+    with server.busy("a"):
+        patient = server.submit("a", "spin", 1)
+        for _ in range(MOST_PASSES):
+            server.submit("a", "spin", 1, priority=1)
+        endless = server.submit("a", "spin", ENDLESS, priority=1)
+    assert server.future(patient)["state"] == "done"
+    server.http.delete(f"/v1/futures/{endless}")
 
 
 def test_only_compatible_calls_are_joined(narrow):

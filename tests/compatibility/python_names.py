@@ -16,6 +16,7 @@ PACKAGES = ["jitserve.engine", "jitserve.service", "jitserve.api", "jitserve.api
 PACKAGES += ["jitserve.api.model_store", "jitserve.api.processors"]
 # The docs teach these too, and nothing else in their modules.
 SINGLE_NAMES = [
+    "jitserve.api.http.families.RouteFamily",
     "jitserve.api.processors.images.as_imagenet_tensor",
     "jitserve.api.processors.images.open_image",
     "jitserve.api.processors.images.softmax",
@@ -25,6 +26,7 @@ SINGLE_NAMES = [
     "jitserve.engine.passes.alias.AliasAnalysis.needs_own_memory",
     "jitserve.engine.passes.dead_code.eliminate_dead_code",
     "jitserve.engine.passes.inline.inline_calls",
+    "jitserve.service.registry.Rollout",
 ]
 
 _PROTOCOLS = {"__call__", "__await__", "__iter__", "__len__", "__enter__", "__aenter__"}

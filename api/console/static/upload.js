@@ -4,7 +4,7 @@ import { modulePath, upload } from "./api.js";
 import { errorBox, fill, update } from "./dom.js";
 
 const NAME = /^[\p{L}\p{N}_][\p{L}\p{M}\p{N}_.+@-]*$/u;
-const NAME_RULE = "A name is letters, digits and _.+@-, and begins with a letter or a digit.";
+const NAME_RULE = "A name is letters, digits and _.+@-, and begins with a letter, a digit or _.";
 
 const dialog = document.getElementById("upload");
 const form = dialog.querySelector("form");

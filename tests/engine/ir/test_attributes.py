@@ -50,6 +50,10 @@ def test_only_the_matching_getter_reads_a_value(node, kind):
             getter(node, other)("a")
 
 
+def test_a_kind_may_be_given_by_its_letters(node):
+    assert node.set_attribute("count", "i", 2).i("count") == 2
+
+
 def test_booleans_are_stored_as_integers(node):
     assert repr(node.i_("a", True).i("a")) == "1"
 
