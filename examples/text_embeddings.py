@@ -1,6 +1,6 @@
 """Texts in, unit vectors out, for an encoder with `forward(input_ids, attention_mask)`.
 
-pip install tokenizers
+pip install 'tokenizers<1'
 TOKENIZER=tokenizer.json jitserve serve bert.pt --processor bert=examples/text_embeddings.py
 curl http://127.0.0.1:8000/predictions/bert -d '{"texts": ["a cat", "two small dogs"]}'
 """

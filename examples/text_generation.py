@@ -1,6 +1,6 @@
 """A prompt in, and text out token by token, for a model whose `forward(input_ids)` gives logits.
 
-pip install tokenizers
+pip install 'tokenizers<1'
 TOKENIZER=tokenizer.json jitserve serve gpt.pt --processor gpt=examples/text_generation.py
 curl -N 'http://127.0.0.1:8000/predictions/gpt?max_tokens=20' -d 'Once upon a'
 """
