@@ -152,7 +152,7 @@ class Exchange:
         A later request may overtake meanwhile, so a call that `keeps_order` does not wait.
         """
         if not keeps_order and self.scope.get(COMPANY_KEY):
-            yield  # as `asyncio.sleep(0)` does, in a third of the time
+            yield  # as `asyncio.sleep(0)` does, without two more coroutines
 
     async def while_connected(self, work: Awaitable[T]) -> T:
         """Await `work`, which is cancelled if the caller leaves. Read the body first."""
