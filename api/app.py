@@ -28,8 +28,20 @@ def create_app(
     first request, to register modules. `processors` are keyed by `MODULE[:VERSION][/METHOD]`.
     `families` are more routes, behind the same gate.
     """
+    app = assemble_app(settings, on_start, processors or {}, families)
+    app.build_routes()  # Its caller may look at them.
+    return app
+
+
+def assemble_app(
+    settings: Settings | None,
+    on_start: Startup | None,
+    processors: Mapping[str, Processor],
+    families: Sequence[RouteFamily] = (),
+) -> App:
+    """As `create_app`, but most routes are left to be built when they are first asked for."""
     service = Service(settings)
-    for address, processor in (processors or {}).items():
+    for address, processor in processors.items():
         Processors.of(service).add(address, processor)
     adapters = [triton_routes.family, inference.family, management.family]
     companions = [] if service.settings.grpc_port is None else [_grpc_server]

@@ -60,7 +60,7 @@ def serve(
         from ...service.pipelines.loading import load_processors
         from ...service.repository.config_file import ConfigFile
         from ...service.repository.paths import serve_paths
-        from ..app import create_app
+        from ..app import assemble_app
         from ..http.server import run_server
         from .reloading import Reloader
 
@@ -88,7 +88,7 @@ def serve(
         if example:
             typer.echo(curl_line(url, needs_key=bool(settings.api_key or settings.inference_key)))
 
-    app = create_app(settings, on_start=register_paths, processors=processors)
+    app = assemble_app(settings, register_paths, processors)
     reloader = declared and Reloader(
         app.service, declared, flags, Processors.of(app.service).attach
     )

@@ -5,9 +5,9 @@ from pathlib import Path
 from fastapi import HTTPException
 from fastapi.responses import FileResponse
 
-from ..http.families import RouteFamily
+from ..http.families import OwnFamily
 
-family = RouteFamily("console")
+family = OwnFamily("console")
 
 _STATIC = Path(__file__).with_name("static")
 # The system's own table may not call a `.js` file JavaScript, and browsers then refuse the module.

@@ -14,6 +14,7 @@ from ...service import Service
 from .docs import add_docs
 from .families import RouteFamily
 from .gate import Gate
+from .late_routes import LateRouter
 
 Startup = Callable[[Service], Awaitable[object]]
 Companion = Callable[[Service], AbstractAsyncContextManager[object]]  # open while the app is
@@ -48,11 +49,21 @@ class App(FastAPI):
         self._on_start = on_start
         self._opened: AsyncExitStack | None = None
         self._starting = asyncio.Lock()
-        self.router.routes[:0] = [route for family in families for route in family.hot_routes]
+        hot_routes = [route for family in families for route in family.hot_routes]
+        routers = [router for family in families for router in family.routers]
+        self.router.routes[:0] = hot_routes
         add_docs(self)
-        for family in families:
-            for router in family.routers:
-                self.include_router(router)
+        for router in routers:
+            self.include_router(router)
+        self._unbuilt = hot_routes + [each for each in routers if isinstance(each, LateRouter)]
+
+    def build_routes(self) -> None:
+        while self._unbuilt:
+            self._unbuilt.pop().build()
+
+    def openapi(self) -> dict[str, Any]:
+        self.build_routes()
+        return super().openapi()
 
     @asynccontextmanager
     async def lifespan(self, _: FastAPI | None = None) -> AsyncIterator[None]:

@@ -1,6 +1,7 @@
 """A route family is one protocol's routes, grouped by who may call them, and its error format."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,8 +16,10 @@ from ...service.errors import Failure
 from .access import Role
 from .errors import error_document
 from .exchange import SCOPE_KEY, CurrentExchange, Exchange, Reply
+from .late_routes import LateRouter
 
 HotHandler = Callable[..., Awaitable[Reply]]  # takes the exchange, then the path's parameters
+Describe = Callable[[], dict[str, Any]]  # gives arguments for `APIRoute`
 ErrorFormat = Callable[[Failure, int], tuple[Any, int]]  # gives the JSON body and the status
 
 _BEARER = HTTPBearer(auto_error=False)  # only for the OpenAPI document and its "Authorize" button
@@ -25,9 +28,16 @@ _BEARER = HTTPBearer(auto_error=False)  # only for the OpenAPI document and its 
 class HotRoute(APIRoute):
     """A route whose handler is called as plain ASGI, without FastAPI's work for each request."""
 
-    def __init__(self, path: str, handler: HotHandler, **documentation: Any) -> None:
-        super().__init__(path, _undeclared, name=handler.__name__, **documentation)
-        self._handler = handler
+    def __init__(self, verb: str, path: str, handler: HotHandler, describe: Describe) -> None:
+        self._initialize = partial(
+            super().__init__, path, _undeclared, methods=[verb], name=handler.__name__
+        )
+        self._initialize()
+        self._handler, self._describe = handler, describe
+
+    def build(self) -> None:
+        """Add what only the OpenAPI document needs."""
+        self._initialize(description=self._handler.__doc__, **self._describe())
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         match = self.path_regex.match(scope["path"].removeprefix(scope.get("root_path", "")))
@@ -59,6 +69,8 @@ def native_error(failure: Failure, status: int) -> tuple[Any, int]:
 class RouteFamily:
     """Declare each route on `public`, `inference` or `management`, or with `hot`."""
 
+    _router_class = APIRouter
+
     def __init__(
         self,
         tag: str,
@@ -70,7 +82,7 @@ class RouteFamily:
         self.error_format = error_format
         self.hot_routes: list[HotRoute] = []
         self.public, self.inference, self.management = self.routers = [
-            APIRouter(tags=[tag], dependencies=_checks(role)) for role in Role
+            self._router_class(tags=[tag], dependencies=_checks(role)) for role in Role
         ]
         if error_model:
             for router in (self.inference, self.management):
@@ -89,26 +101,28 @@ class RouteFamily:
 
         `parameters` describes the query and headers. The rest is as for `APIRouter.api_route`.
         """
-        _, _, names = compile_path(path)
-        in_path = [parameter(name, "path", "string") for name in names]
-        extra = {"parameters": in_path + (parameters or []), **(request_body(body) if body else {})}
+
+        def describe() -> dict[str, Any]:
+            in_path = [parameter(name, "path", "string") for name in compile_path(path)[2]]
+            extra = request_body(body) if body else {}
+            return documentation | {
+                "tags": self.inference.tags,
+                "dependencies": [Depends(_BEARER)],
+                "responses": self.inference.responses,
+                "openapi_extra": {"parameters": in_path + (parameters or []), **extra},
+            }
 
         def declare(handler: HotHandler) -> HotHandler:
-            route = HotRoute(
-                path,
-                handler,
-                methods=[verb],
-                tags=self.inference.tags,
-                dependencies=[Depends(_BEARER)],
-                responses=self.inference.responses,
-                description=handler.__doc__,
-                openapi_extra=extra,
-                **documentation,
-            )
-            self.hot_routes.append(route)
+            self.hot_routes.append(HotRoute(verb, path, handler, describe))
             return handler
 
         return declare
+
+
+class OwnFamily(RouteFamily):
+    """One of the server's own. A user's routes are built at once, so that a mistake shows then."""
+
+    _router_class = LateRouter
 
 
 def parameter(name: str, place: str, type_: str, description: str = "") -> dict[str, Any]:

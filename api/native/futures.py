@@ -9,7 +9,7 @@ from ...service.errors import InvalidRequestError
 from ...service.store.futures import FutureRecord
 from ..http.errors import error_document
 from ..http.exchange import CurrentExchange, Exchange, Reply
-from ..http.families import RouteFamily, parameter
+from ..http.families import OwnFamily, parameter
 from .models import (
     ArgumentPreview,
     ErrorReply,
@@ -19,7 +19,7 @@ from .models import (
     FutureSummary,
 )
 
-family = RouteFamily("futures", error_model=ErrorReply)
+family = OwnFamily("futures", error_model=ErrorReply)
 
 _LONGEST_WAIT_SECONDS = 300.0
 _WAIT = parameter("wait", "query", "number", "Seconds to wait for the future to finish.")

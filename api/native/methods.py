@@ -10,11 +10,11 @@ from ...engine.ir.schema import Argument
 from ...service.jobs import Target
 from ...service.runners.results import plain_result
 from ..http.exchange import CurrentExchange
-from ..http.families import RouteFamily
+from ..http.families import OwnFamily
 from ..wire.documents import jsonable
 from .models import ArgumentInfo, ErrorReply, MethodInfo, TensorInfo
 
-family = RouteFamily("methods", error_model=ErrorReply)
+family = OwnFamily("methods", error_model=ErrorReply)
 
 METHOD = "/v1/modules/{name}/methods/{method}"
 

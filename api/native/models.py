@@ -12,7 +12,11 @@ from ...service.statistics import ShadowReport
 from ...service.store.futures import FutureState
 
 
-class Request(BaseModel):
+class Model(BaseModel, defer_build=True):
+    pass  # Each is built at its first use, which a start does not wait for.
+
+
+class Request(Model):
     model_config = ConfigDict(extra="forbid")
 
 
@@ -46,38 +50,38 @@ class SessionRequest(Request):
     idle_seconds: float | None = Field(default=None, gt=0, allow_inf_nan=False)
 
 
-class Problem(BaseModel):
+class Problem(Model):
     code: str
     message: str
     path: str | None = Field(default=None, description="The argument at fault, as in `xs[2]`.")
     traceback: str | None = Field(default=None, description="The model's TorchScript traceback.")
 
 
-class ErrorReply(BaseModel):
+class ErrorReply(Model):
     error: Problem
 
 
-class RunReply(BaseModel):
+class RunReply(Model):
     stack: list[Any] = Field(description="The result, as its only item.")
 
 
-class FutureReply(BaseModel):
+class FutureReply(Model):
     id: str
     state: FutureState
     stack: list[Any] | None = Field(default=None, description="The result, once it is done.")
     error: Problem | None = Field(default=None, description="Why it failed or was cancelled.")
 
 
-class ArgumentPreview(BaseModel):
+class ArgumentPreview(Model):
     name: str
     text: str = Field(description="For people to read: a long value is cut short.")
 
 
-class FutureArguments(BaseModel):
+class FutureArguments(Model):
     arguments: list[ArgumentPreview] | None = Field(description="Null if they are no longer kept.")
 
 
-class FutureSummary(BaseModel):
+class FutureSummary(Model):
     id: str
     state: FutureState
     module: str
@@ -88,18 +92,18 @@ class FutureSummary(BaseModel):
     error: Problem | None
 
 
-class FutureList(BaseModel):
+class FutureList(Model):
     futures: list[FutureSummary]
 
 
-class SessionReply(BaseModel):
+class SessionReply(Model):
     id: str
     module: str
     version: int
     idle_seconds: float
 
 
-class ArgumentInfo(BaseModel):
+class ArgumentInfo(Model):
     name: str
     type: str
     required: bool
@@ -107,7 +111,7 @@ class ArgumentInfo(BaseModel):
     keyword_only: bool
 
 
-class TensorInfo(BaseModel):
+class TensorInfo(Model):
     path: str = Field(description="An argument or an item of one, as in `batch['ids']`.")
     keys: list[Any] = Field(description="The same as a list: the argument, and then subscripts.")
     source: str = Field(
@@ -119,7 +123,7 @@ class TensorInfo(BaseModel):
     example_shape: list[int] | None
 
 
-class MethodInfo(BaseModel):
+class MethodInfo(Model):
     name: str
     signature: str
     arguments: list[ArgumentInfo]
@@ -129,7 +133,7 @@ class MethodInfo(BaseModel):
     batched: bool
 
 
-class ModuleSummary(BaseModel):
+class ModuleSummary(Model):
     name: str
     version: int = Field(description="The version that is described: the default, unless pinned.")
     default_version: int
@@ -153,9 +157,9 @@ class ModuleInfo(ModuleSummary):
     unsupported_operators: list[str]
 
 
-class ModuleList(BaseModel):
+class ModuleList(Model):
     modules: list[ModuleSummary]
 
 
-class Health(BaseModel):
+class Health(Model):
     status: str

@@ -18,13 +18,13 @@ from ...service.repository.torchserve.registration import Overrides, registratio
 from ...service.sources import head_of
 from ...service.versions import Version
 from ..http.exchange import CurrentExchange, Exchange
-from ..http.families import RouteFamily, request_body
+from ..http.families import OwnFamily, request_body
 from ..wire.documents import parse_document
 from .methods import describe_method
 from .models import ErrorReply, ModuleInfo, ModuleList, ModuleSummary, ModuleText, RegisterQuery
 from .openapi import document_of
 
-family = RouteFamily("modules", error_model=ErrorReply)
+family = OwnFamily("modules", error_model=ErrorReply)
 
 MODULE = "/v1/modules/{name}"
 

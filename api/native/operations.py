@@ -4,10 +4,10 @@ from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
 
 from ..http.exchange import CurrentExchange
-from ..http.families import RouteFamily
+from ..http.families import OwnFamily
 from .models import ErrorReply, Health
 
-family = RouteFamily("operations", error_model=ErrorReply)
+family = OwnFamily("operations", error_model=ErrorReply)
 
 
 @family.public.head("/healthz", include_in_schema=False)

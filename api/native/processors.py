@@ -4,12 +4,12 @@ from ...service.errors import InvalidRequestError
 from ...service.pipelines.host import Processors
 from ..http import processing
 from ..http.exchange import Exchange, Reply
-from ..http.families import RouteFamily, parameter
+from ..http.families import OwnFamily, parameter
 from .methods import METHOD
 from .models import ErrorReply, FutureReply
 from .runs import IDEMPOTENCY_KEY, accepted, version_in_query
 
-family = RouteFamily("processors", error_model=ErrorReply)
+family = OwnFamily("processors", error_model=ErrorReply)
 
 _SESSION = parameter("session", "query", "string", "The session to run in.")
 _QUERY = [

@@ -13,12 +13,12 @@ from ...service.jobs import Target
 from ...service.runners.protocol import Arguments
 from ...service.store.futures import FutureRecord
 from ..http.exchange import Exchange, Reply
-from ..http.families import RouteFamily, parameter
+from ..http.families import OwnFamily, parameter
 from ..wire.arguments import decode_arguments
 from .methods import METHOD
 from .models import ErrorReply, FutureReply, RunReply, RunRequest
 
-family = RouteFamily("runs", error_model=ErrorReply)
+family = OwnFamily("runs", error_model=ErrorReply)
 
 _FIELDS = RunRequest.__struct_fields__
 IDEMPOTENCY_KEY = parameter(

@@ -1,11 +1,11 @@
 """Opening and closing sessions."""
 
 from ..http.exchange import CurrentExchange
-from ..http.families import RouteFamily, request_body
+from ..http.families import OwnFamily, request_body
 from .models import ErrorReply, SessionReply, SessionRequest
 from .modules import MODULE
 
-family = RouteFamily("sessions", error_model=ErrorReply)
+family = OwnFamily("sessions", error_model=ErrorReply)
 
 
 @family.inference.post(

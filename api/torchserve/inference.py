@@ -14,7 +14,7 @@ from ...service.sequences import SequenceStep
 from ...service.versions import Version
 from ..http import processing
 from ..http.exchange import CurrentExchange, Exchange, Reply
-from ..http.families import RouteFamily
+from ..http.families import OwnFamily
 from .errors import error_format
 from .handlers import BUILT_IN, TensorHandler
 
@@ -22,7 +22,7 @@ _PREFIXES = ("/ping", "/predictions", "/invocations", "/v1/models")
 _SEQUENCE_ID, _SEQUENCE_END = "ts_request_sequence_id", "ts_request_sequence_end"
 _PREDICTION = "/predictions/{name}"
 
-family = RouteFamily("torchserve", _PREFIXES, error_format)
+family = OwnFamily("torchserve", _PREFIXES, error_format)
 
 _handlers: WeakKeyDictionary[Version, Processor] = WeakKeyDictionary()
 

@@ -22,11 +22,11 @@ from ...service.repository.torchserve.registration import (
 from ...service.sources import head_of
 from ...service.versions import Version
 from ..http.exchange import CurrentExchange
-from ..http.families import RouteFamily
+from ..http.families import OwnFamily
 from ..wire.documents import parse_document
 from .errors import error_format
 
-family = RouteFamily("torchserve", ("/models",), error_format)
+family = OwnFamily("torchserve", ("/models",), error_format)
 
 _MODEL = "/models/{name}"
 _MODEL_VERSION = "/models/{name}/{version}"

@@ -12,7 +12,7 @@ from ...service.errors import Failure, InvalidRequestError
 from ...service.repository.triton.binding import METHOD
 from ...service.versions import Version
 from ..http.exchange import CurrentExchange, Exchange, Reply
-from ..http.families import RouteFamily, request_body
+from ..http.families import OwnFamily, request_body
 from . import operations, unserved
 from .inference import Inference
 from .messages import (
@@ -38,7 +38,7 @@ def _error_format(failure: Failure, status: int) -> tuple[Any, int]:
     return {"error": failure.full_text}, 400 if status == 422 else status
 
 
-family = RouteFamily("open inference protocol", ("/v2",), _error_format)
+family = OwnFamily("open inference protocol", ("/v2",), _error_format)
 
 
 class IndexRequest(BaseModel):
