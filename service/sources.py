@@ -4,6 +4,7 @@ import json
 import re
 import zipfile
 import zlib
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -18,11 +19,12 @@ _HEAD_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 20
 _IR = re.compile(r"^[ \t]*graph\(", re.MULTILINE)
 _SOURCE = re.compile(r"(^|\r)[^\S\r\n]*def\s\w", re.MULTILINE)  # any space, even a wrong one
+_encoding_of = lru_cache(json.detect_encoding)  # It reads four bytes, of every request.
 
 
 def decode_text(data: bytes, errors: str = "strict") -> str:
     """UTF-8, or UTF-16 as PowerShell writes it, with or without a byte order mark."""
-    return data.decode(json.detect_encoding(data), errors)
+    return data.decode(_encoding_of(data[:4]), errors)
 
 
 def head_of(path: Path) -> str:

@@ -29,6 +29,8 @@ Reload = Callable[[], Awaitable[None]]
 _SECONDS_TO_EXIT_AFTER_DRAIN = 0.75
 # A model that holds the GIL must hand it to the event loop sooner than Python's 5 ms.
 _GIL_SWITCH_SECONDS = 0.001
+# Requests in flight alone pass Python's threshold for a collection, which then finds nothing.
+_YOUNG_OBJECTS = 5000
 # Stacks and BLAS buffers count as memory, though they are hardly touched.
 _RESERVED_BYTES_PER_CPU = 512 << 20
 
@@ -84,6 +86,7 @@ def run_server(app: App, on_ready: Callable[[str], None], reload: Reload | None 
         timeout_keep_alive=int(settings.keep_alive_seconds) + 1,
     )
     gc.freeze()  # Later collections, which pause every request, skip all that is imported by now.
+    gc.set_threshold(_YOUNG_OBJECTS)
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(_serve(app, _Server(config, app.service), connections, on_ready, reloads))
 

@@ -26,19 +26,16 @@ def decode_arguments(
     method: MethodDescription, stack: list[Any], kwargs: dict[str, Any]
 ) -> Arguments:
     parameters, expected = method.schema.arguments, method.inputs
+    args, named = stack.copy(), kwargs.copy()
     try:
-        decoded = [
-            decode_value(value, parameter.type, parameter.name, expected)
-            for value, parameter in zip(stack, parameters, strict=False)
-        ]
-        named = {}
+        for i, parameter in enumerate(parameters[: len(args)]):
+            args[i] = decode_value(args[i], parameter.type, parameter.name, expected)
         for name, value in kwargs.items():
-            if (i := method.schema.index_of(name)) is not None:
-                value = decode_value(value, parameters[i].type, name, expected)
-            named[name] = value
+            if (index := method.schema.index_of(name)) is not None:
+                named[name] = decode_value(value, parameters[index].type, name, expected)
     except RecursionError:
         raise ArgumentError("the arguments are nested too deeply") from None
-    return decoded + stack[len(decoded) :], named
+    return args, named
 
 
 def decode_value(value: Any, type_: types.Type, path: str, expected: Expected = _UNKNOWN) -> Any:
