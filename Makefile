@@ -13,7 +13,7 @@ serve: $(VENV)/.runtime
 
 # Three workers keep two cores busy, since the tests of servers often wait.
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -ra -n 3 --dist loadfile
+	$(BIN)/pytest -q -ra -n 3 --dist loadgroup --no-loadscope-reorder
 
 # The compiler's own tests, which need no torch, on an emulated arm64.
 test-aarch64: $(ARM)/.ready

@@ -23,6 +23,18 @@ def pytest_collection():
     gc.disable()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A worker takes whole files, and the runners' tests as one, since they share a cluster.
+
+    Tests of servers are long, so they go first and no worker is left with one at the end.
+    """
+    for item in items:
+        group = item.path.parent if item.path.parent.name == "runners" else item.path
+        item.add_marker(pytest.mark.xdist_group(os.path.relpath(group, item.config.rootpath)))
+    items.sort(key=lambda item: not item.nodeid.startswith(("tests/service", "tests/api")))
+
+
 def pytest_collection_finish():
     """Spares each collection of garbage the millions of objects that are here to stay."""
     gc.freeze()
