@@ -1,6 +1,8 @@
+import json
 import re
 import shlex
 import subprocess
+import sys
 
 import httpx
 import pytest
@@ -62,6 +64,27 @@ def test_the_hot_routes_are_in_the_openapi_document(server):
     assert tuple(documented) == RunRequest.__struct_fields__
     assert [each["name"] for each in run["parameters"]] == ["name", "method"]
     assert "202" in paths["/v1/modules/{name}/methods/{method}/run-async"]["post"]["responses"]
+
+
+def test_routes_are_built_when_first_asked_for_and_none_is_missing(tmp_path):
+    script = """
+import json
+from starlette.testclient import TestClient
+from jitserve.api.app import assemble_app
+from jitserve.api.triton.routes import family
+
+with TestClient(assemble_app(None, None, {}), "http://localhost") as http:
+    assert http.get("/readyz").is_success
+    assert not family.public.routes
+    assert http.get("/v2/health/live").is_success
+    assert family.public.routes
+    assert http.put("/v1/futures").status_code == 405
+    print(json.dumps(http.get("/openapi.json").json()))
+"""
+    command = [sys.executable, "-c", script]  # Routes that were built here stay built.
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == create_app().openapi()
 
 
 def test_the_docs_page_needs_no_other_site(server):
