@@ -96,7 +96,7 @@ class StoredFutures:
             if earlier := await self._earlier(record):
                 return earlier
         self.count += 1
-        self.previews.remember(record, job.target.description, (job.args, job.kwargs), arguments)
+        self.previews.remember(record, job)
         self._fronts.announce(f"for-{session[:ID_LENGTH]}")
         return record
 
@@ -206,11 +206,11 @@ class StoredFutures:
         """Ends once the future is stored, or with False if another front has just taken its id."""
         self._check_room()
         self._scheduler.admit(job)
-        self.previews.remember(record, job.target.description, (job.args, job.kwargs), arguments)
         stored = self._table.add(record, arguments)
         self.count += 1
         own = OwnFuture(record, job.result, job, stored)
         self._see_through(own, self._run_once_stored(own, job, stored))
+        self.previews.remember(record, job)
         return stored
 
     def _check_room(self) -> None:

@@ -248,9 +248,8 @@ class Handover:
                 return
             timeout = own.record.deadline and max(own.record.deadline - time.time(), 0.0)
             args, kwargs = arguments[0]
-            previews = self._futures.previews
-            previews.remember(own.record, target.description, (args, kwargs), payload.data)
             own.job = Job(target, args, kwargs, timeout, own.outcome, trace={})
+            self._futures.previews.remember(own.record, own.job)
             self._scheduler.admit(own.job, force)
             self._scheduler.enqueue(own.job)
 

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .jobs import PROCESSOR_KEY
+from .jobs import PROCESSOR_KEY, Job
 from .runners.protocol import Arguments, MethodDescription
-from .store.codec import unpack
 from .store.futures import FutureRecord
 from .values import valid_text
 
@@ -22,35 +21,22 @@ Preview = dict[str, str]  # by the argument's name
 _REMEMBERED = 1000
 _LONGEST_TEXT = 500
 _ELEMENTS_SHOWN = 8
-_KEPT_PACKED_BYTES = 8 << 10
 
 
 class Previews:
     def __init__(self) -> None:
         # An idempotency key gives the same id again once its future has expired, hence the time.
-        self._kept: OrderedDict[tuple[str, float], Preview | tuple[list[str], bytes]] = (
-            OrderedDict()
-        )
+        self._kept: OrderedDict[tuple[str, float], Preview] = OrderedDict()
 
-    def remember(
-        self,
-        record: FutureRecord,
-        method: MethodDescription,
-        arguments: Arguments,
-        packed: bytes | None,
-    ) -> None:
-        """Do it before the run, which may write to them. Few are ever read, so small ones wait."""
-        names, key = parameter_names(method), (record.id, record.created)
-        if packed is not None and len(packed) <= _KEPT_PACKED_BYTES:
-            self._kept[key] = names, packed
-        else:
-            self._kept[key] = preview(names, arguments)
+    def remember(self, record: FutureRecord, job: Job) -> None:
+        """Do it before the run, which may write to the arguments."""
+        names = parameter_names(job.target.description)
+        self._kept[record.id, record.created] = preview(names, (job.args, job.kwargs))
         if len(self._kept) > _REMEMBERED:
             self._kept.popitem(last=False)
 
     def recall(self, record: FutureRecord) -> Preview | None:
-        kept = self._kept.get((record.id, record.created))
-        return preview(kept[0], unpack(kept[1])) if isinstance(kept, tuple) else kept
+        return self._kept.get((record.id, record.created))
 
 
 def parameter_names(method: MethodDescription) -> list[str]:
