@@ -41,8 +41,8 @@ def mse_loss(aten: Aten, x: Any, target: Any, reduction: int) -> Any:
 
 
 def _huber(aten: Aten, x: Any, target: Any, delta: float) -> Any:
-    error = aten.abs(aten.sub(x, target))
-    capped = aten.clamp_max(error, delta)
+    error = aten.sub(x, target)
+    capped = aten.hardtanh(error, -delta, delta)  # Its slope at the bounds is torch's here too.
     return aten.mul(capped, aten.sub(error, aten.mul(capped, 0.5)))
 
 

@@ -232,6 +232,28 @@ def test_straight_pieces_have_zeros_as_their_second_derivative():
     assert closed_groups(assert_gradients_follow(curvatures, *rows(3, 3)))
 
 
+def test_averages_and_borders_have_zeros_or_none_as_their_second_derivative():
+    def curvatures(x):
+        x.requires_grad_()
+        ys = [F.avg_pool1d(x, 2), F.adaptive_avg_pool1d(x, 2), F.adaptive_avg_pool1d(x, 1)]
+        ys += [F.pad(x, [1, 1], "reflect"), F.pad(x, [1, 1], "replicate"), F.pad(x, [1, 1])]
+        one = torch.ones(1).requires_grad_()
+        totals = [(slope(y, x, True) * one).sum() for y in ys]
+        return [torch.autograd.grad([total], [x], allow_unused=True)[0] for total in totals]
+
+    assert closed_groups(assert_gradients_follow(curvatures, *rows(3, 3)))
+
+
+def test_the_curvature_of_hubers_loss_at_zero_and_at_its_kinks():
+    def curvatures(x, target):
+        x.requires_grad_()
+        ys = [F.huber_loss(x, target, "none"), F.smooth_l1_loss(x, target, reduction="none")]
+        return [slope(slope(y, x, True), x) for y in ys]
+
+    call = torch.arange(-4.0, 5) / 2, torch.zeros(9)
+    assert closed_groups(assert_gradients_follow(curvatures, call, call))
+
+
 def test_softshrink_is_flat_at_its_kinks():
     def at_kinks(x):
         return slope(F.softshrink(x.requires_grad_()), x)
