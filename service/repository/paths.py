@@ -216,7 +216,6 @@ def sources_at(path: Path) -> list[Path]:
 
 def _is_source(path: Path) -> bool:
     if path.is_dir():
-        os.scandir(path).close()  # It raises if it may not be read; `is_file` is silent from 3.14.
         return is_model_folder(path) or is_model_archive(path)
     return path.name.lower().endswith(_SUFFIXES)
 

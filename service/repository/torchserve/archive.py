@@ -99,7 +99,8 @@ class ModelArchive:
 def is_model_archive(path: Path) -> bool:
     """By its content, since an upload has no name."""
     if path.is_dir():
-        return (path / MANIFEST).is_file()
+        # The listing raises for a folder that may not be read; `is_file` is silent from 3.14.
+        return any(path.iterdir()) and (path / MANIFEST).is_file()
     try:
         with _reading(), ExitStack() as opened:
             return any(name.endswith(MANIFEST) for name, _ in _members_of(path, opened))
