@@ -30,7 +30,7 @@ _STRAIGHT = """
     relu relu6 leaky_relu prelu hardtanh hardshrink softshrink threshold abs absolute
     max_pool1d max_pool2d max_pool3d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d
     avg_pool1d avg_pool2d avg_pool3d reflection_pad1d reflection_pad2d reflection_pad3d
-    replication_pad1d replication_pad2d replication_pad3d
+    replication_pad1d replication_pad2d replication_pad3d _adaptive_avg_pool2d _adaptive_avg_pool3d
 """
 _STRAIGHT_AT_ONE = ("pow", "norm", "linalg_norm", "linalg_vector_norm")
 _SIXTH = 0.1666666716337204  # as a float32, which torch uses for float64 too

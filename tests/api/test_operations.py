@@ -10,6 +10,7 @@ from fastapi import FastAPI
 
 from jitserve.api import create_app
 from jitserve.api.client import AsyncClient
+from jitserve.api.http.families import RouteFamily
 from jitserve.api.native.models import RunRequest
 from jitserve.service import Registration, Settings
 from tests.api.server import COMMAND, wait_until
@@ -161,6 +162,19 @@ async def test_the_app_can_be_mounted_in_another(tmp_path):
         call = f"{url}/v1/modules/basics/methods/add/run-async"
         location = (await http.post(call, json={"stack": [1, 2]})).headers["location"]
         assert (await http.get(f"http://localhost{location}?wait=60")).json()["stack"] == [3]
+
+
+async def test_a_users_routes_are_behind_the_same_keys(tmp_path):
+    family = RouteFamily("mine")
+    family.public.get("/open")(lambda: "open")
+    family.management.get("/guarded")(lambda: "guarded")
+    assert len(family.public.routes) == 1, "it is built at once"
+    app = create_app(Settings(data_dir=tmp_path, api_key="secret"), families=[family])
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
+    async with app.lifespan(), client as http:
+        assert (await http.get("/open")).json() == "open"
+        assert (await http.get("/guarded")).status_code == 401
+        assert (await http.get("/guarded", headers={"x-api-key": "secret"})).json() == "guarded"
 
 
 @pytest.mark.parametrize("path", ["/healthz", "/readyz"])

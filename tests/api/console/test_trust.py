@@ -160,6 +160,9 @@ def test_it_notices_a_hung_server_and_recovers(page, tmp_path):
         expect(page.locator("#health")).to_have_text("Connected")
         expect(page.get_by_role("alert")).to_have_count(0)
         expect(line).to_have_count(2)
+        (followed,) = server.http.get("/v1/futures").json()["futures"]
+        server.http.delete(f"/v1/futures/{followed['id']}")
+        expect(page.locator(".outcome .badge")).to_have_text("cancelled")
 
 
 def test_one_refusal_stops_no_updates(page, server):

@@ -237,6 +237,7 @@ def test_averages_and_borders_have_zeros_or_none_as_their_second_derivative():
         x.requires_grad_()
         ys = [F.avg_pool1d(x, 2), F.adaptive_avg_pool1d(x, 2), F.adaptive_avg_pool1d(x, 1)]
         ys += [F.pad(x, [1, 1], "reflect"), F.pad(x, [1, 1], "replicate"), F.pad(x, [1, 1])]
+        ys += [torch.ops.aten._adaptive_avg_pool2d(x.unsqueeze(0), [1, 1])]
         one = torch.ones(1).requires_grad_()
         totals = [(slope(y, x, True) * one).sum() for y in ys]
         return [torch.autograd.grad([total], [x], allow_unused=True)[0] for total in totals]
