@@ -6,16 +6,20 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from ...ir.conditions import conditions_in_force
+from ...ir.dtypes import INT64
 from ...ir.objects import ScriptObject
 from ...ir.refusal import require
-from ...ir.sizes import require_same, require_shape, size_of
+from ...ir.sizes import Size, require_same, require_shape, size_of
 from ...ops.quantized.packed import unpack
 from ..composites import sigmoid
-from ..elementwise import maximum, tanh
+from ..elementwise import checked, equal, maximum, select, tanh
+from ..indexing import Scatter, take
 from ..joins import concat
 from ..loops import carry, finish_loop
-from ..term import FLOATS, Term
-from ..views import flipped, new_axis, pieces, selected, transpose
+from ..reductions import Scan, highest
+from ..sources import iota
+from ..term import FLOATS, Term, add
+from ..views import flipped, full, new_axis, pieces, reshape, selected, sliced, transpose
 from .products import linear
 from .quantized import dynamic_linear
 from .registry import lowers
@@ -62,56 +66,121 @@ def _quantized_layers(parameters: list[ScriptObject], has_biases: bool) -> Layer
     return Layers(*(partial(dynamic_linear, each.layer, each.reduce_range) for each in layers))
 
 
-def _one_direction(cell: Cell, x: Term, initial: list[Term], layers: Layers) -> list[Term]:
+class Padded:
+    """Sequences of one length, as [steps, batch, width]."""
+
+    def __init__(self, x: Term) -> None:
+        self.steps, self.batch = x.shape[:2]
+
+    def at(self, x: Term, step: Size) -> Term:
+        return selected(x, 0, step)
+
+    def where_present(self, step: Size, x: Term, otherwise: Term | int) -> Term:
+        return x
+
+    def collected(self, outputs: Term) -> Term:
+        return outputs
+
+
+class Packed(Padded):
+    """The rows of each step, one step after another. It runs as if it were padded."""
+
+    def __init__(self, rows: Term, batch_sizes: Term, batch: Size) -> None:
+        self.steps, self.batch, count = batch_sizes.shape[0], batch, rows.shape[0]
+        ends = Scan(add, 0)(batch_sizes)
+        earlier = take(batch_sizes, 0, maximum(0, iota(self.steps) - 1))
+        is_sorted = (batch_sizes >= 1) & (batch_sizes <= earlier)
+        fits = equal(selected(batch_sizes, 0, 0), batch) & equal(highest(ends, [0]), count)
+        sizes = checked(batch_sizes, is_sorted & fits, "the batch sizes do not fit the rows")
+        self._is_present = iota(batch) < new_axis(sizes, 1)
+        places = new_axis(ends - sizes, 1) + iota(batch)
+        self._rows = select(self._is_present, places, 0)
+        numbers = reshape(iota(self.steps * batch), places.shape)
+        spare = select(self._is_present, places, count)  # The absent all go to one more row.
+        inverse = Scatter(None)(full([count + 1], 0, INT64), numbers, spare)
+        self._places = sliced(inverse, 0, 0, count)
+
+    def at(self, x: Term, step: Size) -> Term:
+        return take(x, 0, selected(self._rows, 0, step))
+
+    def where_present(self, step: Size, x: Term, otherwise: Term | int) -> Term:
+        return select(new_axis(selected(self._is_present, 0, step), 1), x, otherwise)
+
+    def collected(self, outputs: Term) -> Term:
+        return take(reshape(outputs, (self.steps * self.batch, outputs.shape[2])), 0, self._places)
+
+
+def _one_direction(
+    cell: Cell, form: Padded, x: Term, initial: list[Term], layers: Layers, is_backward: bool
+) -> list[Term]:
     """The last states, and then all outputs."""
     index = conditions_in_force().new_loop_index()
-    from_input = selected(layers.of_input(x), 0, size_of(index))
+    step = form.steps - 1 - size_of(index) if is_backward else size_of(index)
     states = carry(index, initial)
-    updated = cell(from_input, layers.of_state(states[0]), states)
+    # Zeros keep an absent sequence out of the range by which a state is quantized.
+    from_state = layers.of_state(form.where_present(step, states[0], 0))
+    updated = cell(form.at(layers.of_input(x), step), from_state, states)
     if layers.projection:
         updated[0] = layers.projection(updated[0])
-    return finish_loop(index, x.shape[0], states, updated, updated[:1])
+    updated = [form.where_present(step, *pair) for pair in zip(updated, states, strict=True)]
+    *last, outputs = finish_loop(index, form.steps, states, updated, updated[:1])
+    return [*last, form.collected(flipped(outputs, 0) if is_backward else outputs)]
 
 
-def recurrent(
+def _network(
     cell: Cell,
     layers_of: Callable[[Any, bool], Layers],
+    form: Padded,
     x: Term,
-    initial: Term | list[Term],
+    initial: list[Term],
     parameters: Any,
     has_biases: bool,
     layers: int,
     dropout: float,
     train: bool,
     bidirectional: bool,
-    batch_first: bool,
-    *quantization_options: Any,
-) -> tuple[Term, ...]:
-    require(x.ndim == 3 and isinstance(has_biases, bool), "packed sequences have no lowering")
+) -> list[Term]:
     require(x.dtype in FLOATS, "half precision rounds after each gate")
     require(not (train and dropout), "it draws random numbers")
     directions = 2 if bidirectional else 1
-    cells, initial = layers * directions, initial if isinstance(initial, list) else [initial]
-    x, each = transpose(x, (1, 0, 2)) if batch_first else x, len(parameters) // cells
+    cells = layers * directions
+    each, last_states = len(parameters) // cells, []
     for state in initial:
-        require_shape(state.shape[:2], (cells, x.shape[1]))
-    last_states = []
+        require_shape(state.shape[:2], (cells, form.batch))
     for layer in range(0, cells, directions):
         outputs = []
         for place in range(layer, layer + directions):
-            turn = partial(flipped, axis=0) if place > layer else lambda steps: steps
             states = [selected(state, 0, place) for state in initial]
-            own = parameters[place * each : (place + 1) * each]
-            *last, steps = _one_direction(cell, turn(x), states, layers_of(own, has_biases))
-            outputs.append(turn(steps))
+            own = layers_of(parameters[place * each : (place + 1) * each], has_biases)
+            *last, steps = _one_direction(cell, form, x, states, own, place > layer)
+            outputs.append(steps)
             last_states.append([new_axis(state, 0) for state in last])
-        x = concat(outputs, 2)
-    x = transpose(x, (1, 0, 2)) if batch_first else x
-    return x, *(concat(states, 0) for states in zip(*last_states, strict=True))
+        x = concat(outputs, x.ndim - 1)
+    return [x, *(concat(states, 0) for states in zip(*last_states, strict=True))]
+
+
+def recurrent(
+    cell: Cell, layers_of: Callable[[Any, bool], Layers], x: Term, *arguments: Any
+) -> tuple[Term, ...]:
+    """Options of quantization may follow those that are read here."""
+    run = partial(_network, cell, layers_of)
+    if x.ndim == 2:
+        batch_sizes, state, *options = arguments[:8]
+        initial = _listed(state)
+        return tuple(run(Packed(x, batch_sizes, initial[0].shape[1]), x, initial, *options))
+    state, *options, batch_first = arguments[:8]
+    order = (1, 0, 2) if batch_first else (0, 1, 2)
+    x = transpose(x, order)
+    outputs, *last = run(Padded(x), x, _listed(state), *options)
+    return transpose(outputs, order), *last
+
+
+def _listed(state: Term | list[Term]) -> list[Term]:
+    return state if isinstance(state, list) else [state]
 
 
 def _quantized_step(cell: Cell, x: Term, state: Term | list[Term], *parameters: Any) -> Any:
-    states = state if isinstance(state, list) else [state]
+    states = _listed(state)
     for part in states:
         require_same(part.shape[0], x.shape[0])
     pairs = zip(parameters[:2], (x, states[0]), strict=True)

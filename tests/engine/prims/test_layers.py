@@ -223,3 +223,14 @@ def test_recurrent_layers(name, gates, layers, directions, has_biases):
     h, c = floats(2, layers * directions, 3, hidden)
     assert_lowers(function, x, h, c)
     Calls(function, x, h, c).compile().assert_answers(with_value(x, np.nan), h, c)
+
+    def packed(aten, rows, batch_sizes, h, c):
+        state, options = [h, c] if name == "lstm" else h, (layers, 0.0, False, directions == 2)
+        return getattr(aten, name)(rows, batch_sizes, state, parameters, has_biases, *options)
+
+    rows, sizes = floats(9, 7), np.array([3, 3, 2, 1])
+    fused = Calls(packed, rows, sizes, h, c).compile(dynamic=True)
+    fused.assert_answers(with_value(rows, np.nan, 0), sizes, h, c)
+    fused.assert_answers(floats(8, 7), np.array([3, 2, 1, 1, 1]), h, c)
+    for misfit in ([3, 2, 3, 1], [3, 3, 3, 0], [3, 3, 2, 2], [2, 2, 2, 2], [3, 2, 1, 1]):
+        assert not fused.assert_agrees(rows, np.array(misfit), h, c)
