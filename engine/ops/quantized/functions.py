@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import Tensor
+from ...ir.dtypes import DType, Tensor
 from ...ir.operators import Effects
 from ..dispatch import aten
 from ..registry import op
@@ -90,26 +90,38 @@ def _product(
     return from_steps(steps, Quantizer(scale, zero_point), left.dtype)
 
 
-def _add_number(x: Tensor, number: float) -> Tensor:
-    """Move the zero point. Where it would leave the integers' range, widen the scale instead."""
-    quantizer, limits = quantizer_of(x), np.iinfo(x.dtype)
-    shift = round(float(number) / quantizer.scale)
+def after_adding(quantizer: Quantizer, dtype: DType, number: float) -> tuple[int, float, Quantizer]:
+    """Move the zero point. Where it would leave the integers' range, widen the scale instead.
+
+    Gives what to add to the steps, what to multiply them by then, and their quantizer.
+    """
+    limits, shift = np.iinfo(dtype), round(float(number) / quantizer.scale)
     moved = quantizer.zero_point - shift
     widening = (max(limits.max, moved) - min(limits.min, moved)) / (limits.max - limits.min)
     result = Quantizer(quantizer.scale * widening, min(max(moved, limits.min), limits.max))
-    return from_steps((centered(x) + shift) * (1 / widening), result, x.dtype)
+    return shift, 1 / widening, result
+
+
+def _add_number(x: Tensor, number: float) -> Tensor:
+    shift, factor, result = after_adding(quantizer_of(x), x.dtype, number)
+    return from_steps((centered(x) + shift) * factor, result, x.dtype)
+
+
+def after_multiplying(quantizer: Quantizer, dtype: DType, number: float) -> tuple[int, Quantizer]:
+    """The steps take the number's sign, and the scale its size."""
+    if number == 0:
+        return 0, Quantizer(1.0, 0)
+    limits, scale = np.iinfo(dtype), quantizer.scale * abs(float(number))
+    if number > 0:
+        return 1, Quantizer(scale, quantizer.zero_point)
+    return -1, Quantizer(scale, limits.min + limits.max - quantizer.zero_point)
 
 
 def _multiply_by_number(x: Tensor, number: float) -> Tensor:
-    """Only the scale changes. A negative number mirrors the integers too."""
-    quantizer, limits = quantizer_of(x), np.iinfo(x.dtype)
-    if number == 0:
-        return with_quantizer(np.zeros(x.shape, x.dtype), Quantizer(1.0, 0))
-    scale = quantizer.scale * abs(float(number))
-    if number > 0:
-        return with_quantizer(integers_of(x).copy(), Quantizer(scale, quantizer.zero_point))
-    mirrored = Quantizer(scale, limits.min + limits.max - quantizer.zero_point)
-    return from_steps(-centered(x), mirrored, x.dtype)
+    sign, result = after_multiplying(quantizer_of(x), x.dtype, number)
+    if sign == 1:
+        return with_quantizer(integers_of(x).copy(), result)
+    return from_steps(centered(x) * sign, result, x.dtype)
 
 
 def concatenate(

@@ -15,6 +15,7 @@ from . import (  # noqa: F401
     pooling,
     products,
     quantized,
+    quantized_functions,
     recurrent,
     reductions,
     resampling,

@@ -1,6 +1,5 @@
-"""Quantized operators. Each rounds as its NumPy kernel does, and so gives the same integers."""
+"""Quantizing, and the layers. Each rounds as its kernel does, and so gives the same integers."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -41,34 +40,34 @@ lowers_quantized = partial(lowers, quantized=True)
 _LOW_ZERO_POINT = 96
 
 
-def _centered(x: Quantized) -> Term:
+def centered(x: Quantized) -> Term:
     return convert(x.term, FLOAT32) - x.quantizer.zero_point  # type: ignore[no-any-return]
 
 
-def _values(x: Any) -> Any:
-    return _centered(x) * x.quantizer.scale if isinstance(x, Quantized) else x
+def dequantized(x: Any) -> Any:
+    return centered(x) * x.quantizer.scale if isinstance(x, Quantized) else x
 
 
-def _clipped(whole: Term, dtype: DType, most: int = 255) -> Term:
+def clipped(whole: Term, dtype: DType, most: int = 255) -> Term:
     require(dtype in (INT8, UINT8), "it has no lowering for qint32")
     return Convert(dtype)(clamp(whole, np.iinfo(dtype).min, min(most, np.iinfo(dtype).max)))
 
 
-def _from_steps(steps: Term, quantizer: Quantizer, dtype: DType) -> Quantized:
-    return Quantized(_clipped(rint(steps) + quantizer.zero_point, dtype), quantizer)
+def from_steps(steps: Term, quantizer: Quantizer, dtype: DType) -> Quantized:
+    return Quantized(clipped(rint(steps) + quantizer.zero_point, dtype), quantizer)
 
 
-def _requantized(values: Term, quantizer: Quantizer, dtype: DType) -> Quantized:
-    return _from_steps(values * (1 / values.like(quantizer.scale)), quantizer, dtype)
+def requantized(values: Term, quantizer: Quantizer, dtype: DType) -> Quantized:
+    return from_steps(values * (1 / values.like(quantizer.scale)), quantizer, dtype)
 
 
 def _quantized(x: Term, scale: Term, zero_point: Term, dtype: DType, most: int = 255) -> Term:
     """The scale is of float32 and the zero point of float64."""
     shifted = convert(x, FLOAT64) * convert(1 / scale, FLOAT64) + zero_point
-    return _clipped(rint(convert(shifted, FLOAT32)), dtype, most)
+    return clipped(rint(convert(shifted, FLOAT32)), dtype, most)
 
 
-def _number(given: Any) -> Any:
+def known_number(given: Any) -> Any:
     number = number_in(given) if isinstance(given, Term) else given
     require(isinstance(number, int | float), "its scale is known only at run time")
     return number
@@ -76,12 +75,12 @@ def _number(given: Any) -> Any:
 
 @lowers("quantize_per_tensor")
 def quantize_per_tensor(x: Term, scale: Any, zero_point: Any, code: int) -> Quantized:
-    quantizer = Quantizer(float(_number(scale)), int(_number(zero_point)))
+    quantizer = Quantizer(float(known_number(scale)), int(known_number(zero_point)))
     zero = convert(x.like(quantizer.zero_point), FLOAT64)
     return Quantized(_quantized(x, x.like(quantizer.scale), zero, STORAGE_BY_CODE[code]), quantizer)
 
 
-lowers_quantized("dequantize")(_values)
+lowers_quantized("dequantize")(dequantized)
 lowers_quantized("int_repr")(lambda x: x.term)
 lowers_quantized("dim")(lambda x: x.term.ndim)
 lowers_quantized("q_scale")(lambda x: x.quantizer.scale)
@@ -113,14 +112,15 @@ def _sums(x: Term, zero_point: Term, layer: Layer) -> Term:
     return convert(sums - _per_output(offsets, sums, layer), FLOAT32)
 
 
-def _sums_in_floats(centered: Term, layer: Layer) -> Term:
+def _sums_in_floats(x: Term, layer: Layer) -> Term:
+    """The zero point has been taken from `x`."""
     steps = constant(layer.steps)
     if not isinstance(layer, ConvLayer):
-        return linear(centered, steps, None)
-    image = centered if centered.ndim == steps.ndim else new_axis(centered, 2)
+        return linear(x, steps, None)
+    image = x if x.ndim == steps.ndim else new_axis(x, 2)
     window = layer.stride, layer.padding, layer.dilation, layer.transposed, layer.output_padding
     sums: Term = rule_named("convolution")(image, steps, None, *window, layer.groups)
-    return sums if centered.ndim == steps.ndim else without_axes(sums, [2])
+    return sums if x.ndim == steps.ndim else without_axes(sums, [2])
 
 
 def _per_output(values: Any, like: Term, layer: Layer) -> Term:
@@ -136,7 +136,7 @@ def static_layer(relu: bool, x: Quantized, packed: ScriptObject, *options: Any) 
     if layer.bias is not None:
         steps += _per_output(layer.bias / unit, steps, layer)
     steps *= _per_output(unit / result.scale, steps, layer)
-    return _from_steps(maximum(0, steps) if relu else steps, result, x.term.dtype)
+    return from_steps(maximum(0, steps) if relu else steps, result, x.term.dtype)
 
 
 def _chosen_quantizer(x: Term, levels: int) -> tuple[Term, Term]:
@@ -189,97 +189,3 @@ def embedding_bag(packed: ScriptObject, ids: Term, offsets: Term | None, *option
     flat = [x if x is None else reshape(x, [x.numel]) for x in (ids, weights)]
     arguments = flat[0], offsets, False, 0, False, flat[1], has_last_offset
     return rule_named("embedding_bag")(constant(unpack(packed)), *arguments)[0]
-
-
-def _on_integers(name: str, x: Quantized, *arguments: Any) -> Any:
-    """For operators that only pick or move elements, or that ask for sizes."""
-    result = rule_named(name)(x.term, *arguments)
-    if isinstance(result, list) and all(isinstance(item, Term) for item in result):
-        return [Quantized(item, x.quantizer) for item in result]
-    return Quantized(result, x.quantizer) if isinstance(result, Term) else result
-
-
-def _on_steps(name: str, x: Quantized, *arguments: Any) -> Quantized:
-    return _from_steps(rule_named(name)(_centered(x), *arguments), x.quantizer, x.term.dtype)
-
-
-def _on_levels(name: str, x: Quantized, *arguments: Any) -> Quantized:
-    levels = rule_named(name)(convert(x.term, FLOAT32), *arguments)
-    return Quantized(_clipped(rint(levels), x.term.dtype), x.quantizer)
-
-
-def _on_values(name: str, x: Quantized, *arguments: Any) -> Quantized:
-    return _requantized(rule_named(name)(_values(x), *arguments), x.quantizer, x.term.dtype)
-
-
-def _within(low: float, high: float, name: str, x: Quantized) -> Quantized:
-    scale = (high - low) / 256
-    quantizer = Quantizer(scale, np.iinfo(x.term.dtype).min - round(low / scale))
-    return _requantized(rule_named(name)(_values(x)), quantizer, x.term.dtype)
-
-
-def _rescaled(name: str, position: int, *arguments: Any) -> Quantized:
-    """The result's scale and zero point are at `position`."""
-    operands = list(map(_values, arguments))
-    quantizer = Quantizer(operands.pop(position), operands.pop(position))
-    return _requantized(rule_named(name)(*operands), quantizer, arguments[0].term.dtype)
-
-
-_RULES: dict[str, Callable[..., Any]] = {
-    "size len numel view reshape flatten squeeze unsqueeze permute transpose": _on_integers,
-    "slice select narrow chunk split split_with_sizes contiguous clone": _on_integers,
-    "repeat dropout": _on_integers,
-    "max_pool1d max_pool2d max_pool3d upsample_nearest1d upsample_nearest2d": _on_integers,
-    "relu avg_pool1d avg_pool2d avg_pool3d": _on_steps,
-    "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d upsample_bilinear2d": _on_levels,
-    "leaky_relu relu6 hardtanh clamp threshold gelu constant_pad_nd": _on_values,
-    "sigmoid hardsigmoid": partial(_within, 0.0, 1.0),
-    "tanh": partial(_within, -1.0, 1.0),
-}
-for _names, _rule in _RULES.items():
-    for _name in _names.split():
-        lowers_quantized(_name)(partial(_rule, _name))
-for _name, _position in (("hardswish", 1), ("sigmoid", 1), ("softmax", 2), ("layer_norm", 5)):
-    lowers_quantized(f"quantized::{_name}")(partial(_rescaled, _name, _position))
-
-
-@lowers_quantized("mean")
-def mean(x: Quantized, *options: Any) -> Quantized:
-    return _on_levels("mean", x, *options[:-1])
-
-
-@lowers_quantized("quantized::relu6")
-def relu6(x: Quantized, inplace: bool) -> Quantized:
-    return _on_values("hardtanh", x, 0.0, 6.0)
-
-
-def _product(name: str, left: Quantized, right: Quantized, scale: float, zero: int) -> Quantized:
-    unit = np.float32(left.quantizer.scale) * right.quantizer.scale / scale
-    steps = rule_named(name)(_centered(left), _centered(right)) * float(unit)
-    return _from_steps(steps, Quantizer(scale, zero), left.term.dtype)
-
-
-def _concatenated(
-    tensors: list[Quantized], dim: int, scale: float | None = None, zero_point: int | None = None
-) -> Quantized:
-    first = tensors[0].quantizer
-    quantizer = Quantizer(
-        scale or first.scale, first.zero_point if zero_point is None else zero_point
-    )
-    parts = [_requantized(_values(x), quantizer, tensors[0].term.dtype).term for x in tensors]
-    return Quantized(rule_named("cat")(parts, dim), quantizer)
-
-
-def _with_relu(name: str, rule: Callable[..., Quantized]) -> None:
-    def rectified(first: Any, second: Any, scale: Any, zero_point: Any) -> Quantized:
-        return _on_steps("relu", rule(first, second, scale, zero_point))
-
-    lowers_quantized(f"quantized::{name}")(rule)
-    lowers_quantized(f"quantized::{name}_relu")(rectified)
-
-
-_with_relu("add", lambda left, right, scale, zero: _rescaled("add", 2, left, right, scale, zero))
-_with_relu("mul", partial(_product, "mul"))
-_with_relu("cat", _concatenated)
-lowers_quantized("quantized::matmul")(partial(_product, "matmul"))
-lowers_quantized("cat")(_concatenated)

@@ -7,8 +7,11 @@ import torch
 from torch.utils._pytree import tree_map
 
 from jitserve.engine.errors import ArchiveError, UnsupportedOperatorError
+from jitserve.engine.ir import Graph
+from jitserve.engine.ir.types import TENSOR, ListType
 from jitserve.engine.ops.quantized.packed import CONV_2D, MOBILE_LINEAR, restore_native_object
 from jitserve.engine.ops.quantized.tensor import dequantize, make_quantized
+from tests.engine.groups import Fused
 from tests.engine.ops.neural.compare import check, randn, run
 from tests.oracle import assert_same, to_numpy
 
@@ -38,51 +41,85 @@ def assert_same_quantized(result, expected):
     assert_same(run("int_repr", result), expected.int_repr())
 
 
-@pytest.mark.parametrize(
-    ("kind", "arguments"),
-    [
-        ("aten::quantize_per_tensor", (FLOATS, 0.01, 3, QINT8)),
-        ("aten::quantize_per_tensor", (FLOATS, torch.tensor(0.02), torch.tensor(99), QUINT8)),
-        ("aten::quantize_per_tensor_dynamic", (FLOATS, QUINT8, True)),
-        ("aten::quantize_per_tensor_dynamic", (FLOATS * 1e-4, QINT8, False)),
-        *[(f"aten::{name}", (X,)) for name in ("relu", "sigmoid", "tanh", "hardsigmoid", "gelu")],
-        ("aten::hardtanh", (X, -0.5, 1.2)),
-        ("aten::clamp", (X, -0.5, None)),
-        ("aten::leaky_relu", (X, 0.137)),
-        ("aten::max_pool2d", (X, [3, 3], [2, 2], [1, 1])),
-        ("aten::avg_pool2d", (CONVOLVED, [2, 2])),
-        ("aten::avg_pool2d", (X, [3, 3], [2, 2], [1, 1])),
-        ("aten::adaptive_avg_pool2d", (X, [3, 3])),
-        ("aten::adaptive_avg_pool2d", (X, [1, 1])),
-        ("aten::mean", (X, [2, 3])),
-        ("aten::upsample_nearest2d", (X, [9, 12])),
-        ("aten::upsample_bilinear2d", (X, [7, 11], False)),
-        ("aten::pad", (X, [1, 2])),
-        ("aten::pad", (X, [1, 2, 0, 1], "reflect")),
-        ("aten::cat", ([X, X], 1)),
-        ("aten::channel_shuffle", (X, 2)),
-        ("aten::flatten", (X.transpose(1, 2), 1)),
-        ("aten::contiguous", (X.transpose(1, 2),)),
-        ("aten::reshape", (X.transpose(1, 2), [2, -1])),
-        ("aten::select", (X, 1, 2)),
-        *[(f"quantized::{name}", (X, Y, *OUTPUT)) for name in ("add", "add_relu", "mul", "matmul")],
-        *[("quantized::add_scalar", (X, number)) for number in (0.5, 7.0, -9.0)],
-        *[("quantized::mul_scalar", (X, number)) for number in (0.5, 0, -2)],
-        ("quantized::cat", ([X, Y], 1, *OUTPUT)),
-        ("quantized::relu6", (X,)),
-        *[(f"quantized::{name}", (X, *OUTPUT)) for name in ("hardswish", "sigmoid", "elu")],
-        ("quantized::leaky_relu", (X, 0.1, False, *OUTPUT)),
-        ("quantized::softmax", (X, 1, 1 / 256, 0)),
-        ("quantized::batch_norm2d_relu", (X, *CHANNELS, 1e-5, *OUTPUT)),
-        ("quantized::layer_norm", (X, [6], randn(6), randn(6), 1e-5, *OUTPUT)),
-        ("quantized::group_norm", (X, 2, *CHANNELS[:2], 1e-5, *OUTPUT)),
-        ("quantized::instance_norm", (X, *CHANNELS[:2], 1e-5, *OUTPUT)),
-    ],
-)
+CONVERSIONS = [
+    ("aten::quantize_per_tensor", (FLOATS, 0.01, 3, QINT8)),
+    ("aten::quantize_per_tensor", (FLOATS, torch.tensor(0.02), torch.tensor(99), QUINT8)),
+    ("aten::quantize_per_tensor_dynamic", (FLOATS, QUINT8, True)),
+    ("aten::quantize_per_tensor_dynamic", (FLOATS * 1e-4, QINT8, False)),
+]
+FUNCTIONS = [
+    *[(f"aten::{name}", (X,)) for name in ("relu", "sigmoid", "tanh", "hardsigmoid", "gelu")],
+    ("aten::hardtanh", (X, -0.5, 1.2)),
+    ("aten::clamp", (X, -0.5, None)),
+    ("aten::leaky_relu", (X, 0.137)),
+    ("aten::max_pool2d", (X, [3, 3], [2, 2], [1, 1])),
+    ("aten::avg_pool2d", (CONVOLVED, [2, 2])),
+    ("aten::avg_pool2d", (X, [3, 3], [2, 2], [1, 1])),
+    ("aten::adaptive_avg_pool2d", (X, [3, 3])),
+    ("aten::adaptive_avg_pool2d", (X, [1, 1])),
+    ("aten::mean", (X, [2, 3])),
+    ("aten::upsample_nearest2d", (X, [9, 12])),
+    ("aten::upsample_bilinear2d", (X, [7, 11], False)),
+    ("aten::pad", (X, [1, 2])),
+    ("aten::pad", (X, [1, 2, 0, 1], "reflect")),
+    ("aten::cat", ([X, X], 1)),
+    ("aten::channel_shuffle", (X, 2)),
+    ("aten::flatten", (X.transpose(1, 2), 1)),
+    ("aten::contiguous", (X.transpose(1, 2),)),
+    ("aten::reshape", (X.transpose(1, 2), [2, -1])),
+    ("aten::select", (X, 1, 2)),
+    *[(f"quantized::{name}", (X, Y, *OUTPUT)) for name in ("add", "add_relu", "mul", "matmul")],
+    *[("quantized::add_scalar", (X, number)) for number in (0.5, 7.0, -9.0)],
+    *[("quantized::mul_scalar", (X, number)) for number in (0.5, 0, -2)],
+    ("quantized::cat", ([X, Y], 1, *OUTPUT)),
+    ("quantized::relu6", (X,)),
+    *[(f"quantized::{name}", (X, *OUTPUT)) for name in ("hardswish", "sigmoid", "elu")],
+    ("quantized::leaky_relu", (X, 0.1, False, *OUTPUT)),
+    ("quantized::softmax", (X, 1, 1 / 256, 0)),
+    ("quantized::batch_norm2d_relu", (X, *CHANNELS, 1e-5, *OUTPUT)),
+    ("quantized::layer_norm", (X, [6], randn(6), randn(6), 1e-5, *OUTPUT)),
+    ("quantized::group_norm", (X, 2, *CHANNELS[:2], 1e-5, *OUTPUT)),
+    ("quantized::instance_norm", (X, *CHANNELS[:2], 1e-5, *OUTPUT)),
+    ("quantized::batch_norm", (X, *CHANNELS, 1e-5, *OUTPUT)),
+    ("quantized::celu", (X, *OUTPUT, 0.7)),
+    ("quantized::add_relu", (X, -0.5)),
+    ("quantized::mul", (X, -3)),
+    ("aten::pixel_shuffle", (X, 2)),
+    ("aten::pixel_unshuffle", (X, 2)),
+    ("aten::_upsample_nearest_exact2d", (X, [9, 12])),
+]
+
+
+@pytest.mark.parametrize(("kind", "arguments"), CONVERSIONS + FUNCTIONS)
 def test_gives_torchs_integers(kind, arguments):
     namespace, name = kind.split("::")
     expected = getattr(getattr(torch.ops, namespace), name)(*arguments)
     assert_same_quantized(run(kind, *ours(arguments)), expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments"), [*FUNCTIONS, ("quantized::prelu", (X, Y[0, :, 0, 0], *OUTPUT))]
+)
+def test_a_compiled_group_gives_the_same_integers(kind, arguments):
+    graph, inputs = Graph(), []
+
+    def operand(given):
+        if isinstance(given, list) and isinstance(given[0], torch.Tensor):
+            items = list(map(operand, given))
+            return graph.insert_typed("prim::ListConstruct", items, [ListType(TENSOR)]).output()
+        if not (isinstance(given, torch.Tensor) and given.is_quantized):
+            return to_numpy(given)
+        inputs.append(given.dequantize().numpy())
+        quantizer = given.q_scale(), given.q_zero_point(), QUINT8
+        x = graph.add_input("", TENSOR)
+        return graph.insert("aten::quantize_per_tensor", x, *quantizer).output()
+
+    result = graph.insert(kind, *map(operand, arguments)).output()
+    for part in ("int_repr", "dequantize"):
+        graph.register_output(graph.insert(f"aten::{part}", result).output())
+    fused = Fused(graph, inputs)
+    assert not fused.refusals
+    np.testing.assert_equal(fused(*inputs), fused.expected(*inputs))
 
 
 def test_in_place_activations_may_change_the_scale():
