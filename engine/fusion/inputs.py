@@ -64,6 +64,7 @@ class Inputs:
         """What stands for the value in the trace."""
         if profile.tensor is not None:
             return self._add_tensor(value, profile.tensor, profile.layout)
+        require(not isinstance(value.type, TensorType), f"{value} is a quantized or nested tensor")
         is_steady = profile.is_stable and not self._is_dynamic
         if value.type is INT and profile.value is not None and depends_on_data(value):
             return self._add_int(Source(value), profile.value, False)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import DType, Tensor
+from ...ir.dtypes import FLOAT32, DType, Tensor
 from ...ir.operators import Effects
 from ..dispatch import aten
 from ..registry import op
@@ -17,6 +17,7 @@ from .tensor import (
     dequantize,
     from_steps,
     integers_of,
+    quantize,
     quantizer_of,
     requantize,
     with_quantizer,
@@ -59,7 +60,6 @@ def _leaky_relu(x: Tensor, negative_slope: float, inplace: bool) -> Any:
 _through_floats("hardswish", "Tensor input", aten.hardswish)
 _through_floats("sigmoid", "Tensor qx", aten.sigmoid)
 _through_floats("softmax", "Tensor qx, int dim", aten.softmax)
-_through_floats("prelu", "Tensor qx, Tensor weight", aten.prelu)
 _through_floats("leaky_relu", "Tensor qx, Scalar negative_slope, bool inplace", _leaky_relu)
 _through_floats("celu", "Tensor self", aten.celu, ", Scalar alpha=1")
 _through_floats(
@@ -88,6 +88,19 @@ def _product(
     unit = np.float32(quantizer_of(left).scale) * quantizer_of(right).scale / scale
     steps = multiply(centered(left), centered(right)) * unit
     return from_steps(steps, Quantizer(scale, zero_point), left.dtype)
+
+
+def steps_of_one(quantizer: Quantizer, dtype: DType) -> float:
+    """Torch quantizes the slope of `prelu` above zero as a weight too, so it may be less than 1."""
+    return float(centered(quantize(np.ones((), FLOAT32), quantizer, dtype)))
+
+
+@op(f"quantized::prelu(Tensor qx, Tensor weight, {_OUTPUT}) -> Tensor")
+def prelu(x: Tensor, weight: Tensor, scale: float, zero_point: int) -> Tensor:
+    steps, one = centered(x), steps_of_one(quantizer_of(weight), weight.dtype)
+    products = np.where(steps > 0, steps * one, aten.prelu(steps, centered(weight)))
+    unit = np.float32(quantizer_of(x).scale) * quantizer_of(weight).scale / scale
+    return from_steps(products * unit, Quantizer(scale, zero_point), x.dtype)
 
 
 def after_adding(quantizer: Quantizer, dtype: DType, number: float) -> tuple[int, float, Quantizer]:

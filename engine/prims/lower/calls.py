@@ -12,6 +12,7 @@ from ...ir.operators import Kernel, Operator
 from ...ir.refusal import Refusal, require
 from ...ir.sizes import Polynomial, resolved
 from ...ir.types import NUMBER, members_of
+from ...ops.quantized.tensor import QuantizedTensor, integers_of
 from ..sources import constant
 from ..term import Term
 from ..weights import evaluated, is_weight
@@ -112,7 +113,13 @@ class Lowering:
 
 def lifted(held: Any) -> Any:
     """A run-time value as rules take it."""
-    return mapped(lambda x: constant(x) if isinstance(x, np.ndarray) else x, held)
+    return mapped(_lifted_leaf, held)
+
+
+def _lifted_leaf(held: Any) -> Any:
+    if isinstance(held, QuantizedTensor) and held.quantizer.axis is None:
+        return Quantized(constant(integers_of(held)), held.quantizer)
+    return constant(held) if isinstance(held, np.ndarray) else held
 
 
 def mapped(change: Callable[[Any], Any], held: Any) -> Any:

@@ -8,9 +8,9 @@ import numpy as np
 
 from ...ir.dtypes import FLOAT32
 from ...ir.operators import overloads_of
-from ...ops.quantized.functions import after_adding, after_multiplying
+from ...ops.quantized.functions import after_adding, after_multiplying, steps_of_one
 from ...ops.quantized.tensor import Quantizer
-from ..elementwise import convert, maximum, rint
+from ..elementwise import convert, maximum, rint, select
 from ..term import Term
 from .calls import Lowering
 from .decompositions import decompose
@@ -103,7 +103,6 @@ def _batch_norm(*arguments: Any) -> Any:
 _THROUGH_FLOATS: dict[str, tuple[Callable[..., Term], int]] = {
     **{name: (_named(name), 1) for name in ("hardswish", "sigmoid", "elu", "celu")},
     "softmax": (_named("softmax"), 2),
-    "prelu": (partial(_decomposed, "prelu"), 2),
     "leaky_relu": (lambda x, slope, inplace: rule_named("leaky_relu")(x, slope), 3),
     "layer_norm": (_named("layer_norm"), 5),
     "group_norm": (_named("group_norm"), 5),
@@ -137,6 +136,14 @@ def _product(name: str, left: Quantized, right: Quantized, scale: float, zero: i
     unit = np.float32(left.quantizer.scale) * right.quantizer.scale / scale
     steps = rule_named(name)(centered(left), centered(right)) * float(unit)
     return from_steps(steps, Quantizer(scale, zero), left.term.dtype)
+
+
+@lowers_quantized("quantized::prelu")
+def prelu(x: Quantized, weight: Quantized, scale: float, zero: int) -> Quantized:
+    steps, one = centered(x), steps_of_one(weight.quantizer, weight.term.dtype)
+    products = select(steps > 0, steps * one, _decomposed("prelu", steps, centered(weight)))
+    unit = np.float32(x.quantizer.scale) * weight.quantizer.scale / scale
+    return from_steps(products * float(unit), Quantizer(scale, zero), x.term.dtype)
 
 
 def _concatenated(

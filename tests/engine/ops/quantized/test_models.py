@@ -54,8 +54,9 @@ class Blocks(nn.Module):
         (Blocks, (2, 3, 16, 16)),
         (lambda: nn.Sequential(nn.Conv1d(3, 4, 3, 2, 1), nn.ReLU(), nn.Linear(5, 2)), (2, 3, 9)),
         (lambda: nn.Sequential(nn.Conv3d(2, 4, 2), nn.Sigmoid()), (1, 2, 3, 4, 5)),
+        (lambda: nn.Sequential(nn.Conv2d(3, 4, 1), nn.PReLU(4), nn.BatchNorm2d(4)), (2, 3, 4, 5)),
     ],
-    ids=["2d", "1d", "3d"],
+    ids=["2d", "1d", "3d", "functions with weights"],
 )
 def test_static(build, shape):
     x, mapping = randn(*shape), quantization.get_default_qconfig_mapping("fbgemm")

@@ -24,6 +24,7 @@ Y = torch.quantize_per_tensor(FLOATS.flip(0), 0.017, 140, torch.quint8)
 CONVOLVED = torch.cat([X, X], 1).contiguous(memory_format=torch.channels_last)
 OUTPUT = 0.043, 90
 CHANNELS = list(randn(4, 4).abs())
+SLOPES = Y[0, :, 0, 0], torch.quantize_per_tensor(torch.tensor([0.25]), 0.001, 0, torch.quint8)
 
 
 def ours(tree):
@@ -81,6 +82,7 @@ FUNCTIONS = [
     ("quantized::group_norm", (X, 2, *CHANNELS[:2], 1e-5, *OUTPUT)),
     ("quantized::instance_norm", (X, *CHANNELS[:2], 1e-5, *OUTPUT)),
     ("quantized::batch_norm", (X, *CHANNELS, 1e-5, *OUTPUT)),
+    *[("quantized::prelu", (X, slopes, *OUTPUT)) for slopes in SLOPES],
     ("quantized::celu", (X, *OUTPUT, 0.7)),
     ("quantized::add_relu", (X, -0.5)),
     ("quantized::mul", (X, -3)),
@@ -97,9 +99,7 @@ def test_gives_torchs_integers(kind, arguments):
     assert_same_quantized(run(kind, *ours(arguments)), expected)
 
 
-@pytest.mark.parametrize(
-    ("kind", "arguments"), [*FUNCTIONS, ("quantized::prelu", (X, Y[0, :, 0, 0], *OUTPUT))]
-)
+@pytest.mark.parametrize(("kind", "arguments"), FUNCTIONS)
 def test_a_compiled_group_gives_the_same_integers(kind, arguments):
     graph, inputs = Graph(), []
 
