@@ -124,7 +124,8 @@ def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
     panels = divide_up(writer.length, width)
     rows = Rows(writer, [right], _BLOCK_ROWS, tiling.rows, threads, example_of(panels))
     addresses = code.stack_array(I64, rows.most)
-    sums = code.stack_array(ELEMENT_TYPES[sums_dtype], rows.most * width)
+    sums_type = ELEMENT_TYPES[sums_dtype]
+    sums = code.stack_array(sums_type, rows.most * width)
     *taps, run = head.depth
     steps = run.stride * left.dtype.itemsize, head.panels.step * right.dtype.itemsize
     gap = head.panels.width * right.strides[-1] * right.dtype.itemsize
@@ -137,7 +138,8 @@ def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
         backwards = code.size(head.goes_backwards).differs(0)
         number = select(backwards, code.size(panels - 1) - number, number)
         across = Strip.part(code, columns, writer.length, number, width)
-        panel = code.address(right, block.batch.at(columns, across.start))
+        excess = width - across.length if head.panels.steps_back else 0
+        panel = code.address(right, block.batch.at(columns, across.start - excess))
 
         def fetch_tile(first: Value, count: Value, _: Value) -> None:
             level = 1 if example_of(head.multiply_adds) <= _SHALLOW else 2
@@ -146,7 +148,7 @@ def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
             )
 
         def finish_tile(first: Value, count: Value, tile: Value) -> None:
-            block.part(first, count).finish(across, tile, width)
+            block.part(first, count).finish(across, tile.advance(sums_type, excess), width)
 
         result = sums, code.integer(width * sums_dtype.itemsize)
         direct = partial(block.finish_from_registers, across) if _is_shallow(writer, head) else None

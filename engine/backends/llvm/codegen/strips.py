@@ -1,4 +1,4 @@
-"""Walks an axis a vector at a time, without masks and without a second loop for the remainder.
+"""Walks an axis a vector at a time, without a second loop for the remainder.
 
 The last vector steps back to end where the axis ends, so it redoes a few elements. That is
 harmless, since only an update reads what it overwrites, and it skips those lanes. An axis shorter
@@ -7,6 +7,7 @@ than a vector gets narrower vectors if its length is known, and else a scalar ve
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ....ir.sizes import Size
 from ..machine.functions import Function
@@ -14,6 +15,7 @@ from ..machine.values import I32, Value
 from .access import KernelFunction, Position
 
 _WIDE = 16  # lanes; half as many still fill a register
+_LONG = 16  # vectors; such a sum masks only its last
 
 Body = Callable[[Position, list[Value]], list[Value]]
 
@@ -66,9 +68,9 @@ class Strip:
         divides = lanes == 1 or (lengths is not None and all(n % lanes == 0 for n in lengths))
         last = self.length - lanes
 
-        def step(offset: Value, carried: list[Value]) -> list[Value]:
+        def step(offset: Value, carried: list[Value], is_whole: bool = divides) -> list[Value]:
             is_new = None
-            if not divides:
+            if not is_whole:
                 wanted, offset = offset, offset.intrinsic("smin", last)
                 overlap = (wanted - offset).to(I32).splat(lanes)
                 is_new = code.lane_numbers(overlap.type) >= overlap
@@ -77,4 +79,7 @@ class Strip:
 
         if divides and lengths and len(lengths) == 1 and min(lengths) == lanes:
             return step(code.integer(0), list(initial))
+        if initial and not divides and lengths and min(lengths) >= _LONG * lanes:
+            whole = self.length // lanes * lanes
+            return step(whole, code.fold(0, whole, lanes, initial, partial(step, is_whole=True)))
         return code.fold(0, self.length, lanes, initial, step)

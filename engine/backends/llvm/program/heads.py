@@ -30,6 +30,9 @@ class Panels(NamedTuple):
     step: Size  # from one row to the next
     group: int = 1  # a row has so many elements for each column
     abreast: int = 1
+    steps_back: bool = (
+        False  # The last one ends where the matrix ends, which has no excess columns.
+    )
 
     @property
     def span(self) -> int:
@@ -39,6 +42,8 @@ class Panels(NamedTuple):
         last = matrix.rank - 1
         count = divide_up(matrix.shape[last], self.span) * self.abreast
         starts = matrix.sliced(last, 0, count, self.width)
+        if self.steps_back:
+            starts = matrix.sliced(last, 0, 2, matrix.shape[last] - self.width)
         return starts.with_new_axis(0, depth, self.step).with_new_axis(
             0, self.width * self.group, 1
         )

@@ -14,11 +14,11 @@ from ....ir.sizes import (
     round_up,
     size_of,
 )
-from ....prims.elementwise import Convert, maximum, minimum
+from ....prims.elementwise import Convert, Select, maximum, minimum
 from ....prims.joins import Pad, pad
 from ....prims.products import Convolution, Matmul
 from ....prims.term import Term, add
-from ....prims.views import Reshape, Transpose, reshape, swap_last, transpose
+from ....prims.views import Reshape, Transpose, compact, reshape, swap_last, transpose
 from ....prims.weights import evaluated, is_weight, number_in
 from ..machine.arithmetic import SMALL_BYTE, Arithmetic, arithmetic_for
 from ..machine.jit import host
@@ -38,9 +38,10 @@ from .placement import FEWEST_CHANNELS_LAST, channels_last
 from .translator import Translator, reducer_for, translates
 
 _NEAR_ROWS, _FIRST_CACHE, _LONG_PANEL = 1024, 1 << 15, 1 << 17  # bytes
-ROWS_WORTH_PACKING = 24
+ROWS_WORTH_PACKING, _COLUMNS_WORTH_PACKING = 24, 96
 _FEWEST_SPARSE_VECTORS = 4
 _MOST_ROWS_ABREAST = 2
+_PARTIAL_SUMS = 8  # of a dot product, in the lanes of its vectors
 
 
 def widened(t: Translator, view: View, dtype: DType) -> View:
@@ -87,16 +88,31 @@ def panels_of(
     if is_weight(matrix):
         return packed(matrix, width, group=1)
     view, length = t.view_of(matrix), round_up(columns, width)
-    if view.strides[-1] != 1 or length != columns:  # no result uses the excess columns
+    is_repacked = view.strides[-1] != 1 and width < span
+    if length != columns or (
+        view.strides[-1] != 1 and not is_repacked
+    ):  # no result uses the excess columns
         rows = t.builder.allocate(view.dtype, (*batch, depth, length))
         view = t.builder.copy(view, rows.sliced(rank + 1, 0, columns))
-    if example_of(view.strides[-2]) * view.dtype.itemsize <= _NEAR_ROWS or not is_reused:
+    is_near = example_of(view.strides[-2]) * view.dtype.itemsize <= _NEAR_ROWS
+    if view.strides[-1] == 1 and (is_near or not is_reused):
         return view, Panels(width, view.strides[-2])
     # The CPU does not foresee steps this long, and they may all meet the same place in a cache.
-    parts = view.sliced(rank + 1, 0, length // width, width).with_new_axis(rank + 2, width, 1)
+    parts = view.sliced(rank + 1, 0, length // width, width).with_new_axis(
+        rank + 2, width, view.strides[-1]
+    )
     order = [*range(rank), rank + 1, rank, rank + 2]
     copy = t.builder.copy(parts, t.builder.allocate(view.dtype, parts.shape, order))
     return View(copy.buffer, matrix.shape, (*copy.strides[:-2], depth)), Panels(width, width)
+
+
+def _varying_panels(t: Translator, matrix: Term, sums: DType, rows: int) -> tuple[View, Panels]:
+    """For a few rows the matrix is read where it lies, even if its columns fill no whole panels."""
+    view, columns, is_reused = t.view_of(matrix), matrix.shape[-1], rows >= ROWS_WORTH_PACKING
+    width = panel_width(columns, sums)
+    if not is_reused and view.strides[-1] == 1 and isinstance(columns, int) and columns > width:
+        return view, Panels(width, view.strides[-2], steps_back=columns % width != 0)
+    return panels_of(t, matrix, sums, is_reused)
 
 
 def _multiply(
@@ -119,7 +135,7 @@ def _multiply(
         right, panels = _packed_for_any_rows(matrix, result.dtype, arithmetic.group, rows)
     else:
         require(arithmetic.group == 1, "a product of integers needs constant weights")
-        right, panels = panels_of(t, matrix, result.dtype, rows >= ROWS_WORTH_PACKING)
+        right, panels = _varying_panels(t, matrix, result.dtype, rows)
     first_row = right.sliced(right.rank - 2, 0, 1).broadcast_to(result.shape)
     first_row = View(
         right.buffer, result.shape, (*first_row.strides[:-1], right.strides[-1]), right.offset
@@ -165,7 +181,8 @@ def _sum_of_products(
     left, right = (widened(t, x, term.dtype) for x in (left, right))
     shape = broadcast_shapes(left.shape, right.shape)
     products = t.builder.map(_fusing_product, [left, right], term.dtype, shape)
-    reducer = reducer_for(add, term, product(shape[axis] for axis in axes))
+    count = product(shape[axis] for axis in axes)
+    reducer = reducer_for(add, term, count // _PARTIAL_SUMS)
     reducer = reducer._replace(combine=_fusing_sum)
     return t.builder.reduce(reducer, products, axes)
 
@@ -181,7 +198,9 @@ def _matmul(t: Translator, term: Term, op: Matmul) -> View:
     is_small = _holds_small_bytes(left)
     arithmetic = arithmetic_for(right.dtype, has_pairs, is_small, op.is_mostly_small)
     rows = widened(t, t.view_of(left), arithmetic.left)
-    if arithmetic.group > 1 and rows.strides[-1] != 1:
+    is_far = example_of(rows.strides[-1]) * rows.dtype.itemsize >= _NEAR_ROWS
+    is_reread = example_of(term.shape[-1]) >= _COLUMNS_WORTH_PACKING
+    if (arithmetic.group > 1 and rows.strides[-1] != 1) or (is_far and is_reread):
         rows = t.builder.in_order(rows)
     depth, result = (
         Axis(rows.shape[-1], rows.strides[-1]),
@@ -204,11 +223,13 @@ def _holds_small_bytes(x: Term) -> bool:
 
 
 def has_many_zeros(x: Term) -> bool:
-    """Whether it is mostly padding, or comes from `relu` or its like."""
+    """Whether it is mostly padding, has whole rows masked, or comes from `relu` or its like."""
     if isinstance(x.op, Pad) and example_of(x.numel) > 2 * example_of(x.operands[0].numel):
         return True
     if isinstance(x.op, Pad | Reshape | Transpose):
         return has_many_zeros(x.operands[0])
+    if isinstance(x.op, Select) and number_in(x.operands[2]) == 0:
+        return compact(x.operands[0]).shape[-1:] == (1,)
     if x.op == minimum:
         return has_many_zeros(x.operands[1])
     return x.op == maximum and number_in(x.operands[0]) == 0

@@ -8,11 +8,11 @@ from functools import cache
 
 import numpy as np
 
-from ....ir.dtypes import FLOAT32, INT32, UINT8
+from ....ir.dtypes import FLOAT32, INT32, UINT8, Tensor
 from ....ir.sizes import divide_up, example_of, product
 from ....machine import MACHINE
 from ....prims.elementwise import Convert, convert
-from ....prims.products import Convolution, matmul
+from ....prims.products import Convolution, Matmul
 from ....prims.sources import constant
 from ....prims.term import Signature, Term
 from ....prims.views import reshape, transpose
@@ -42,6 +42,7 @@ _FEWEST_TILES = 8  # with fewer, reading filters that are so much larger costs m
 _TRANSFORM_STEPS = 120  # that a vector of a tile takes, on its way in or out
 _LEAST_GAIN = 1.25
 _BULKY_BYTES = 8 << 20  # of transformed filters
+_UNSHARED_COLUMNS = 512
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,18 @@ class WinogradConvolution(Convolution):
     def infer(self, x: Term, filters: Term) -> Signature:
         dtype, shape = super().infer(x, filters)
         return dtype, (*shape[:-2], *(size - WINOGRAD_SPARE for size in shape[-2:]))
+
+
+@dataclass(frozen=True)
+class _FilterProduct(Matmul):
+    """In pieces too small for BLAS to share, since its rounding depends on its threads."""
+
+    def evaluate(self, left: Tensor, right: Tensor) -> Tensor:
+        result = np.empty((len(left), right.shape[1]), FLOAT32)
+        for start in range(0, right.shape[1], _UNSHARED_COLUMNS):
+            piece = np.s_[:, start : start + _UNSHARED_COLUMNS]
+            np.matmul(left, right[piece], out=result[piece])
+        return result
 
 
 def suits_winograd(term: Term, op: Convolution) -> bool:
@@ -109,7 +122,8 @@ def _winograd(t: Translator, term: Term, op: WinogradConvolution) -> View:
     depth = example_of(planes.length) * channels
     taps = transpose(filters, (rank - 2, rank - 1, *range(2, rank - 2), 1, 0))
     taps = convert(reshape(taps, (9, depth * outputs)), FLOAT32)
-    transformed = reshape(matmul(_filter_transform(scheme), taps), (_PLACES * depth, outputs))
+    transformed = _FilterProduct()(_filter_transform(scheme), taps)
+    transformed = reshape(transformed, (_PLACES * depth, outputs))
     if scheme.places != FLOAT32:
         transformed = Convert(scheme.places)(transformed)
     group = arithmetic_for(scheme.places).group

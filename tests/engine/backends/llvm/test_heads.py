@@ -70,6 +70,30 @@ def test_a_long_table_that_is_no_constant_is_read_where_it_lies(queries):
     program.check([(queries, 4), (30, 4)])
 
 
+@pytest.mark.parametrize("columns", [65, 203])
+def test_few_rows_read_a_matrix_of_any_width_where_it_lies(columns):
+    def layer(aten, x, y):
+        return aten.relu(aten.add(aten.matmul(x, y), floats(columns)))
+
+    fused = Calls(layer, floats(2, 7, 1100), floats(2, 1100, columns)).check()
+    (kernel,) = kernels_of(fused)
+    assert kernel.head.panels.steps_back
+
+
+def test_long_operands_that_lie_the_other_way_are_copied_once():
+    def product(aten, x, y):
+        return aten.matmul(aten.t(x), aten.t(y))
+
+    program = Calls(product, floats(1100, 257) / 8, floats(128, 1100) / 8)
+    assert heads_of(program.check()) == ["Transposition", "Transposition", "Product"]
+    program.check([(3, 2), (128, 3)], [(40, 300), (65, 40)])
+
+
+@pytest.mark.parametrize("depth", [257, 1037])
+def test_a_long_dot_product_counts_its_last_elements_once(depth):
+    Calls(lambda aten, x, y: aten.mv(x, y), floats(3, depth), weights(1, depth)[0]).check()
+
+
 def test_a_wide_matrix_that_is_no_constant_is_packed_on_each_call():
     program = Calls(lambda aten, x, y: aten.matmul(x, y), floats(2, 30, 9), floats(2, 9, 300))
     program.check([(3, 5, 2), (3, 2, 65)])
@@ -267,7 +291,9 @@ def test_a_lower_precision_covers_convolutions_and_keeps_images_apart(precision,
 
 def test_results_do_not_depend_on_the_number_of_threads():
     def network(aten, x, index):
-        rows = aten.transpose(aten.flatten(two_convolutions(aten, x), 2, 3), 1, 2)
+        x = two_convolutions(aten, x)
+        x = convolve(aten, convolve(aten, x, weights(64, 19, 3, 3)), weights(64, 64, 3, 3))
+        rows = aten.transpose(aten.flatten(x, 2, 3), 1, 2)
         mixed = aten.scaled_dot_product_attention(rows, rows, rows)
         return aten.index_add(aten.zeros_like(mixed), 1, index, aten.silu(mixed))
 
