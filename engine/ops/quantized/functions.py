@@ -79,7 +79,8 @@ for _rank in ("", "1d", "2d", "3d"):
 
 
 def _add(left: Tensor, right: Tensor, scale: float, zero_point: int) -> Tensor:
-    return _requantized(aten.add, 2, left, right, scale, zero_point)
+    total = aten.add(dequantize(left), dequantize(right))
+    return requantize(total, Quantizer(scale, zero_point), left.dtype)
 
 
 def _product(

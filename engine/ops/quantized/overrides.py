@@ -1,6 +1,6 @@
 """What the ordinary operators do when their first argument is quantized.
 
-Views need no rule, because they keep the quantizer. An operator that computes and has no rule
+Most views need no rule, because they keep the quantizer. An operator that computes and has no rule
 here is refused by the tensor itself.
 """
 
@@ -13,7 +13,6 @@ import numpy as np
 
 from ...ir.dtypes import FLOAT32, Tensor
 from ...ir.operators import Kernel, Operator, refine
-from .functions import concatenate
 from .tensor import (
     STORAGE_BY_CODE,
     QuantizedTensor,
@@ -22,6 +21,7 @@ from .tensor import (
     dequantize,
     from_steps,
     integers_of,
+    quantize,
     quantizer_of,
     requantize,
     rounded,
@@ -58,6 +58,23 @@ def _within(low: float, high: float, kernel: Kernel, x: Tensor) -> Tensor:
     return requantize(kernel(dequantize(x)), quantizer, x.dtype)
 
 
+def _with_value(kernel: Kernel, x: Tensor, *arguments: Any) -> Tensor:
+    """For operators that store their last argument. One that is quantized brings its quantizer."""
+    *others, value = arguments
+    if type(value) is not QuantizedTensor:
+        value = quantize(np.asarray(value, FLOAT32), quantizer_of(x), x.dtype)
+    return with_quantizer(kernel(integers_of(x), *others, integers_of(value)), value.quantizer)
+
+
+def _stored_in(kernel: Kernel, x: QuantizedTensor, *arguments: Any) -> Tensor:
+    x.quantizer = quantizer_of(_with_value(kernel, x, *arguments))
+    return x
+
+
+def _copying(rule: Rule, kernel: Kernel, x: Tensor, source: Tensor, *options: Any) -> Any:
+    return rule(lambda *both: kernel(*both, *options), x, source)
+
+
 def _in_place(rule: Rule, kernel: Kernel, x: QuantizedTensor, *arguments: Any) -> Tensor:
     result = rule(kernel, x, *arguments)
     integers_of(x)[...] = integers_of(result)
@@ -80,12 +97,14 @@ def _with_rule(rule: Rule, operator: Operator) -> Operator:
     return replace(operator, kernel=dispatch, expression=None)
 
 
-def _with_quantized_cat(operator: Operator) -> Operator:
+def _joining_quantized(operator: Operator) -> Operator:
     kernel = operator.kernel
 
     def dispatch(tensors: list[Tensor], *arguments: Any) -> Any:
-        is_quantized = bool(tensors) and type(tensors[0]) is QuantizedTensor
-        return (concatenate if is_quantized else kernel)(tensors, *arguments)
+        if not tensors or type(first := tensors[0]) is not QuantizedTensor:
+            return kernel(tensors, *arguments)
+        joined = kernel(list(map(dequantize, tensors)), *arguments)
+        return requantize(joined, first.quantizer, first.dtype)
 
     return replace(operator, kernel=dispatch)
 
@@ -102,6 +121,7 @@ _ACTIVATIONS: dict[str, Rule] = {
 }
 _MOVING = _of_each_rank("max_pool{}d", "upsample_nearest{}d", "_upsample_nearest_exact{}d")
 _MOVING += ["contiguous", "clone", "channel_shuffle", "pixel_shuffle", "pixel_unshuffle", "repeat"]
+_MOVING += ["expand", "as_strided", "unfold", "empty_like"]
 _AVERAGING = [*_of_each_rank("adaptive_avg_pool{}d"), "upsample_bilinear2d", "mean"]
 _RULES: dict[str, Rule] = {
     **_ACTIVATIONS,
@@ -110,9 +130,14 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(_AVERAGING, _on_levels),
     **dict.fromkeys(_of_each_rank("avg_pool{}d"), _on_steps),
     "constant_pad_nd": _on_values,
+    **dict.fromkeys(["fill", "masked_fill"], _with_value),
+    **dict.fromkeys(["fill_", "masked_fill_"], _stored_in),
+    "copy": partial(_copying, _with_value),
+    "copy_": partial(_copying, _stored_in),
 }
 
 for _name, _rule in _RULES.items():
     refine(f"aten::{_name}", partial(_with_rule, _rule))
 refine("prim::dtype", partial(_with_rule, _dtype_code))
-refine("aten::cat", _with_quantized_cat)
+refine("aten::cat", _joining_quantized)
+refine("aten::stack", _joining_quantized)

@@ -40,6 +40,9 @@ class QuantizedTensor(np.ndarray[Any, Any]):
     def __array_ufunc__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedOperatorError("this operator does not support quantized tensors")
 
+    def item(self, *index: Any) -> Any:
+        return dequantize(self).item(*index)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return with_quantizer, (integers_of(self), self.quantizer)
 

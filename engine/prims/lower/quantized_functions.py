@@ -72,7 +72,7 @@ def _rescaled(rule: Callable[..., Term], position: int, *arguments: Any) -> Quan
 _RULES: dict[str, Callable[..., Any]] = {
     "size len numel view reshape flatten squeeze unsqueeze permute transpose": _on_integers,
     "slice select narrow chunk split split_with_sizes contiguous clone": _on_integers,
-    "repeat dropout max_pool1d max_pool2d max_pool3d": _on_integers,
+    "expand repeat dropout max_pool1d max_pool2d max_pool3d": _on_integers,
     "upsample_nearest1d upsample_nearest2d upsample_nearest3d": _on_integers,
     "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d": _on_integers,
     "reflection_pad1d reflection_pad2d reflection_pad3d": _on_integers,

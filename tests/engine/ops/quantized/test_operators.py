@@ -48,6 +48,13 @@ CONVERSIONS = [
     ("aten::quantize_per_tensor_dynamic", (FLOATS, QUINT8, True)),
     ("aten::quantize_per_tensor_dynamic", (FLOATS * 1e-4, QINT8, False)),
 ]
+WITHOUT_RULES = [
+    ("aten::expand_as", (X[:1], X)),
+    ("aten::as_strided", (X, [2, 2], [1, 2])),
+    ("aten::unfold", (X, 2, 2, 2)),
+    ("aten::stack", ([X, X], 1)),
+    ("aten::masked_fill", (X, FLOATS > 0, 0.5)),
+]
 FUNCTIONS = [
     *[(f"aten::{name}", (X,)) for name in ("relu", "sigmoid", "tanh", "hardsigmoid", "gelu")],
     ("aten::hardtanh", (X, -0.5, 1.2)),
@@ -86,13 +93,14 @@ FUNCTIONS = [
     ("quantized::celu", (X, *OUTPUT, 0.7)),
     ("quantized::add_relu", (X, -0.5)),
     ("quantized::mul", (X, -3)),
+    ("aten::expand", (X[:1], [3, 4, 6, 6])),
     ("aten::pixel_shuffle", (X, 2)),
     ("aten::pixel_unshuffle", (X, 2)),
     ("aten::_upsample_nearest_exact2d", (X, [9, 12])),
 ]
 
 
-@pytest.mark.parametrize(("kind", "arguments"), CONVERSIONS + FUNCTIONS)
+@pytest.mark.parametrize(("kind", "arguments"), CONVERSIONS + WITHOUT_RULES + FUNCTIONS)
 def test_gives_torchs_integers(kind, arguments):
     namespace, name = kind.split("::")
     expected = getattr(getattr(torch.ops, namespace), name)(*arguments)
@@ -126,6 +134,21 @@ def test_in_place_activations_may_change_the_scale():
     x = ours(X)
     assert run("hardsigmoid_", x) is x
     assert_same_quantized(x, torch.nn.functional.hardsigmoid(X))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("copy_", [Y]), ("copy_", [FLOATS * 2]), ("fill_", [0.5]), ("masked_fill_", [FLOATS > 0, -1])],
+)
+def test_what_is_stored_is_quantized(name, arguments):
+    x = ours(X.clone())
+    assert run(name, x, *ours(arguments)) is x
+    assert_same_quantized(x, getattr(X.clone(), name)(*arguments))
+
+
+@pytest.mark.parametrize("name", ["item", "Float"])
+def test_a_number_is_the_value_and_not_the_integer(name):
+    assert_same(run(name, ours(X[0, 0, 0, 0])), X[0, 0, 0, 0].item())
 
 
 def test_per_channel_round_trip():
