@@ -7,7 +7,7 @@ from typing import Any
 from ...errors import ExecutionError, UnsupportedOperatorError
 from ...ir.dtypes import Tensor
 from ...ir.operators import Effects
-from ..checks import widened
+from ..checks import require, widened
 from ..dispatch import Aten
 from ..registry import op
 from .arrays import check_rank_among
@@ -65,15 +65,23 @@ class Network:
         aten, weights = self.aten, self.weights[index]
         order = -1 if index % self.directions else 1
         inputs = aten.split_with_sizes(aten.linear(rows, weights.w_ih, weights.b_ih), batch_sizes)
-        outputs = []
+        outputs, ended, held = [], [], batch_sizes[0]
+        initial = state
+        if batch_sizes[::order][0] != held:
+            held = batch_sizes[-1]
+            state = [part[:held] for part in initial]
         for from_input, active in zip(inputs[::order], batch_sizes[::order], strict=True):
-            if active == batch_sizes[0]:
-                state = fresh = self.cell.step(aten, from_input, state, weights)
-            else:  # the sequences that are too short for this step keep their state
-                fresh = self.cell.step(aten, from_input, [part[:active] for part in state], weights)
-                pairs = zip(fresh, state, strict=True)
-                state = [aten.cat([new, old[active:]], 0) for new, old in pairs]
-            outputs.append(fresh[0])
+            if active != held and order == 1:  # The shortest sequences have ended.
+                require(active < held, "the batch sizes of a packed sequence must not grow")
+                ended.insert(0, [part[active:] for part in state])
+                state = [part[:active] for part in state]
+            elif active != held:  # Backwards, they begin.
+                pairs = zip(state, initial, strict=True)
+                state = [aten.cat([part, first[held:active]], 0) for part, first in pairs]
+            state, held = self.cell.step(aten, from_input, state, weights), active
+            outputs.append(state[0])
+        if ended:
+            state = [aten.cat(list(parts), 0) for parts in zip(state, *ended, strict=True)]
         return aten.cat(outputs[::order], 0), state
 
 

@@ -27,6 +27,8 @@ from .registry import lowers
 # From what the input and the state add to the gates, and the old states, the new states.
 Cell = Callable[[Term, Term, list[Term]], list[Term]]
 
+_MOST_PADDED = 6  # places for each packed row; past that NumPy, which pads nothing, is faster
+
 
 def _gates(x: Term, count: int) -> list[Term]:
     return pieces(x, 1, [x.shape[1] // count] * count)
@@ -87,6 +89,7 @@ class Packed(Padded):
 
     def __init__(self, rows: Term, batch_sizes: Term, batch: Size) -> None:
         self.steps, self.batch, count = batch_sizes.shape[0], batch, rows.shape[0]
+        require(self.steps * batch <= _MOST_PADDED * count, "its sequences differ much in length")
         ends = Scan(add, 0)(batch_sizes)
         earlier = take(batch_sizes, 0, maximum(0, iota(self.steps) - 1))
         is_sorted = (batch_sizes >= 1) & (batch_sizes <= earlier)
@@ -101,7 +104,8 @@ class Packed(Padded):
         self._places = sliced(inverse, 0, 0, count)
 
     def at(self, x: Term, step: Size) -> Term:
-        return take(x, 0, selected(self._rows, 0, step))
+        """Masked, or a NaN would pass between sequences in a gradient."""
+        return self.where_present(step, take(x, 0, selected(self._rows, 0, step)), 0)
 
     def where_present(self, step: Size, x: Term, otherwise: Term | int) -> Term:
         return select(new_axis(selected(self._is_present, 0, step), 1), x, otherwise)

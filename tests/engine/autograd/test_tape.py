@@ -255,6 +255,21 @@ def test_the_curvature_of_hubers_loss_at_zero_and_at_its_kinks():
     assert closed_groups(assert_gradients_follow(curvatures, call, call))
 
 
+def test_a_nan_stays_in_the_gradient_of_its_own_packed_sequence():
+    def by_rows(rows, sizes, h, a, b):
+        weights = [a, b, a, b]
+        outputs, _ = torch.gru(rows.requires_grad_(), sizes, h, weights, False, 1, 0.0, False, True)
+        return slope(outputs, rows)
+
+    rows, parameters = (
+        torch.randn(7, 2),
+        [torch.randn(size) for size in ((2, 3, 2), (6, 2), (6, 2))],
+    )
+    rows[0] = torch.nan
+    call = rows, torch.tensor([3, 2, 2]), *parameters
+    assert_gradients_follow(by_rows, call, call, call)
+
+
 def test_softshrink_is_flat_at_its_kinks():
     def at_kinks(x):
         return slope(F.softshrink(x.requires_grad_()), x)
