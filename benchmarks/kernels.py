@@ -40,13 +40,18 @@ FAMILIES: dict[str, tuple[nn.Module, tuple[int, ...], str | None]] = {
     "product, 32 rows": (nn.Linear(768, 768), (32, 768), None),
     "product, bfloat16": (nn.Linear(768, 768), (1024, 768), "bfloat16"),
     "product, int8": (nn.Linear(768, 768), (1024, 768), "int8"),
+    "product, float16": (nn.Linear(768, 768).half(), (1024, 768), None),
+    "product, float64": (nn.Linear(768, 768).double(), (1024, 768), None),
     "1 by 1 convolution": (between(nn.Conv2d(256, 256, 1)), (1, 256, 28, 28), None),
     "1 by 1 after relu": (between(nn.Conv2d(256, 256, 1), nn.ReLU), (1, 256, 28, 28), None),
     "3 by 3, by Winograd": (between(nn.Conv2d(128, 128, 3, padding=1)), (1, 128, 56, 56), None),
     "3 by 3, int8": (between(nn.Conv2d(128, 128, 3, padding=1)), (1, 128, 56, 56), "int8"),
     "3 by 3 by 3": (between(nn.Conv3d(32, 32, 3, padding=1)), (1, 32, 16, 24, 24), None),
+    "3 by 3 in 8 groups": (between(nn.Conv2d(128, 128, 3, 1, 1, groups=8)), (1, 128, 28, 28), None),
+    "transposed, 4 by 4": (nn.ConvTranspose2d(128, 128, 4, 2, 1), (1, 128, 28, 28), None),
     "depthwise": (between(nn.Conv2d(192, 192, 3, padding=1, groups=192)), (1, 192, 28, 28), None),
     "attention": (SelfAttention(), (8, 512, 64), None),
+    "recurrent, 8 sequences": (nn.GRU(256, 256), (64, 8, 256), None),
 }
 
 
@@ -75,7 +80,8 @@ def peak_rate() -> float:
 
 
 def rate_of(layer: nn.Module, shape: tuple[int, ...], precision: str | None) -> float:
-    x, archive = torch.randn(shape), io.BytesIO()
+    dtype = next(layer.parameters(), torch.ones(())).dtype
+    x, archive = torch.randn(shape, dtype=dtype), io.BytesIO()
     with FlopCounterMode(display=False) as counter:
         layer(x)
     torch.jit.save(torch.jit.trace(layer, x), archive)

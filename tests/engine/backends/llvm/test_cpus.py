@@ -10,7 +10,7 @@ import pytest
 from jitserve.engine.backends.llvm.machine.jit import host
 
 HERE = Path(__file__).parent
-TESTS = ["test_heads.py", "test_elementary.py", "test_integers.py"]
+TESTS = [f"test_{name}.py" for name in ("heads", "elementary", "integers", "loops", "reductions")]
 
 
 def run_with(cpu, *arguments):
