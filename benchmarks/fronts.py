@@ -35,7 +35,10 @@ def cpu_seconds(pid: int) -> float:
     ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     own = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-    return own + sum(cpu_seconds(int(child)) for child in children)
+    try:
+        return own + sum(cpu_seconds(int(child)) for child in children)
+    except (FileNotFoundError, ProcessLookupError):  # One has just ended, and now counts in `own`.
+        return cpu_seconds(pid)
 
 
 def one_round(postgres: Postgres, url: str, fronts: list[Server], lua: str) -> list[float]:

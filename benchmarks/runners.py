@@ -81,10 +81,11 @@ def bench_server(*flags: str) -> Iterator[Server]:
 def measure(*flags: str, has_workers: bool = True) -> Figures:
     with bench_server(*flags, "--workers=1") as server:
         figures = Figures(1 / best_rate(server, TINY, 1), front_limit(server), [])
-        figures.loop_rates.append(best_rate(server, LOOP, 4))
+        # One caller for each worker: more would only contend for its GIL.
+        figures.loop_rates.append(best_rate(server, LOOP, 1))
     if has_workers:
         with bench_server(*flags, "--workers=2") as server:
-            figures.loop_rates.append(best_rate(server, LOOP, 4))
+            figures.loop_rates.append(best_rate(server, LOOP, 2))
     return figures
 
 
