@@ -65,8 +65,8 @@ class Network:
         aten, weights = self.aten, self.weights[index]
         order = -1 if index % self.directions else 1
         inputs = aten.split_with_sizes(aten.linear(rows, weights.w_ih, weights.b_ih), batch_sizes)
-        outputs, ended, held = [], [], batch_sizes[0]
-        initial = state
+        outputs, initial, held = [], state, batch_sizes[0]
+        ended: list[State] = []
         if batch_sizes[::order][0] != held:
             held = batch_sizes[-1]
             state = [part[:held] for part in initial]

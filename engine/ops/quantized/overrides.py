@@ -58,21 +58,19 @@ def _within(low: float, high: float, kernel: Kernel, x: Tensor) -> Tensor:
     return requantize(kernel(dequantize(x)), quantizer, x.dtype)
 
 
-def _with_value(kernel: Kernel, x: Tensor, *arguments: Any) -> Tensor:
-    """For operators that store their last argument. One that is quantized brings its quantizer."""
+def _filled(kernel: Kernel, x: Tensor, *arguments: Any) -> Tensor:
+    """The last argument is the value."""
     *others, value = arguments
-    if type(value) is not QuantizedTensor:
-        value = quantize(np.asarray(value, FLOAT32), quantizer_of(x), x.dtype)
-    return with_quantizer(kernel(integers_of(x), *others, integers_of(value)), value.quantizer)
+    real = dequantize(value) if type(value) is QuantizedTensor else np.asarray(value, FLOAT32)
+    stored = integers_of(quantize(real, quantizer_of(x), x.dtype))
+    return _on_integers(kernel, x, *others, stored)
 
 
-def _stored_in(kernel: Kernel, x: QuantizedTensor, *arguments: Any) -> Tensor:
-    x.quantizer = quantizer_of(_with_value(kernel, x, *arguments))
-    return x
-
-
-def _copying(rule: Rule, kernel: Kernel, x: Tensor, source: Tensor, *options: Any) -> Any:
-    return rule(lambda *both: kernel(*both, *options), x, source)
+def _copied(kernel: Kernel, x: Tensor, source: Tensor, *options: Any) -> Tensor:
+    """A source that is quantized brings its quantizer."""
+    if type(source) is not QuantizedTensor:
+        source = quantize(np.asarray(source, FLOAT32), quantizer_of(x), x.dtype)
+    return with_quantizer(kernel(integers_of(x), integers_of(source), *options), source.quantizer)
 
 
 def _in_place(rule: Rule, kernel: Kernel, x: QuantizedTensor, *arguments: Any) -> Tensor:
@@ -113,27 +111,25 @@ def _of_each_rank(*patterns: str) -> list[str]:
     return [pattern.format(rank) for pattern in patterns for rank in (1, 2, 3)]
 
 
-_ACTIVATIONS: dict[str, Rule] = {
+_WITH_IN_PLACE_FORMS: dict[str, Rule] = {
     "relu": _on_steps,
     **dict.fromkeys(["leaky_relu", "relu6", "hardtanh", "clamp", "threshold", "gelu"], _on_values),
     **dict.fromkeys(["sigmoid", "hardsigmoid"], partial(_within, 0.0, 1.0)),
     "tanh": partial(_within, -1.0, 1.0),
+    **dict.fromkeys(["fill", "masked_fill"], _filled),
+    "copy": _copied,
 }
 _MOVING = _of_each_rank("max_pool{}d", "upsample_nearest{}d", "_upsample_nearest_exact{}d")
 _MOVING += ["contiguous", "clone", "channel_shuffle", "pixel_shuffle", "pixel_unshuffle", "repeat"]
 _MOVING += ["expand", "as_strided", "unfold", "empty_like"]
 _AVERAGING = [*_of_each_rank("adaptive_avg_pool{}d"), "upsample_bilinear2d", "mean"]
 _RULES: dict[str, Rule] = {
-    **_ACTIVATIONS,
-    **{f"{name}_": partial(_in_place, rule) for name, rule in _ACTIVATIONS.items()},
+    **_WITH_IN_PLACE_FORMS,
+    **{f"{name}_": partial(_in_place, rule) for name, rule in _WITH_IN_PLACE_FORMS.items()},
     **dict.fromkeys(_MOVING, _on_integers),
     **dict.fromkeys(_AVERAGING, _on_levels),
     **dict.fromkeys(_of_each_rank("avg_pool{}d"), _on_steps),
     "constant_pad_nd": _on_values,
-    **dict.fromkeys(["fill", "masked_fill"], _with_value),
-    **dict.fromkeys(["fill_", "masked_fill_"], _stored_in),
-    "copy": partial(_copying, _with_value),
-    "copy_": partial(_copying, _stored_in),
 }
 
 for _name, _rule in _RULES.items():

@@ -30,9 +30,7 @@ class Panels(NamedTuple):
     step: Size  # from one row to the next
     group: int = 1  # a row has so many elements for each column
     abreast: int = 1
-    steps_back: bool = (
-        False  # The last one ends where the matrix ends, which has no excess columns.
-    )
+    steps_back: bool = False  # The last one ends where the matrix does.
 
     @property
     def span(self) -> int:

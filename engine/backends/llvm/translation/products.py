@@ -88,19 +88,15 @@ def panels_of(
     if is_weight(matrix):
         return packed(matrix, width, group=1)
     view, length = t.view_of(matrix), round_up(columns, width)
-    is_repacked = view.strides[-1] != 1 and width < span
-    if length != columns or (
-        view.strides[-1] != 1 and not is_repacked
-    ):  # no result uses the excess columns
+    is_transposed_first = view.strides[-1] != 1 and width == span
+    if is_transposed_first or length != columns:  # no result uses the excess columns
         rows = t.builder.allocate(view.dtype, (*batch, depth, length))
         view = t.builder.copy(view, rows.sliced(rank + 1, 0, columns))
-    is_near = example_of(view.strides[-2]) * view.dtype.itemsize <= _NEAR_ROWS
-    if view.strides[-1] == 1 and (is_near or not is_reused):
-        return view, Panels(width, view.strides[-2])
+    down, across = view.strides[-2:]
+    if across == 1 and (example_of(down) * view.dtype.itemsize <= _NEAR_ROWS or not is_reused):
+        return view, Panels(width, down)
     # The CPU does not foresee steps this long, and they may all meet the same place in a cache.
-    parts = view.sliced(rank + 1, 0, length // width, width).with_new_axis(
-        rank + 2, width, view.strides[-1]
-    )
+    parts = view.sliced(rank + 1, 0, length // width, width).with_new_axis(rank + 2, width, across)
     order = [*range(rank), rank + 1, rank, rank + 2]
     copy = t.builder.copy(parts, t.builder.allocate(view.dtype, parts.shape, order))
     return View(copy.buffer, matrix.shape, (*copy.strides[:-2], depth)), Panels(width, width)

@@ -53,7 +53,7 @@ WITHOUT_RULES = [
     ("aten::as_strided", (X, [2, 2], [1, 2])),
     ("aten::unfold", (X, 2, 2, 2)),
     ("aten::stack", ([X, X], 1)),
-    ("aten::masked_fill", (X, FLOATS > 0, 0.5)),
+    *[("aten::masked_fill", (X, FLOATS > 0, value)) for value in (0.5, Y[0, 0, 0, 0])],
 ]
 FUNCTIONS = [
     *[(f"aten::{name}", (X,)) for name in ("relu", "sigmoid", "tanh", "hardsigmoid", "gelu")],
