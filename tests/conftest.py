@@ -15,6 +15,7 @@ os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
 # Hundreds of processes start, and each would compile jitserve anew.
 os.environ["PYTHONDONTWRITEBYTECODE"] = ""
 sys.dont_write_bytecode = False
+os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # Each would also read every package's metadata.
 
 from jitserve.engine.limits import get_limits, set_limits  # noqa: E402
 
@@ -38,7 +39,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Spares each collection of garbage the millions of objects that are here to stay."""
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(100_000)
     gc.enable()
 
 

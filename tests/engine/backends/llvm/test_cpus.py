@@ -23,8 +23,11 @@ def run_with(cpu, *arguments):
 def test_a_lesser_cpu(cpu, feature):
     if not host().has(feature):
         pytest.skip(f"this CPU has no {feature}")
+    # If AVX2 is the best that this CPU has, the rest of the suite tests its kernels already.
+    is_own = feature == "avx2" and not (host().has("avx512f") or host().has("avxvnni"))
+    tests = ["test_integers.py"] if is_own else TESTS
     options = ["-q", "-p", "no:cacheprovider", "--disable-plugin-autoload"]
-    done = run_with(cpu, "-m", "pytest", *options, *(HERE / name for name in TESTS))
+    done = run_with(cpu, "-m", "pytest", *options, *(HERE / name for name in tests))
     assert done.returncode == 0, done.stdout[-3000:]
 
 
