@@ -39,7 +39,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Spares each collection of garbage the millions of objects that are here to stay."""
     gc.freeze()
-    gc.set_threshold(100_000)
+    gc.set_threshold(80_000)
     gc.enable()
 
 
