@@ -27,11 +27,12 @@ _OUTPUT = "float output_scale, int output_zero_point"
 _AFFINE = "Tensor? weight, Tensor? bias"
 
 
-def _requantized(function: Callable[..., Tensor], position: int, *arguments: Any) -> Tensor:
+def _requantized(function: Callable[..., Tensor], position: int, x: Tensor, *others: Any) -> Tensor:
     """Call `function` on floats. The result's scale and zero point are at `position`."""
-    operands = [dequantize(x) if isinstance(x, QuantizedTensor) else x for x in arguments]
+    rest = (dequantize(each) if isinstance(each, QuantizedTensor) else each for each in others)
+    operands: list[Any] = [dequantize(x), *rest]
     quantizer = Quantizer(operands.pop(position), operands.pop(position))
-    return requantize(function(*operands), quantizer, arguments[0].dtype)
+    return requantize(function(*operands), quantizer, x.dtype)
 
 
 def _through_floats(name: str, before: str, function: Callable[..., Any], after: str = "") -> None:
@@ -83,10 +84,15 @@ def _add(left: Tensor, right: Tensor, scale: float, zero_point: int) -> Tensor:
     return requantize(total, Quantizer(scale, zero_point), left.dtype)
 
 
+def unit_of_products(left: Quantizer, right: Quantizer, scale: float) -> float:
+    """How many steps of `scale` a step of `left` times a step of `right` makes."""
+    return float(np.float32(left.scale) * right.scale / scale)
+
+
 def _product(
-    multiply: np.ufunc, left: Tensor, right: Tensor, scale: float, zero_point: int
+    multiply: Callable[..., Tensor], left: Tensor, right: Tensor, scale: float, zero_point: int
 ) -> Tensor:
-    unit = np.float32(quantizer_of(left).scale) * quantizer_of(right).scale / scale
+    unit = unit_of_products(quantizer_of(left), quantizer_of(right), scale)
     steps = multiply(centered(left), centered(right)) * unit
     return from_steps(steps, Quantizer(scale, zero_point), left.dtype)
 
@@ -98,10 +104,12 @@ def steps_of_one(quantizer: Quantizer, dtype: DType) -> float:
 
 @op(f"quantized::prelu(Tensor qx, Tensor weight, {_OUTPUT}) -> Tensor")
 def prelu(x: Tensor, weight: Tensor, scale: float, zero_point: int) -> Tensor:
-    steps, one = centered(x), steps_of_one(quantizer_of(weight), weight.dtype)
-    products = np.where(steps > 0, steps * one, aten.prelu(steps, centered(weight)))
-    unit = np.float32(quantizer_of(x).scale) * quantizer_of(weight).scale / scale
-    return from_steps(products * unit, Quantizer(scale, zero_point), x.dtype)
+    one = steps_of_one(quantizer_of(weight), weight.dtype)
+
+    def multiply(steps: Tensor, slopes: Tensor) -> Tensor:
+        return np.where(steps > 0, steps * one, aten.prelu(steps, slopes))
+
+    return _product(multiply, x, weight, scale, zero_point)
 
 
 def after_adding(quantizer: Quantizer, dtype: DType, number: float) -> tuple[int, float, Quantizer]:

@@ -1,5 +1,6 @@
 """Operators on quantized tensors that have no packed weights. Each rounds as its kernel does."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,13 +9,20 @@ import numpy as np
 
 from ...ir.dtypes import FLOAT32
 from ...ir.operators import overloads_of
-from ...ops.quantized.functions import after_adding, after_multiplying, steps_of_one
+from ...ops.quantized.functions import (
+    after_adding,
+    after_multiplying,
+    steps_of_one,
+    unit_of_products,
+)
 from ...ops.quantized.tensor import Quantizer
 from ..elementwise import convert, maximum, rint, select
 from ..term import Term
+from . import activations, normalization, reductions  # noqa: F401  (their rules are named here)
 from .calls import Lowering
 from .decompositions import decompose
 from .operands import Quantized
+from .products import matmul
 from .quantized import (
     centered,
     clipped,
@@ -88,11 +96,6 @@ for _names, _rule in _RULES.items():
         lowers_quantized(_name)(partial(_rule, _name))
 
 
-def _named(name: str) -> Callable[..., Term]:
-    """A rule that may be registered later."""
-    return lambda *arguments: rule_named(name)(*arguments)
-
-
 def _batch_norm(*arguments: Any) -> Any:
     """Its decomposition rounds as the kernel does."""
     *tensors, eps = arguments
@@ -101,11 +104,11 @@ def _batch_norm(*arguments: Any) -> Any:
 
 # With the position of the result's scale.
 _THROUGH_FLOATS: dict[str, tuple[Callable[..., Term], int]] = {
-    **{name: (_named(name), 1) for name in ("hardswish", "sigmoid", "elu", "celu")},
-    "softmax": (_named("softmax"), 2),
+    **{name: (rule_named(name), 1) for name in ("hardswish", "sigmoid", "elu", "celu")},
+    "softmax": (rule_named("softmax"), 2),
     "leaky_relu": (lambda x, slope, inplace: rule_named("leaky_relu")(x, slope), 3),
-    "layer_norm": (_named("layer_norm"), 5),
-    "group_norm": (_named("group_norm"), 5),
+    "layer_norm": (rule_named("layer_norm"), 5),
+    "group_norm": (rule_named("group_norm"), 5),
     "instance_norm": (lambda x, *rest: rule_named("group_norm")(x, x.shape[1], *rest), 4),
 }
 for _rank in ("", "1d", "2d", "3d"):
@@ -132,18 +135,22 @@ def relu6(x: Quantized, inplace: bool) -> Quantized:
     return _on_values("hardtanh", x, 0.0, 6.0)
 
 
-def _product(name: str, left: Quantized, right: Quantized, scale: float, zero: int) -> Quantized:
-    unit = np.float32(left.quantizer.scale) * right.quantizer.scale / scale
-    steps = rule_named(name)(centered(left), centered(right)) * float(unit)
+def _product(
+    multiply: Callable[..., Term], left: Quantized, right: Quantized, scale: float, zero: int
+) -> Quantized:
+    unit = unit_of_products(left.quantizer, right.quantizer, scale)
+    steps = multiply(centered(left), centered(right)) * unit
     return from_steps(steps, Quantizer(scale, zero), left.term.dtype)
 
 
 @lowers_quantized("quantized::prelu")
 def prelu(x: Quantized, weight: Quantized, scale: float, zero: int) -> Quantized:
-    steps, one = centered(x), steps_of_one(weight.quantizer, weight.term.dtype)
-    products = select(steps > 0, steps * one, _decomposed("prelu", steps, centered(weight)))
-    unit = np.float32(x.quantizer.scale) * weight.quantizer.scale / scale
-    return from_steps(products * float(unit), Quantizer(scale, zero), x.term.dtype)
+    one = steps_of_one(weight.quantizer, weight.term.dtype)
+
+    def multiply(steps: Term, slopes: Term) -> Term:
+        return select(steps > 0, steps * one, _decomposed("prelu", steps, slopes))
+
+    return _product(multiply, x, weight, scale, zero)
 
 
 def _concatenated(
@@ -172,7 +179,7 @@ def _add(x: Quantized, other: Any, *result: Any) -> Quantized:
 
 
 def _multiply(x: Quantized, other: Any, *result: Any) -> Quantized:
-    return _product("mul", x, other, *result) if result else _multiply_by_number(x, other)
+    return _product(operator.mul, x, other, *result) if result else _multiply_by_number(x, other)
 
 
 def _with_relu(name: str, rule: Callable[..., Quantized]) -> None:
@@ -185,5 +192,5 @@ _with_relu("add_scalar", _add_number)
 _with_relu("mul", _multiply)
 _with_relu("mul_scalar", _multiply_by_number)
 _with_relu("cat", _concatenated)
-lowers_quantized("quantized::matmul")(partial(_product, "matmul"))
+lowers_quantized("quantized::matmul")(partial(_product, matmul))
 lowers_quantized("cat")(_concatenated)
