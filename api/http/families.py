@@ -37,7 +37,8 @@ class HotRoute(APIRoute):
 
     def build(self) -> None:
         """Add what only the OpenAPI document needs."""
-        self._initialize(description=self._handler.__doc__, **self._describe())
+        if not self.openapi_extra:  # Apps share their routes.
+            self._initialize(description=self._handler.__doc__, **self._describe())
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         match = self.path_regex.match(scope["path"].removeprefix(scope.get("root_path", "")))
