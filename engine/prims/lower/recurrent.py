@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ...ir.conditions import conditions_in_force
 from ...ir.dtypes import INT64
@@ -12,13 +12,13 @@ from ...ir.refusal import require
 from ...ir.sizes import Size, require_same, require_shape, size_of
 from ...ops.quantized.packed import unpack
 from ..composites import sigmoid
-from ..elementwise import checked, equal, maximum, select, tanh
+from ..elementwise import checked, convert, equal, maximum, select, tanh, widen
 from ..indexing import Scatter, take
 from ..joins import concat
 from ..loops import carry, finish_loop
 from ..reductions import Scan, highest
 from ..sources import iota
-from ..term import FLOATS, Term, add
+from ..term import Term, add
 from ..views import flipped, full, new_axis, pieces, reshape, selected, sliced, transpose
 from .products import linear
 from .quantized import dynamic_linear
@@ -56,6 +56,7 @@ class Layers(NamedTuple):
 
 
 def _float_layers(parameters: list[Term], has_biases: bool) -> Layers:
+    parameters = list(map(widen, parameters))
     biases = parameters[2:4] if has_biases else []
     matrices = [*parameters[:2], *parameters[2 + len(biases) :]]
     pairs = zip_longest(matrices, biases)
@@ -66,6 +67,22 @@ def _quantized_layers(parameters: list[ScriptObject], has_biases: bool) -> Layer
     weights = unpack(parameters[0])
     layers = weights.w_ih, weights.w_hh
     return Layers(*(partial(dynamic_linear, each.layer, each.reduce_range) for each in layers))
+
+
+class Form(Protocol):
+    """How a tensor holds a batch of sequences."""
+
+    steps: Size
+    batch: Size
+
+    def at(self, x: Term, step: Size) -> Term:
+        """A row for each sequence."""
+
+    def where_present(self, step: Size, x: Term, otherwise: Term | int) -> Term:
+        """The rows of `x` whose sequences have this step, and `otherwise` for the rest."""
+
+    def collected(self, outputs: Term) -> Term:
+        """[steps, batch, width] in this form."""
 
 
 class Padded:
@@ -84,7 +101,7 @@ class Padded:
         return outputs
 
 
-class Packed(Padded):
+class Packed:
     """The rows of each step, one step after another. It runs as if it were padded."""
 
     def __init__(self, rows: Term, batch_sizes: Term, batch: Size) -> None:
@@ -115,7 +132,7 @@ class Packed(Padded):
 
 
 def _one_direction(
-    cell: Cell, form: Padded, x: Term, initial: list[Term], layers: Layers, is_backward: bool
+    cell: Cell, form: Form, x: Term, initial: list[Term], layers: Layers, is_backward: bool
 ) -> list[Term]:
     """The last states, and then all outputs."""
     index = conditions_in_force().new_loop_index()
@@ -134,7 +151,7 @@ def _one_direction(
 def _network(
     cell: Cell,
     layers_of: Callable[[Any, bool], Layers],
-    form: Padded,
+    form: Form,
     x: Term,
     initial: list[Term],
     parameters: Any,
@@ -144,23 +161,25 @@ def _network(
     train: bool,
     bidirectional: bool,
 ) -> list[Term]:
-    require(x.dtype in FLOATS, "half precision rounds after each gate")
+    """Half precision is rounded only at the end, as by the kernel."""
     require(not (train and dropout), "it draws random numbers")
     directions = 2 if bidirectional else 1
     cells = layers * directions
     each, last_states = len(parameters) // cells, []
+    dtype, x = x.dtype, widen(x)
     for state in initial:
         require_shape(state.shape[:2], (cells, form.batch))
     for layer in range(0, cells, directions):
         outputs = []
         for place in range(layer, layer + directions):
-            states = [selected(state, 0, place) for state in initial]
+            states = [widen(selected(state, 0, place)) for state in initial]
             own = layers_of(parameters[place * each : (place + 1) * each], has_biases)
             *last, steps = _one_direction(cell, form, x, states, own, place > layer)
             outputs.append(steps)
             last_states.append([new_axis(state, 0) for state in last])
         x = concat(outputs, x.ndim - 1)
-    return [x, *(concat(states, 0) for states in zip(*last_states, strict=True))]
+    finals = (concat(states, 0) for states in zip(*last_states, strict=True))
+    return [convert(result, dtype) for result in (x, *finals)]
 
 
 def recurrent(

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from jitserve.engine.ir.dtypes import BFLOAT16, FLOAT16
 from tests.engine.groups import Calls, floats, ints, with_value
 
 from .rules import assert_lowers
@@ -234,3 +235,15 @@ def test_recurrent_layers(name, gates, layers, directions, has_biases):
     fused.assert_answers(floats(8, 7), np.array([3, 2, 1, 1, 1]), h, c)
     for misfit in ([3, 2, 3, 1], [3, 3, 3, 0], [3, 3, 2, 2], [2, 2, 2, 2], [3, 2, 1, 1]):
         assert not fused.assert_agrees(rows, np.array(misfit), h, c)
+
+
+@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
+def test_recurrent_layers_in_half_precision(dtype):
+    shapes = [(24, 7), (24, 6), (24,), (24,)]
+    parameters = [(floats(*shape, seed=i) / 2).astype(dtype) for i, shape in enumerate(shapes)]
+
+    def function(aten, x, h, c):
+        return aten.lstm(x, [h, c], parameters, True, 1, 0.0, False, False, False)
+
+    inputs = [x.astype(dtype) for x in (floats(40, 3, 7), *floats(2, 1, 3, 6))]
+    Calls(function, *inputs).compile().assert_answers(*inputs)
