@@ -1,17 +1,21 @@
 """What the first layer that an input meets says of its dtype and shape."""
 
 from collections import deque
+from collections.abc import Sequence
+from itertools import islice, permutations
+from typing import Any
 
 import numpy as np
 
 from ..ir import Node, Value, constant_of
-from ..ir.dtypes import INT64, DType, Tensor
+from ..ir.dtypes import INT64, DType, Tensor, is_floating
 from ..ops.layouts import elementwise
 
 Shape = tuple[int | None, ...]  # None where any size will do
 
 _KEEP_SHAPE = {"aten::dropout", "aten::contiguous", "aten::clone", "prim::AsInPlace"}
 _KEEP_SHAPE |= {"prim::unchecked_cast"}
+_MOST_ORDERS = 720  # all, for six arguments
 
 
 def fitting_first_layer(*values: Value) -> tuple[DType, Shape] | None:
@@ -21,16 +25,43 @@ def fitting_first_layer(*values: Value) -> tuple[DType, Shape] | None:
         for user, offset in pending.popleft().uses:
             if user.maybe_operator and (found := _input_of(user, offset)):
                 return found
-            if offset == 0 and _keeps_shape(user) and user.output(0) not in seen:
-                seen.add(user.output(0))
-                pending.append(user.output(0))
+            if (alike := _result_alike(user, offset)) and alike not in seen:
+                seen.add(alike)
+                pending.append(alike)
     return None
 
 
-def _keeps_shape(node: Node) -> bool:
-    operator = node.maybe_operator
+def in_fitting_order(given: list[Any], arguments: Sequence[Value]) -> list[Any]:
+    """As it is, unless a layer would refuse that, and all would take it in another order."""
+    wanted = [
+        (place, found)
+        for place, argument in enumerate(arguments[: len(given)])
+        for user, offset in argument.uses
+        if user.maybe_operator and (found := _input_of(user, offset))
+    ]
+    for order in islice(permutations(given), _MOST_ORDERS):
+        if all(_fits(order[place], *layer) for place, layer in wanted):
+            return list(order)
+    return given
+
+
+def _fits(x: Any, dtype: DType, shape: Shape) -> bool:
+    """A layer also takes other ranks, and an embedding other integers."""
+    if not isinstance(x, np.ndarray) or is_floating(x.dtype) != is_floating(dtype):
+        return False
+    pairs = zip(reversed(shape), reversed(x.shape), strict=False)
+    return all(wanted in (None, size) for wanted, size in pairs)
+
+
+def _result_alike(user: Node, offset: int) -> Value | None:
+    """What has, or may have, the shape of that input."""
+    if user.kind == "prim::Return":
+        owner = user.owning_block and user.owning_block.owning_node
+        return owner.output(offset) if owner and owner.kind == "prim::If" else None
+    operator = user.maybe_operator
     is_pointwise = operator and (operator.pure_form or operator).layout is elementwise
-    return bool(node.outputs and (is_pointwise or node.kind in _KEEP_SHAPE))
+    keeps_shape = offset == 0 and (is_pointwise or user.kind in _KEEP_SHAPE)
+    return user.output(0) if keeps_shape and user.outputs else None
 
 
 def _input_of(layer: Node, offset: int) -> tuple[DType, Shape] | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
+from ..ir import Function
 from ..ir.objects import ScriptObject
 from ..limits import exhaustion_as_limit
 from .program import Program
@@ -25,6 +26,16 @@ class Origin:
     extra_files: dict[str, bytes] = field(default_factory=dict)
     archive_version: int | None = None
     examples: Mapping[str, tuple[list[Any], dict[str, Any]]] = field(default_factory=dict)
+    _graph_texts: dict[Function, str] = field(default_factory=dict)
+
+    def note_graph(self, function: Function) -> None:
+        """Call it before a user gets the graph."""
+        if function not in self._graph_texts:
+            self._graph_texts[function] = str(function.graph)
+
+    @property
+    def has_edited_graphs(self) -> bool:
+        return any(str(function.graph) != text for function, text in self._graph_texts.items())
 
 
 class Instance:

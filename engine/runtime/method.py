@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ..errors import ArgumentError
+from ..errors import ArgumentError, JitError
 from ..ir import Function, Graph
 from ..ir.types import ANY
+from ..passes.first_layers import in_fitting_order
 from .executor import GraphExecutor
 from .future import Future
 from .launchers import Launcher
@@ -51,6 +52,7 @@ class Method:
         """As compiled: neither inlined nor optimised. Input 0 is `self`."""
         if provenance := self.owner._instance.program_at(()).provenance:
             provenance.may_be_edited = True
+        self.owner._instance.origin.note_graph(self.function)
         return self.function.graph
 
     @property
@@ -61,13 +63,18 @@ class Method:
     @property
     def example(self) -> tuple[list[Any], dict[str, Any]] | None:
         """The arguments of its export, or made-up ones like those of its trace."""
-        recorded = None if self.owner._path else self.owner._instance.origin.examples.get(self.name)
-        try:
-            if recorded:
-                Signature(self.schema).bind(*recorded)
-        except ArgumentError:
+        origin = self.owner._instance.origin
+        if self.owner._path or self.name not in origin.examples:
             return None
-        return copy.deepcopy(recorded)
+        args, kwargs = copy.deepcopy(origin.examples[self.name])
+        try:
+            if origin.archive_version and len(args) > 1:
+                # A trace that was given keywords records their values alone, in its caller's order.
+                args = in_fitting_order(args, self.get_executor().simplified_graph().inputs[1:])
+            Signature(self.schema).bind(args, kwargs)
+        except JitError:
+            return None
+        return args, kwargs
 
     @property
     def num_inputs(self) -> int:
