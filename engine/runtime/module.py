@@ -152,8 +152,8 @@ class Module(ModuleTree):
 
     def __reduce__(self) -> tuple[Any, ...]:
         reload = self._instance.origin.reload
-        if reload is None:
-            raise StateError("a module made from a graph cannot be pickled")
+        if reload is None or self._instance.origin.has_edited_graphs:
+            raise StateError("a module whose graph was given or edited cannot be pickled")
         changes = {
             path: value.name if isinstance(value, EnumValue) else value
             for path, value in self._instance.changes().items()

@@ -13,7 +13,7 @@ from ..ir.dtypes import Tensor, is_floating
 from ..ir.objects import ScriptObject
 from .conversion import argument_converter, convert_argument
 from .instance import Instance, Path
-from .torch_tensors import from_torch, import_torch, to_torch
+from .torch_tensors import from_torch, to_read_only_torch
 
 
 class ModuleTree:
@@ -152,10 +152,8 @@ class ModuleTree:
 
     def _shown(self, value: Any) -> Any:
         """Plans would miss a write to it, so its tensors refuse one."""
-        if not self._instance.origin.uses_torch:
-            return read_only(value)
-        with import_torch().inference_mode():
-            return to_torch(read_only(value))
+        shown = read_only(value)
+        return to_read_only_torch(shown) if self._instance.origin.uses_torch else shown
 
 
 def read_only(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """For `tensors="torch"`: torch's tensors in and out, over the same memory as the arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -40,6 +41,43 @@ def to_torch(value: Any) -> Any:
         return torch.from_numpy(array)
 
     return _map_leaves(as_tensor, np.ndarray, value)
+
+
+def to_read_only_torch(value: Any) -> Any:
+    """Torch refuses a write to a tensor from its inference mode."""
+    torch, read_only_class = import_torch(), _read_only_class()
+    with torch.inference_mode():
+        return _map_leaves(lambda x: x.as_subclass(read_only_class), torch.Tensor, to_torch(value))
+
+
+@cache
+def _read_only_class() -> type:
+    torch = import_torch()
+
+    class ReadOnlyTensor(torch.Tensor):  # type: ignore[name-defined, misc]
+        """Closes the ways around that refusal. Its copies and its results are plain tensors."""
+
+        __torch_function__ = torch.nn.Parameter.__torch_function__
+
+        @property
+        def data(self) -> Any:
+            return self
+
+        def detach(self) -> Any:
+            return self
+
+        def numpy(self, **options: Any) -> Any:
+            array = super().numpy(**options)
+            array.flags.writeable = False
+            return array
+
+        def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+            return self.clone()
+
+        def __reduce_ex__(self, protocol: Any) -> Any:
+            return self.clone().__reduce_ex__(protocol)
+
+    return ReadOnlyTensor
 
 
 def from_torch(value: Any) -> Any:

@@ -104,8 +104,34 @@ def test_what_the_model_would_not_see_is_refused(archive):
         module.to(torch.float16)
     with pytest.raises(ValueError, match="read-only"):
         module.offset.shift[0] = 3
-    with pytest.raises(RuntimeError, match="Inplace update"):
-        load(archive, tensors="torch").offset.shift.zero_()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "w.zero_()",
+        "w[0] = 3",
+        "w.data.zero_()",
+        "w.data = w * 2",
+        "w.detach().mul_(2)",
+        "w.numpy()[0] = 3",
+    ],
+)
+def test_a_torch_weight_refuses_a_write(archive, write):
+    weight = load(archive, tensors="torch").offset.shift
+    with pytest.raises(Exception, match=r"Inplace update|no setter|read-only"):
+        exec(write, {"w": weight})
+
+
+def test_copies_of_torch_weights_are_plain(archive):
+    weights = load(archive, tensors="torch").layers.state_dict()
+    torch.save(weights, saved := io.BytesIO())
+    for copies in (torch.load(io.BytesIO(saved.getvalue())), copy.deepcopy(weights)):
+        assert type(copies["0.bias"].mul_(1)) is Tensor
+        assert_same(to_numpy(copies), weights)
+    (layers := Net().layers).load_state_dict(weights)
+    assert type(weights["0.bias"] * 2) is Tensor
+    assert torch.equal(layers[0].weight, weights["0.weight"])
 
 
 def test_torch_tensors_share_memory_both_ways():
@@ -128,6 +154,15 @@ def test_a_pickle_holds_the_model_and_its_present_state(archive, tmp_path):
     assert_same(again(X), module(X))
     assert_same(pickle.loads(pickle.dumps(module.layers))(X), module.layers(X))
     assert pickle.loads(pickle.dumps(compile_source("def f(n: int): return n + 1"))).f(1) == 2
+
+
+def test_a_pickle_does_not_drop_an_edit():
+    module = compile_source("def f(n: int): return n + 1")
+    graph = module.f.graph
+    assert pickle.loads(pickle.dumps(module)).f(1) == 2
+    graph.return_node.replace_input(0, graph.inputs[1])
+    with pytest.raises(StateError, match="edited"):
+        pickle.dumps(copy.deepcopy(module))
 
 
 def test_an_exported_program_has_weights_and_pickles():
