@@ -83,7 +83,7 @@ function headers() {
 }
 
 function unreachable() {
-  return new ApiError(0, { code: "unreachable", message: "The server does not answer." });
+  return new ApiError(0, { code: "unreachable", message: "The server did not answer." });
 }
 
 function refusal(status, text) {

@@ -9,6 +9,7 @@ import { moduleRoute } from "./routes.js";
 
 const REFRESH_SECONDS = 1;
 const LISTED = 100;
+const MORE_TO_COME = "Newer ones appear when the pointer leaves the list";
 const TONES = {
   pending: "warn",
   running: "accent",
@@ -70,7 +71,9 @@ function argumentsView(id, signal) {
 
 export function futuresPage(pageSignal) {
   const [list, problem, details] = [html("div"), html("div.problem"), html("div.docked")];
+  const note = html("span.muted");
   let viewing = new AbortController();
+  let listed = [];
 
   function view(future) {
     viewing.abort();
@@ -84,18 +87,27 @@ export function futuresPage(pageSignal) {
     cancel(future.id).then(refresh, (error) => details.firstChild.append(errorBox(error)));
   }
 
+  /** Rows neither come nor go under the pointer, or a click could meet another future. */
+  function draw(futures) {
+    const latest = new Map(futures.map((future) => [future.id, future]));
+    const isHeld = listed.length > 0 && list.matches(":hover");
+    listed = isHeld ? listed.map((future) => latest.get(future.id) ?? future) : futures;
+    const hasMore = listed.filter(({ id }) => latest.has(id)).length < futures.length;
+    update(note, hasMore ? MORE_TO_COME : `Up to ${LISTED}, the newest first`);
+    update(list, listed.length ? table(listed, { view, stop }) : noFutures());
+  }
+
   async function refresh() {
     try {
       const { futures } = await promptly(`v1/futures?limit=${LISTED}`, pageSignal);
       update(problem);
-      update(list, futures.length ? table(futures, { view, stop }) : noFutures());
+      draw(futures);
     } catch (error) {
       update(problem, errorBox(error));
     }
   }
 
   poll(pageSignal, REFRESH_SECONDS, refresh);
-  const note = html("span.muted", `Up to ${LISTED}, the newest first`);
   const title = html("header.title", html("h1", "Futures"), note);
   return { element: html("div.page", title, problem, list, details) };
 }

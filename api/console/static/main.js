@@ -50,10 +50,9 @@ function render() {
   } else if (isFutures) {
     show(FUTURES, futuresPage);
   } else if (module) {
-    const { name, versions, version, created, traffic, shadow } = module;
-    const key = JSON.stringify([name, versions, version, created, traffic, shadow]);
-    show(key, (signal) => modulePage(module.name, signal, refresh));
-    shown.page.navigate(route);
+    const { name, version, created, versions, traffic, shadow } = module;
+    show(JSON.stringify([name, version, created]), (signal) => modulePage(name, signal, refresh));
+    shown.page.follow(route, { versions, traffic, shadow });
   } else if (route.module) {
     show(`missing ${route.module}`, () => ({ element: missingPage(route.module) }));
   } else if (modules.length) {

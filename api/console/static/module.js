@@ -12,6 +12,7 @@ import {
   html,
   persist,
   update,
+  whenChanged,
 } from "./dom.js";
 import { counted } from "./format.js";
 import { planTab } from "./plan.js";
@@ -31,18 +32,35 @@ export function noteUpload(module) {
   uploaded = module;
 }
 
-/** `onChanged` is called once the page has deleted the module or changed who gets its calls. */
+/**
+ * The page of the default version. `onChanged` is called once it has deleted the module or changed
+ * who gets its calls.
+ */
 export function modulePage(name, signal, onChanged) {
   const element = html("div.page", emptyState(`Loading ${name}…`));
-  const content = html("div.method");
+  const [summary, content] = [html("div.summary"), html("div.method")];
   const tabs = new Map(); // Each is made once, and so keeps its inputs and its view.
   let module = null;
-  let route = {};
+  let [route, rollout] = [{}, {}];
   let shown = null;
+  let summarising = new AbortController();
 
-  function navigate(newRoute) {
-    route = newRoute;
-    if (!module?.methods.length) return;
+  const drawSummary = whenChanged((current) => {
+    summarising.abort();
+    summarising = new AbortController();
+    const card = rolloutCard(current, AbortSignal.any([summarising.signal, signal]), onChanged);
+    fill(summary, header(current, onChanged), warnings(current), card);
+  });
+
+  /** A change of the rollout leaves the tabs as they are. */
+  function follow(newRoute, newRollout) {
+    [route, rollout] = [newRoute, newRollout];
+    if (!module) return;
+    drawSummary({ ...module, ...rollout });
+    if (module.methods.length) drawMethod();
+  }
+
+  function drawMethod() {
     const named = (wanted) => module.methods.find((method) => method.name === wanted);
     const method = named(route.method) ?? named("forward") ?? module.methods[0];
     const tab = TABS.has(route.tab) ? route.tab : "call";
@@ -59,11 +77,10 @@ export function modulePage(name, signal, onChanged) {
   persist(signal, () => request(modulePath(name), { signal }), onError).then((described) => {
     module = described;
     const noMethods = !module.methods.length && emptyState("This module has no methods");
-    const rollout = rolloutCard(module, signal, onChanged);
-    fill(element, header(module, onChanged), warnings(module), rollout, noMethods || content);
-    navigate(route);
+    fill(element, summary, noMethods || content);
+    follow(route, rollout);
   });
-  return { element, navigate };
+  return { element, follow };
 }
 
 function header(module, onChanged) {

@@ -64,7 +64,8 @@ export function tensorField(label, initial, known) {
     if (picture && !known?.shape && shape.value === value) {
       shape.value = `1, 3, ${PICTURE_SIDE}, ${PICTURE_SIDE}`;
     }
-    if (tensor) sentAs.value = tensor.dtype;
+    const areFloats = [tensor, known].every((each) => each?.dtype.includes("float"));
+    if (tensor) sentAs.value = areFloats ? known.dtype : tensor.dtype;
     const ofPicture = picture && `${picture.width} × ${picture.height}, stretched to the shape`;
     fill(note, problem ?? ofPicture ?? `${tensor.dtype}[${tensor.shape.join(", ")}]`);
     showControls();

@@ -10,6 +10,8 @@ const FEWEST_TO_SUMMARISE = 13;
 const TOP = 10;
 const LONGEST_PICTURE_SIDE = 8192;
 
+const chosenViews = new Map(); // by dtype and shape, so that a choice outlives its result
+
 export function tensorView({ dtype, shape, data }) {
   const tensor = { dtype, shape, elements: [data].flat(shape.length) };
   const views = new Map([["table", table]]);
@@ -19,16 +21,21 @@ export function tensorView({ dtype, shape, data }) {
     if (sides.every((side) => side > 1 && side <= LONGEST_PICTURE_SIDE)) views.set("image", image);
     views.set("curve", curve).set("top entries", topEntries);
   }
-  const content = html("div.stack", table(tensor));
-  const onchange = ({ target }) => fill(content, views.get(target.value)(tensor));
+  const kind = `${dtype}[${shape.join(", ")}]`;
+  const content = html("div.stack");
+  const choice = select("View as", [...views.keys()], draw);
+
+  function draw() {
+    chosenViews.set(kind, choice.value);
+    fill(content, views.get(choice.value)(tensor));
+  }
+
+  choice.value = chosenViews.get(kind) ?? "table";
+  draw();
   const heading = html(
     "div.caption",
-    html(
-      "span",
-      badge(`${dtype}[${shape.join(", ")}]`, "accent"),
-      html("span.muted", summary(tensor)),
-    ),
-    views.size > 1 && select("View as", [...views.keys()], onchange),
+    html("span", badge(kind, "accent"), html("span.muted", summary(tensor))),
+    views.size > 1 && choice,
   );
   return html("div.tensor-value", heading, content);
 }

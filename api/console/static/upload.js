@@ -71,7 +71,7 @@ const typedName = () => form.module.value.trim().normalize();
 /** Says what adding under the name would do. */
 function showName() {
   const [name, module] = [typedName(), findModule(typedName())];
-  const problem = name && !NAME.test(name) ? NAME_RULE : "";
+  const problem = form.module.value && !NAME.test(name) ? NAME_RULE : "";
   form.module.setCustomValidity(problem);
   const inUse = module && `${name} is in use, so this will be a new version of it.`;
   update(nameNote, problem || inUse);

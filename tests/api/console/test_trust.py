@@ -54,6 +54,8 @@ def test_the_dialog_says_what_a_name_will_do_and_keeps_options(page, server):
     choose_file(page, "Model file", "other.py", BASICS.encode())
     expect(name).to_have_value("a/b")
     expect(page.locator("#upload")).to_contain_text("A name is letters")
+    name.fill("  ")
+    expect(page.locator("#upload")).to_contain_text("A name is letters")
     name.fill("")
     choose_file(page, "Model file", "मॉडल.py", BASICS.encode())
     expect(page.locator("#upload")).to_contain_text("मॉडल is in use")
@@ -86,7 +88,7 @@ def test_the_default_changes_only_when_confirmed(page, server):
     assert default_of(server, "switched")["version"] == 2
     page.route("**/modules/switched", lambda route: route.abort(), times=1)
     click(page, "Make it the default")
-    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    expect(page.get_by_role("alert")).to_contain_text("did not answer")
     expect(choice).to_have_value("2")
     choice.select_option("1")
     click(page, "Make it the default")
@@ -113,6 +115,31 @@ def test_double_clicks_submit_and_cancel_one_future(page, server):
     server.http.delete(f"/v1/futures/{other}")
     expect(rows.last).to_contain_text("cancelled")
     expect(link).to_be_focused()
+
+
+def test_no_row_moves_under_the_pointer(page, server):
+    aimed = server.submit("basics", "spin", ENDLESS)
+    page.goto(f"{server.url}/#/futures")
+    page.get_by_role("row", name=aimed).get_by_role("button", name="Cancel").hover()
+    newer = server.submit("basics", "spin", ENDLESS)
+    expect(page.locator("header.title")).to_contain_text("Newer ones appear")
+    page.mouse.down()
+    page.mouse.up()
+    expect(page.get_by_role("row", name=aimed)).to_contain_text("cancelled")
+    page.locator("h1").hover()
+    expect(page.get_by_role("row", name=newer).get_by_role("button", name="Cancel")).to_be_visible()
+    server.http.delete(f"/v1/futures/{newer}")
+
+
+def test_another_version_leaves_the_result_and_the_focus(page, server):
+    server.register("undisturbed", BASICS)
+    page.goto(f"{server.url}/#/modules/undisturbed/identity")
+    click(page, "Run")
+    field(page, "x shape").focus()
+    server.register("undisturbed", adding(1), default=False)
+    expect(page.get_by_role("heading", name="Rollout")).to_be_visible()
+    expect(field(page, "x shape")).to_be_focused()
+    expect(page.locator(".outcome .badge")).to_have_text("float32[1, 4]")
 
 
 def test_polling_keeps_what_is_selected(page, server):
@@ -154,7 +181,7 @@ def test_it_notices_a_hung_server_and_recovers(page, tmp_path):
         expect(line).to_have_count(1)
         server.process.send_signal(signal.SIGSTOP)
         expect(page.locator("#health")).to_have_text("Not connected")
-        expect(page.get_by_role("alert")).to_contain_text("does not answer")
+        expect(page.get_by_role("alert")).to_contain_text("did not answer")
         expect(page.get_by_role("img", name="Throughput")).to_be_visible()
         server.process.send_signal(signal.SIGCONT)
         expect(page.locator("#health")).to_have_text("Connected")
@@ -266,6 +293,9 @@ def test_files_go_in_and_results_are_viewed(page, server):
     expect(page.locator(".curve path")).to_have_attribute(
         "d", "M0.00,100.00L500.00,0.00L1000.00,100.00"
     )
+    with page.expect_response("**/run"):
+        click(page, "Run")
+    expect(field(page, "View as")).to_have_value("curve")
     field(page, "x sent as").select_option("float64")
     click(page, "Run")
     expect(page.locator(".outcome .badge")).to_have_text("float64[2, 3]")
@@ -292,6 +322,17 @@ def test_files_go_in_and_results_are_viewed(page, server):
 
     choose_file(page, "x file", "notes.txt", b"hello")
     expect(page.locator(".argument")).to_contain_text("neither a .npy file nor a picture")
+
+
+def test_floats_from_a_file_take_the_models_precision(page, server):
+    server.register("narrowed", archive_of(torch.jit.script(torch.nn.Linear(3, 2))))
+    page.goto(f"{server.url}/#/modules/narrowed")
+    field(page, "input source").select_option("file")
+    np.save(saved := io.BytesIO(), np.ones((4, 3), np.float64))
+    choose_file(page, "input file", "x.npy", saved.getvalue())
+    expect(page.locator(".argument")).to_contain_text("float64[4, 3]")
+    click(page, "Run")
+    expect(page.locator(".outcome .badge")).to_have_text("float32[4, 2]")
 
 
 def test_an_opened_group_stays_in_view(page, server):
