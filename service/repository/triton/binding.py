@@ -171,7 +171,7 @@ def guess_config(
             InputConfig(
                 name=each.name,
                 optional=each.has_default,
-                **_guess_type(each.type) | _expected_type(expected.get(each.name)),
+                **_guess_type(each.type) | _argument_type(each.name, expected),
             )
             for each in schema.arguments
         ]
@@ -189,6 +189,14 @@ def guess_config(
     ]
     is_known = all(_is_one_output(type_) for type_ in elements)
     return ModelConfig(name=name, input=inputs, output=outputs if is_known else [])
+
+
+def _argument_type(name: str, expected: Mapping[str, ExpectedTensor]) -> dict[str, Any]:
+    """The tensors of a list or a tuple come stacked."""
+    items = [_expected_type(each) for each in expected.values() if each.keys[:-1] == (name,)]
+    if items and items[0] and items.count(items[0]) == len(items):
+        return items[0] | {"dims": [-1, *items[0]["dims"]]}
+    return _expected_type(expected.get(name))
 
 
 def _expected_type(tensor: ExpectedTensor | None) -> dict[str, Any]:

@@ -5,10 +5,12 @@ from contextlib import suppress
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 from tritonclient.http import InferenceServerException, InferRequestedOutput, aio
 
 from tests.api.server import error_of, eventually
 from tests.api.triton.models import inputs_of
+from tests.oracle import archive_of
 from tests.programs import ENDLESS
 
 LENGTH = "Inference-Header-Content-Length"
@@ -137,6 +139,19 @@ def test_a_model_without_a_configuration_follows_its_signature(triton):
     assert result.as_numpy("total").tolist() == [30]
     with pytest.raises(InferenceServerException, match="'maks' is no argument"):
         triton.infer("summarize", inputs_of(x=[1], maks=[1]))
+
+
+class Pair(torch.nn.Module):
+    def forward(self, pair):
+        return pair[0] - pair[1]
+
+
+def test_a_traced_tuple_is_described_as_it_is_sent(server, triton):
+    example = (torch.ones(3).long(), torch.ones(3).long())
+    server.register("pair", archive_of(torch.jit.trace(Pair(), (example,))))
+    assert triton.get_model_metadata("pair")["inputs"] == [entry("pair", "INT64", [-1, 3])]
+    stacked = inputs_of(pair=np.array([[5, 6, 7], [1, 1, 2]]))
+    assert triton.infer("pair", stacked).as_numpy("OUTPUT__0").tolist() == [4, 5, 5]
 
 
 @pytest.mark.parametrize(
