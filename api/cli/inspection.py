@@ -77,7 +77,7 @@ def _report_or_failure(source: Path, only: str | None, with_graph: bool) -> Repo
 def _report(source: Path, only: str | None, with_graph: bool) -> Report:
     with model_file(source) as file, waiting(f"Loading {source.name}"):
         report = _module_report(file.open(), only, with_graph)
-        report["warnings"] = [*checksum_warnings(file.path), *report["warnings"]]
+        report["warnings"] = [*checksum_warnings(file.path), *file.warnings, *report["warnings"]]
         return {"file": str(source), "kind": kind_of(file.path), **report}
 
 

@@ -1,7 +1,7 @@
 """Finds the model files in whatever `serve` takes: a file, a `.mar`, a folder or a repository."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from ...service.errors import InvalidRequestError
 from ...service.repository.paths import sources_at
 from ...service.repository.torchserve.archive import ModelArchive, is_model_archive
 from ...service.repository.triton.config import MAX_CONFIG_BYTES, ModelConfig, read_config
-from ...service.repository.triton.folders import CONFIG_FILE, ModelFiles
+from ...service.repository.triton.folders import CONFIG_FILE, ModelFiles, no_effect
 from ...service.sources import kind_of, open_module
 
 
@@ -20,6 +20,7 @@ from ...service.sources import kind_of, open_module
 class ModelFile:
     path: Path
     is_eval: bool = False  # whether a server calls `eval()` on it
+    warnings: Sequence[str] = ()  # about its configuration
 
     def open(self, device: str = "cpu", precision: str | None = None) -> Module:
         module = open_module(self.path, kind_of(self.path), device, precision)
@@ -46,7 +47,7 @@ def model_file(path: Path) -> Iterator[ModelFile]:
             asyncio.run(_unpack(archive, unpacked := Path(folder, "model")))
             yield ModelFile(unpacked, is_eval=True)
     else:
-        yield ModelFile(_newest_version(source) if source.is_dir() else source)
+        yield _newest_version(source) if source.is_dir() else ModelFile(source)
 
 
 async def _unpack(archive: ModelArchive, target: Path) -> None:
@@ -55,10 +56,11 @@ async def _unpack(archive: ModelArchive, target: Path) -> None:
             file.write(block)
 
 
-def _newest_version(folder: Path) -> Path:
+def _newest_version(folder: Path) -> ModelFile:
     files, config = ModelFiles.in_folder(folder), ModelConfig()
+    ignored: list[str] = []
     if CONFIG_FILE in files.contents:
-        config, _ = read_config(files.read(CONFIG_FILE, MAX_CONFIG_BYTES + 1))
+        config, ignored = read_config(files.read(CONFIG_FILE, MAX_CONFIG_BYTES + 1))
     found = files.model(max(files.versions, default=1), config.default_model_filename)
     assert isinstance(found, Path)
-    return found
+    return ModelFile(found, warnings=no_effect(ignored))

@@ -192,7 +192,7 @@ def _configured(
     """Checks the configuration against the method, before it can replace a working version."""
     if not config.input and not config.output:
         in_vain = [name for name in _NEED_TENSORS if getattr(config, name)]
-        return replace(bare, metadata={"warnings": _no_effect(ignored + in_vain)})
+        return replace(bare, metadata={"warnings": no_effect(ignored + in_vain)})
     method = open_module(path, kind_of(path)).get_method(METHOD)
     contract = ConfiguredContract(config, method.schema)
     start = Parameters(sequence_id=1, sequence_start=True)
@@ -211,7 +211,7 @@ def _described(
     bare: Registration, config: ModelConfig, files: ModelFiles, ignored: list[str]
 ) -> Registration:
     labels = [output.label_filename for output in config.output if output.label_filename]
-    warnings = [*_no_effect(ignored), *_encoding_warnings(labels, files)]
+    warnings = [*no_effect(ignored), *_encoding_warnings(labels, files)]
     return replace(
         bare,
         metadata={CONFIG_KEY: config.as_json(), "warnings": warnings},
@@ -219,7 +219,7 @@ def _described(
     )
 
 
-def _no_effect(ignored: list[str]) -> list[str]:
+def no_effect(ignored: list[str]) -> list[str]:
     return [f"the setting {setting} has no effect" for setting in ignored]
 
 

@@ -84,6 +84,11 @@ def test_it_takes_whatever_serve_takes(jitserve):
     assert packed["weights"] == jitserve.json("inspect", "mlp.pt")["weights"]
     assert triton["methods"][0]["inputs"][0]["shape"] == [2]
     assert jitserve.json("run", "store/triton")["stack"][0]["data"] == [1, 1]
+    Path("store/triton/config.pbtxt").write_text('backend: "pytorch" instance_group { count: 2 }')
+    assert (
+        "instance_group has no effect"
+        in jitserve("inspect", "store/triton", "--check", code=1).stdout
+    )
     assert "several models" in jitserve("run", "store", code=2).stderr
     assert len(jitserve.json("inspect", "mlp.pt", "store/triton")["models"]) == 2
 
