@@ -1,4 +1,4 @@
-"""Runs every benchmark, each in a process of its own so that none inherits threads or memory."""
+"""Runs the main benchmarks, each in its own process so that none inherits threads or memory."""
 
 import subprocess
 import sys
@@ -7,6 +7,7 @@ BENCHMARKS = [
     ["engine", "--threads", "1"],
     ["engine", "--threads", "2"],
     ["kernels"],
+    ["precision"],
     ["footprint"],
     ["serving"],
     ["runners"],

@@ -12,6 +12,8 @@ from . import networks
 
 Request = tuple[Tensor | int, ...]
 
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
 
 @dataclass
 class Model:
@@ -94,7 +96,7 @@ def classifier(name: str) -> torch.jit.ScriptModule:
 
 
 def minilm(int8: bool = False) -> torch.jit.ScriptModule:
-    network = MeanEmbedding("AutoModel", "sentence-transformers/all-MiniLM-L6-v2").eval()
+    network = MeanEmbedding("AutoModel", MINILM).eval()
     if int8:
         network = torch.ao.quantization.quantize_dynamic(network, {nn.Linear})
     return torch.jit.trace(network, sentences(1, 32), check_trace=False)
