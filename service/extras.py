@@ -12,5 +12,5 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        advice = f"install jitserve with its extra '{extra}', as in pip install '.[{extra}]'"
+        advice = f"install jitserve with its extra '{extra}', as in pip install -e '.[{extra}]'"
         raise InvalidRequestError(f"{error}: {advice}") from error

@@ -18,12 +18,12 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["executor.md", "library.md", "operations.md"])
+@pytest.mark.parametrize("page", ["executor.md", "language.md", "library.md", "operations.md"])
 def test_the_examples_of_a_page_run_as_one_program(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.jit.script(torch.nn.Linear(4, 2)).save("model.pt")
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert len(examples) > 1
+    assert examples
     exec(compile("\n".join(examples), page, "exec"), {})
 
 

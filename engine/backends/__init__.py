@@ -31,6 +31,6 @@ def _gpu_backend(index: int, half: bool) -> Backend:
         from . import cuda  # the only way to torch, which a CPU install does not have
     except (ImportError, OSError) as error:
         raise DeviceError(
-            f"running on a GPU needs the gpu extra: pip install '.[gpu]' in a clone ({error})"
+            f"running on a GPU needs the gpu extra: pip install -e '.[gpu]' in a clone ({error})"
         ) from error
     return cuda.CudaBackend(cuda.open_card(index), half)

@@ -15,7 +15,9 @@ def create_runner(settings: Settings) -> Runner:
         return ProcessRunner(settings)
     if settings.runner == "ray":
         if find_spec("ray") is None:
-            raise InvalidRequestError("the Ray runner needs Ray: pip install '.[ray]' in a clone")
+            raise InvalidRequestError(
+                "the Ray runner needs Ray: pip install -e '.[ray]' in a clone"
+            )
         from .ray import RayRunner
 
         return RayRunner(settings)
