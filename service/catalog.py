@@ -20,6 +20,7 @@ from .store import Store
 from .store.modules import ModuleRecord, RetiredVersion, VersionRecord
 from .verification import verify
 from .versions import Version
+from .waiting import shielded
 
 T = TypeVar("T")
 Edit = Callable[[ModuleRecord], Awaitable[ModuleRecord]]
@@ -290,7 +291,7 @@ async def _to_the_end(work: Coroutine[Any, Any, T]) -> T:
     """A write to disk cannot be called back, so a cancel waits until memory agrees with it."""
     task = asyncio.create_task(work)
     try:
-        return await asyncio.shield(task)
+        return await shielded(task)
     except asyncio.CancelledError:
         await task
         raise

@@ -15,6 +15,7 @@ from .jobs import Job, Target
 from .store import Store
 from .store.fronts import ID_LENGTH
 from .versions import Version
+from .waiting import shielded
 
 CLOSE = ""  # in place of a method's name
 
@@ -58,7 +59,7 @@ class Relay:
         posting = asyncio.create_task(self._futures.post(job, None))
         try:
             async with asyncio.timeout(job.timeout):
-                posted = await asyncio.shield(posting)
+                posted = await shielded(posting)
                 ended = await self._futures.get(posted.id, wait=math.inf)
         except TimeoutError:
             raise RunTimeoutError(f"the call passed its timeout of {job.timeout:g} s") from None

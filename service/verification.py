@@ -10,6 +10,7 @@ from .errors import Failure, VerificationError
 from .jobs import RecentCall
 from .runners.protocol import Call, Runner
 from .versions import Version
+from .waiting import shielded
 
 _SLOWDOWN, _GRACE_SECONDS = 10, 10.0  # A call that takes longer than both allow has failed.
 
@@ -45,7 +46,7 @@ async def _error_of(
         version.target(method)
         running = runner.run(call)
         try:
-            await asyncio.wait_for(asyncio.shield(running), seconds + _GRACE_SECONDS)
+            await asyncio.wait_for(shielded(running), seconds + _GRACE_SECONDS)
         finally:
             if not running.done():
                 runner.cancel(call)

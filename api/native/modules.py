@@ -17,6 +17,7 @@ from ...service.repository.torchserve.archive import ModelArchive, is_model_arch
 from ...service.repository.torchserve.registration import Overrides, registration_of_archive
 from ...service.sources import head_of
 from ...service.versions import Version
+from ...service.waiting import shielded
 from ..http.exchange import CurrentExchange, Exchange
 from ..http.families import OwnFamily, request_body
 from ..wire.documents import parse_document
@@ -133,7 +134,7 @@ async def _register_unless_abandoned(
     async with exchange.service.staged(upload) as staged:
         loading = asyncio.ensure_future(staged.load())
         try:
-            await exchange.while_connected(asyncio.shield(loading))
+            await exchange.while_connected(shielded(loading))
         finally:
             await asyncio.wait([loading])
         return await staged.commit()

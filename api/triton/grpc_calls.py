@@ -14,6 +14,7 @@ from ...service.admission import Ticket
 from ...service.errors import Failure, InvalidRequestError
 from ...service.jobs import trace_headers
 from ...service.logs import log
+from ...service.waiting import shielded
 from ..http.access import AccessPolicy, Role
 from ..http.errors import status_of
 from .grpc_messages import Message
@@ -59,7 +60,7 @@ class Call:
         """Raises if the reader takes longer than `stall_seconds`."""
         self._latest = asyncio.create_task(self.write(reply)), reply.ByteSize()
         async with asyncio.timeout(self.service.settings.stall_seconds):
-            await asyncio.shield(self._latest[0])
+            await shielded(self._latest[0])
 
     async def finish_writing(self) -> None:
         """gRPC cannot take a message back, so its bytes count until the peer reads or leaves."""
