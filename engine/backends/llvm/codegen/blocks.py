@@ -6,7 +6,7 @@ from functools import partial
 
 from ....ir.sizes import Size
 from ..machine.functions import word
-from ..machine.values import I8, Value
+from ..machine.values import I8, Value, select
 from .access import KernelFunction
 from .tiles import CACHE_LINE, TakeSums, Tile, Tiling
 
@@ -87,15 +87,21 @@ class Block:
         left_step, panel_step = code.size(depth.left_step), code.size(depth.panel_step)
         panel = self.panel.advance(I8, (tap * whole_run + start) * panel_step)
         tiles = (self.row_count + (tiling.rows - 1)) // tiling.rows
-        # Each whole tile fetches a part of what follows the chunk, so that memory keeps up.
+        last_first = (self.row_count - tiling.fewest_rows).intrinsic("smax", 0)
+        # Each tile fetches a part of what follows the chunk, so that memory keeps up.
         pace = code.integer(0)
         if depth.panel_step == tiling.row_bytes:
-            passes = (self.row_count // tiling.rows).intrinsic("smax", 1) * tiling.passes
-            pace = ((passes + (tiling.row_bytes - 1)) // passes).intrinsic("smin", CACHE_LINE)
+            parts = tiles * (tiling.passes * tiling.streams)
+            pace = ((parts + (tiling.row_bytes - 1)) // parts).intrinsic("smin", CACHE_LINE)
+
+        def first_row(number: Value) -> Value:
+            """A short last tile takes rows from the one before it."""
+            first = (number * tiling.rows).intrinsic("smin", last_first)
+            return select(number < tiles, first, self.row_count)
 
         def multiply_tile(number: Value) -> None:
-            first = number * tiling.rows
-            count = (self.row_count - first).intrinsic("smin", tiling.rows)
+            first = first_row(number)
+            count = first_row(number + 1) - first
             sums = self.sums.advance(I8, first * self.sums_step) if keeps_sums else self.sums
             tile = Tile(
                 sums=sums,
@@ -136,9 +142,11 @@ class Block:
         code.repeat(0, tiles, 1, multiply_tile)
 
     def _tile_heights(self) -> list[int]:
-        whole = self.tiling.rows
-        counts = self.possible_counts or range(1, whole + 1)
-        return sorted({height for n in counts for height in (min(n, whole), n % whole or whole)})
+        whole, heights = self.tiling.rows, set()
+        for count in self.possible_counts or range(1, whole + 1):
+            last = min(count, max(count % whole or whole, self.tiling.fewest_rows))
+            heights |= {last, (count - last) % whole, min(count - last, whole)}
+        return sorted(heights - {0})
 
 
 def block_counts(total: Size, each: Size) -> set[int] | None:

@@ -18,7 +18,7 @@ class ByteTiling(Tiling):
 
     def write_body(self, code: Function, tile: Tile, rows: int) -> None:
         with code.when(self._has_only_small_pairs(code, tile, rows)):
-            Tiling(SMALL_BYTES, self.width, self.abreast).write_body(code, tile, rows)
+            Tiling(SMALL_BYTES, self.width, self.abreast, self.streams).write_body(code, tile, rows)
             code.finish()
             code.begin(code.fresh_name())
         super().write_body(code, tile, rows)

@@ -24,6 +24,7 @@ from .writer import Indices, KernelWriter
 
 _BLOCK_ROWS = 96  # a multiple of every tile's
 _FEWEST_SHARED_ROWS = 24  # in a block, so that they repay reading a panel once more
+_FEW_ROWS = 18  # Then the weights bound it, and memory gives two streams faster than one.
 _SHALLOW = 32  # steps, in which a tile does not push what it has fetched out of the first cache
 _FEW_STEPS, _LIGHT_EPILOGUE = 96, 64  # the epilogue is then written out for each vector of a tile
 ROW_BLOCK = -1  # among the indices of an item
@@ -43,29 +44,29 @@ class Rows:
     ) -> None:
         outer = writer.outer.items()
         self._axes = {a: n for a, n in outer if all(view.strides[a] == 0 for view in rights)}
-        self._writer, self._total = writer, product(self._axes.values())
-        blocks = divide_up(self._total, most)
+        self._writer, self.total = writer, product(self._axes.values())
+        blocks = divide_up(self.total, most)
         self._each: Size = most
         if isinstance(blocks, int):
             # Threads take rows of their own, unless there are few and they can take panels.
             sharers = threads if blocks > 1 else threads // gcd(threads, panels)
-            shared = min(round_up(blocks, sharers), max(blocks, self._total // _FEWEST_SHARED_ROWS))
-            self._each = round_up(divide_up(self._total, shared), tile)
-        self.most = min(most, self._total) if isinstance(self._total, int) else most
-        self.counts = block_counts(self._total, self._each)
+            shared = min(round_up(blocks, sharers), max(blocks, self.total // _FEWEST_SHARED_ROWS))
+            self._each = round_up(divide_up(self.total, shared), tile)
+        self.most = min(most, self.total) if isinstance(self.total, int) else most
+        self.counts = block_counts(self.total, self._each)
         # What lies inside the rows, as a convolution's groups do, is walked inside their blocks.
         batches, last = (
             [(a, n) for a, n in outer if a not in self._axes],
             max(self._axes, default=0),
         )
         self.items = {a: n for a, n in batches if a < last}
-        self.items[ROW_BLOCK] = divide_up(self._total, self._each)
+        self.items[ROW_BLOCK] = divide_up(self.total, self._each)
         self.items.update(batches)
 
     def block(self, item: Indices) -> "RowBlock":
         code = self._writer.code
         first = item[ROW_BLOCK] * code.size(self._each)
-        count = (code.size(self._total) - first).intrinsic("smin", code.size(self._each))
+        count = (code.size(self.total) - first).intrinsic("smin", code.size(self._each))
         batch = {axis: item[axis] for axis in self.items if axis != ROW_BLOCK}
         return RowBlock(self._writer, self._axes, Position(1, batch), first, count)
 
@@ -123,6 +124,8 @@ def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
     tiling = kind(head.arithmetic, width, head.panels.abreast)
     panels = divide_up(writer.length, width)
     rows = Rows(writer, [right], _BLOCK_ROWS, tiling.rows, threads, example_of(panels))
+    if example_of(rows.total) <= _FEW_ROWS:
+        tiling = replace(tiling, streams=2)
     addresses = code.stack_array(I64, rows.most)
     sums_type = ELEMENT_TYPES[sums_dtype]
     sums = code.stack_array(sums_type, rows.most * width)

@@ -47,7 +47,9 @@ class SparseTiling(Tiling):
         def multiply_row(row: Value) -> None:
             if rows > 1:
                 ahead = tile.ahead.advance(I8, row * fetched)
-                code.repeat(0, fetched, CACHE_LINE, lambda n: ahead.advance(I8, n).prefetch(2))
+                code.repeat(
+                    0, fetched, CACHE_LINE, lambda n: self.fetch(tile, ahead.advance(I8, n))
+                )
             own = tile._replace(sums=tile.sums.advance(I8, row * tile.sums_step))
             self._multiply_row(code, own, _start_of(tile, row), word(words, row).load(I64))
 

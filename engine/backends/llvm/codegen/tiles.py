@@ -35,7 +35,7 @@ class Tile(NamedTuple):
     panel: Value
     panel_step: Value
     panel_gap: Value  # to the next of several abreast
-    ahead: Value  # what to fetch meanwhile
+    ahead: Value  # what to fetch meanwhile, in the first stream
     pace: Value  # and how far that moves with each step
 
 
@@ -52,6 +52,7 @@ class Tiling:
     arithmetic: Arithmetic
     width: int
     abreast: int = 1  # the width is that of so many panels together
+    streams: int = 1  # It fetches the next panel from so many places at once.
     unrolls: bool = False  # its loop, over rows and a panel that have no gaps
 
     @property
@@ -78,6 +79,11 @@ class Tiling:
         """Of a whole tile. A quarter of the registers is left for the operands."""
         across = pass_vectors(self.vectors // self.abreast)
         return min(_MOST_ROWS, host().vector_registers * 3 // 4 // across)
+
+    @property
+    def fewest_rows(self) -> int:
+        """With fewer, a step would wait for the sums of the one before."""
+        return self.rows // 2 + 1
 
     def vectors_for(self, rows: int) -> int:
         """In one pass. Those of panels abreast are taken in whole panels."""
@@ -135,7 +141,7 @@ class Tiling:
 
     def _routine(self, user: Function, rows: int) -> Value:
         parts = type(self).__name__, self.arithmetic.name, rows, self.width, self.abreast
-        name = ".".join(map(str, parts)) + ".unrolled" * self.unrolls
+        name = ".".join(map(str, (*parts, self.streams))) + ".unrolled" * self.unrolls
         return user.imported(name, partial(install_routine, partial(self._write_routine, rows)))
 
     def _write_routine(self, rows: int, module: Module) -> Function:
@@ -176,6 +182,11 @@ class Tiling:
         if whole < self.vectors:
             multiply_columns(self.vectors - whole, code.integer(whole))
 
+    def fetch(self, tile: Tile, ahead: Value) -> None:
+        gap = tile.tap_count * tile.run * (self.row_bytes // self.streams)
+        for stream in range(self.streams):
+            ahead.advance(I8, gap * stream).prefetch(level=2)
+
     def _vector_at(self, tile: Tile, panel: Value, n: Value | int) -> Value:
         if self.abreast == 1:
             return panel.advance(self._stored, n)
@@ -206,7 +217,7 @@ class Tiling:
         def take_steps(count: int, _: Value, carried: list[Value]) -> list[Value]:
             along, panel, ahead, *sums = carried
             if rows > 1:
-                ahead.prefetch(level=2)
+                self.fetch(tile, ahead)
             further = along + left_step * count
             moved = (
                 further.opaque(),  # or each row would get an addition of its own

@@ -40,6 +40,14 @@ def test_products_of_any_size(rows, depth, columns, dtype):
     program.check([(rows + 98, depth)])
 
 
+@pytest.mark.parametrize("rows", [7, 8, 9, 13, 20])
+def test_a_short_last_tile_takes_rows_from_the_one_before(rows):
+    matrix = weights(64, 40)
+    program = Calls(lambda aten, x: aten.linear(x, matrix), floats(rows, 40))
+    assert multiplying_heads_of(program.check()) == ["Product"]
+    program.check(*([(other, 40)] for other in range(5, 27)))
+
+
 @pytest.mark.parametrize("columns", [128, 72])
 def test_few_rows_and_many_share_one_packing(columns):
     matrix = weights(columns, 4500)
