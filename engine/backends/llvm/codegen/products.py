@@ -9,7 +9,7 @@ from ....ir.sizes import Size, divide_up, example_of, product, round_up
 from ..machine.arithmetic import MOSTLY_SMALL_BYTES
 from ..machine.functions import word
 from ..machine.values import I64, Value, select
-from ..program.heads import MOST_TAPS, Axis, Product
+from ..program.heads import MOST_TAPS, NEAR_ROWS, Axis, Product
 from ..program.statements import ELEMENT_TYPES
 from ..program.views import View
 from ..schedule.cost import instruction_count
@@ -124,7 +124,9 @@ def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
     tiling = kind(head.arithmetic, width, head.panels.abreast)
     panels = divide_up(writer.length, width)
     rows = Rows(writer, [right], _BLOCK_ROWS, tiling.rows, threads, example_of(panels))
-    if example_of(rows.total) <= _FEW_ROWS:
+    if example_of(head.panels.step) * right.dtype.itemsize > NEAR_ROWS:
+        tiling = replace(tiling, is_strided=True)
+    elif example_of(rows.total) <= _FEW_ROWS:
         tiling = replace(tiling, streams=2)
     addresses = code.stack_array(I64, rows.most)
     sums_type = ELEMENT_TYPES[sums_dtype]

@@ -16,6 +16,7 @@ from ..program.heads import pass_vectors
 from ..program.statements import ELEMENT_TYPES
 
 CACHE_LINE = 64
+_STEPS_AHEAD, _STRIDED_CHUNK = 8, 64  # of a strided panel, each of whose rows may take a page
 _MOST_ROWS = 8  # each takes a register for its address
 _UNROLLED_STEPS, _SHORTEST_UNROLLED_RUN = 4, 16
 
@@ -53,6 +54,7 @@ class Tiling:
     width: int
     abreast: int = 1  # the width is that of so many panels together
     streams: int = 1  # It fetches the next panel from so many places at once.
+    is_strided: bool = False  # The panel's rows lie too far apart for the CPU to foresee.
     unrolls: bool = False  # its loop, over rows and a panel that have no gaps
 
     @property
@@ -63,7 +65,7 @@ class Tiling:
     @property
     def chunk(self) -> int:
         """The most steps that a block of rows takes at a time, so that its panel stays cached."""
-        return MACHINE.cache_bytes // 2 // self.row_bytes
+        return _STRIDED_CHUNK if self.is_strided else MACHINE.cache_bytes // 2 // self.row_bytes
 
     @property
     def vector(self) -> Type:
@@ -141,7 +143,9 @@ class Tiling:
 
     def _routine(self, user: Function, rows: int) -> Value:
         parts = type(self).__name__, self.arithmetic.name, rows, self.width, self.abreast
-        name = ".".join(map(str, (*parts, self.streams))) + ".unrolled" * self.unrolls
+        name = (
+            ".".join(map(str, (*parts, self.streams, self.is_strided))) + ".unrolled" * self.unrolls
+        )
         return user.imported(name, partial(install_routine, partial(self._write_routine, rows)))
 
     def _write_routine(self, rows: int, module: Module) -> Function:
@@ -218,6 +222,9 @@ class Tiling:
             along, panel, ahead, *sums = carried
             if rows > 1:
                 self.fetch(tile, ahead)
+            if self.is_strided:
+                for line in range(0, vectors * self.row_bytes // self.vectors, CACHE_LINE):
+                    panel.advance(I8, panel_step * _STEPS_AHEAD + line).prefetch(level=1)
             further = along + left_step * count
             moved = (
                 further.opaque(),  # or each row would get an addition of its own

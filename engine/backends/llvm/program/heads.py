@@ -12,6 +12,7 @@ from .statements import Head
 from .views import View
 
 MOST_TAPS = 4096  # runs in a product's depth; their offsets are on the stack
+NEAR_ROWS = 1024  # the most bytes from one row to the next that a CPU foresees
 ZERO_SCAN = 64  # the least run of a product that skips zeros: it looks at so many at once
 WINOGRAD_OUTPUTS, WINOGRAD_INPUTS = 4, 6  # along each side of a tile
 WINOGRAD_SKEW = 16  # words after each place of the tiles, so that places share no set of a cache

@@ -25,6 +25,7 @@ from ..machine.jit import host
 from ..machine.values import Value
 from ..program.heads import (
     MOST_TAPS,
+    NEAR_ROWS,
     ZERO_SCAN,
     Axis,
     Panels,
@@ -37,7 +38,7 @@ from .formulas import conversion
 from .placement import FEWEST_CHANNELS_LAST, channels_last
 from .translator import Translator, reducer_for, translates
 
-_NEAR_ROWS, _FIRST_CACHE, _LONG_PANEL = 1024, 1 << 15, 1 << 17  # bytes
+_FIRST_CACHE, _LONG_PANEL = 1 << 15, 1 << 17  # bytes
 ROWS_WORTH_PACKING, _COLUMNS_WORTH_PACKING = 24, 96
 _FEWEST_SPARSE_VECTORS = 4
 _MOST_ROWS_ABREAST = 2
@@ -93,7 +94,7 @@ def panels_of(
         rows = t.builder.allocate(view.dtype, (*batch, depth, length))
         view = t.builder.copy(view, rows.sliced(rank + 1, 0, columns))
     down, across = view.strides[-2:]
-    if across == 1 and (example_of(down) * view.dtype.itemsize <= _NEAR_ROWS or not is_reused):
+    if across == 1 and (example_of(down) * view.dtype.itemsize <= NEAR_ROWS or not is_reused):
         return view, Panels(width, down)
     # The CPU does not foresee steps this long, and they may all meet the same place in a cache.
     parts = view.sliced(rank + 1, 0, length // width, width).with_new_axis(rank + 2, width, across)
@@ -194,7 +195,7 @@ def _matmul(t: Translator, term: Term, op: Matmul) -> View:
     is_small = _holds_small_bytes(left)
     arithmetic = arithmetic_for(right.dtype, has_pairs, is_small, op.is_mostly_small)
     rows = widened(t, t.view_of(left), arithmetic.left)
-    is_far = example_of(rows.strides[-1]) * rows.dtype.itemsize >= _NEAR_ROWS
+    is_far = example_of(rows.strides[-1]) * rows.dtype.itemsize >= NEAR_ROWS
     is_reread = example_of(term.shape[-1]) >= _COLUMNS_WORTH_PACKING
     if (arithmetic.group > 1 and rows.strides[-1] != 1) or (is_far and is_reread):
         rows = t.builder.in_order(rows)

@@ -88,6 +88,18 @@ def test_few_rows_read_a_matrix_of_any_width_where_it_lies(columns):
     assert kernel.head.panels.steps_back
 
 
+@pytest.mark.parametrize("rows", [1, 7])
+def test_few_rows_times_a_matrix_whose_rows_lie_far_apart(rows):
+    program = Calls(lambda aten, x, y: aten.matmul(x, y), floats(rows, 131), floats(131, 301))
+    assert heads_of(program.check()) == ["Product"]
+
+
+def test_a_transposed_matrix_times_a_vector_is_read_along_its_rows():
+    program = Calls(lambda aten, x, y: aten.mv(aten.t(x), y), floats(131, 301), floats(131))
+    assert heads_of(program.check()) == ["Product"]
+    program.check([(9, 5), (9,)])
+
+
 def test_long_operands_that_lie_the_other_way_are_copied_once():
     def product(aten, x, y):
         return aten.matmul(aten.t(x), aten.t(y))
@@ -247,6 +259,20 @@ def test_attention_over_several_blocks(is_causal):
     program = Calls(attend, *(floats(*shape, seed=n) for n, shape in enumerate(shapes)))
     assert multiplying_heads_of(program.check()) == ["Attend"]
     program.check([(3, 1, 20), (3, 17, 20), (3, 17, 70)])
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_one_query_reads_many_keys_where_they_lie(is_causal):
+    def attend(aten, q, k, v, mask):
+        given = None if is_causal else mask
+        return aten.scaled_dot_product_attention(q, k, v, given, 0.0, is_causal)
+
+    shapes = (2, 3, 1, 40), (2, 3, 131, 40), (2, 3, 131, 70)
+    inputs = [*(floats(*shape, seed=n) for n, shape in enumerate(shapes)), ints(2, 1, 1, 131) > 0]
+    inputs[-1][0] = False
+    program = Calls(attend, *inputs)
+    assert heads_of(program.check()) == ["Product"]
+    program.check([(2, 3, 1, 40), (2, 3, 5, 40), (2, 3, 5, 70), (2, 1, 1, 5)])
 
 
 def test_attention_that_is_spelt_out_is_one_kernel():
