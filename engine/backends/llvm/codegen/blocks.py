@@ -142,6 +142,7 @@ class Block:
         code.repeat(0, tiles, 1, multiply_tile)
 
     def _tile_heights(self) -> list[int]:
+        """All that `first_row` can leave: of the last tile, the one before it, and the first."""
         whole, heights = self.tiling.rows, set()
         for count in self.possible_counts or range(1, whole + 1):
             last = min(count, max(count % whole or whole, self.tiling.fewest_rows))

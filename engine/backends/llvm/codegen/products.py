@@ -24,7 +24,7 @@ from .writer import Indices, KernelWriter
 
 _BLOCK_ROWS = 96  # a multiple of every tile's
 _FEWEST_SHARED_ROWS = 24  # in a block, so that they repay reading a panel once more
-_FEW_ROWS = 18  # Then the weights bound it, and memory gives two streams faster than one.
+_FEW_ROWS = 18  # Their product waits for memory, which gives two streams faster than one.
 _SHALLOW = 32  # steps, in which a tile does not push what it has fetched out of the first cache
 _FEW_STEPS, _LIGHT_EPILOGUE = 96, 64  # the epilogue is then written out for each vector of a tile
 ROW_BLOCK = -1  # among the indices of an item

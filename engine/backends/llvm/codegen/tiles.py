@@ -16,7 +16,8 @@ from ..program.heads import pass_vectors
 from ..program.statements import ELEMENT_TYPES
 
 CACHE_LINE = 64
-_STEPS_AHEAD, _STRIDED_CHUNK = 8, 64  # of a strided panel, each of whose rows may take a page
+_STEPS_AHEAD = 8  # how far down a strided panel is fetched
+_STRIDED_CHUNK = 64  # steps, which is few, since each may touch another page
 _MOST_ROWS = 8  # each takes a register for its address
 _UNROLLED_STEPS, _SHORTEST_UNROLLED_RUN = 4, 16
 
@@ -143,9 +144,8 @@ class Tiling:
 
     def _routine(self, user: Function, rows: int) -> Value:
         parts = type(self).__name__, self.arithmetic.name, rows, self.width, self.abreast
-        name = (
-            ".".join(map(str, (*parts, self.streams, self.is_strided))) + ".unrolled" * self.unrolls
-        )
+        name = ".".join(map(str, parts)) + f".streams{self.streams}"
+        name += ".strided" * self.is_strided + ".unrolled" * self.unrolls
         return user.imported(name, partial(install_routine, partial(self._write_routine, rows)))
 
     def _write_routine(self, rows: int, module: Module) -> Function:

@@ -3,44 +3,40 @@
 from dataclasses import replace
 from functools import reduce
 
-from ....ir.sizes import Size, example_of, product
+from ....ir.sizes import example_of, product
 from ....prims.composites import Attention, Composite, Normalize
 from ....prims.computation import Computation
 from ....prims.elementwise import sqrt
 from ....prims.joins import concat, pad
-from ....prims.products import Convolution, Matmul
+from ....prims.products import Convolution
 from ....prims.reductions import mean
 from ....prims.rewrites import Uses, rewritten
 from ....prims.rewrites.attention import recognise_attention
 from ....prims.rewrites.simplify import simplify
-from ....prims.term import FLOATS, Term, add
+from ....prims.term import Term, add
 from ....prims.views import (
-    Transpose,
     broadcast,
     new_axis,
     reshape,
     selected,
     sliced,
-    swap_last,
     transpose,
 )
 from ....prims.weights import is_weight
 from .formulas import formula_of
 from .placement import FEWEST_CHANNELS_LAST
-from .products import ROWS_WORTH_PACKING
+from .queries import expand_lone_query, read_table_along_its_rows, share_repeated_keys
 from .winograd import WINOGRAD_SPARE, WinogradConvolution, suits_winograd
 
 _NARROW_OUTPUTS = range(2, 5)
 _LEAST_ROW_OF_TAPS = 32  # elements, whose products then outweigh the additions
-_LONG_TABLE = 1024  # rows
-_FEWEST_DOTS, _SHORTEST_DOT = 64, 32
 
 
 def prepared(computation: Computation) -> Computation:
     narrow = _widen_narrow_convolution, _filter_each_output_alone
     computation = rewritten(computation, recognise_attention, *narrow)
-    computation = rewritten(computation, _expand_lone_query)
-    computation = rewritten(computation, simplify, _pack_the_smaller_factor)
+    computation = rewritten(computation, share_repeated_keys, expand_lone_query)
+    computation = rewritten(computation, simplify, read_table_along_its_rows)
     return rewritten(computation, _expand_composite, _pad_first, simplify)
 
 
@@ -108,41 +104,6 @@ def _filter_each_output_alone(term: Term, uses: Uses) -> Term | None:
     by_group = reshape(filters, (op.groups, each, inputs, *taps))
     parts = [new_axis(op(x, selected(by_group, 1, output)), 2) for output in range(each)]
     return reshape(concat(parts, 2), term.shape)
-
-
-def _expand_lone_query(term: Term, uses: Uses) -> Term | None:
-    """One query, as in decoding, does not repay packing many keys."""
-    if not isinstance(term.op, Attention) or term.shape[-2] != 1 or term.dtype not in FLOATS:
-        return None
-    key = term.operands[1]
-    if is_weight(key) or not _suits_dot_products(*key.shape[-2:]):
-        return None
-    return term.op.expand(*term.operands)
-
-
-def _suits_dot_products(count: Size, length: Size) -> bool:
-    return example_of(count) >= _FEWEST_DOTS and example_of(length) >= _SHORTEST_DOT
-
-
-def _pack_the_smaller_factor(term: Term, uses: Uses) -> Term | None:
-    """A few queries times a transposed table that varies would transpose it on every call."""
-    if not isinstance(term.op, Matmul) or is_weight(term.operands[1]):
-        return None
-    left, right = term.operands
-    rows, columns = term.shape[-2:]
-    if columns == 1:  # Dot products would read a transposed table against its grain.
-        is_better = _is_swapped(left) and example_of(rows) >= _FEWEST_DOTS
-    else:
-        is_long = example_of(rows) < ROWS_WORTH_PACKING and example_of(columns) >= _LONG_TABLE
-        has_dots = rows == 1 and _suits_dot_products(columns, left.shape[-1])
-        is_better = _is_swapped(right) and (is_long or has_dots)
-    if not is_better or left.dtype != right.dtype:
-        return None
-    return swap_last(term.op(swap_last(right), swap_last(left)))
-
-
-def _is_swapped(matrix: Term) -> bool:
-    return isinstance(matrix.op, Transpose) and matrix.op.order[-2] == matrix.ndim - 1
 
 
 def _pad_first(term: Term, uses: Uses) -> Term | None:

@@ -275,6 +275,24 @@ def test_one_query_reads_many_keys_where_they_lie(is_causal):
     program.check([(2, 3, 1, 40), (2, 3, 5, 40), (2, 3, 5, 70), (2, 1, 1, 5)])
 
 
+@pytest.mark.parametrize("queries", [1, 30])
+@pytest.mark.parametrize("mask_shape", [None, (1, 70), (2, 1, 1, 70), (12, 1, 70)])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_grouped_queries_share_one_copy_of_their_keys(groups, mask_shape, queries):
+    mask = mask_shape and floats(*mask_shape)
+
+    def attend(aten, q, k, v):
+        return aten.scaled_dot_product_attention(q, k, v, mask, 0.0, mask is None, None, True)
+
+    shapes = (2, 12, queries, 32), (2, groups, 70, 32), (2, groups, 70, 32)
+    program = Calls(attend, *(floats(*shape, seed=n) for n, shape in enumerate(shapes)))
+    fused = program.check()
+    assert multiplying_heads_of(fused) == ["Attend"]
+    copies = [kernel for kernel in kernels_of(fused) if 70 in kernel.shape and 32 in kernel.shape]
+    assert all(np.prod(kernel.shape) <= np.prod(shapes[1]) for kernel in copies)
+    program.check([(2, 12, 4 * queries - 3, 32), *shapes[1:]])
+
+
 def test_attention_that_is_spelt_out_is_one_kernel():
     def attend(aten, x, mask):
         scores = aten.div(aten.matmul(x, aten.transpose(x, -1, -2)), 3.0)
