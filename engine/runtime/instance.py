@@ -7,13 +7,17 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from ..ir import Function
+import numpy as np
+from blake3 import blake3
+
+from ..ir import Function, Graph, constant_of
 from ..ir.objects import ScriptObject
 from ..limits import exhaustion_as_limit
 from .program import Program
 from .state import Mutable, attributes_of, copy_state
 
 Path = tuple[str, ...]  # the attributes that lead from the root to a submodule or a value
+Snapshot = tuple[str, list[bytes]]  # a graph's text, and a hash of each tensor, which that omits
 
 
 @dataclass(frozen=True)
@@ -26,16 +30,22 @@ class Origin:
     extra_files: dict[str, bytes] = field(default_factory=dict)
     archive_version: int | None = None
     examples: Mapping[str, tuple[list[Any], dict[str, Any]]] = field(default_factory=dict)
-    _graph_texts: dict[Function, str] = field(default_factory=dict)
+    _snapshots: dict[Function, Snapshot] = field(default_factory=dict)
 
     def note_graph(self, function: Function) -> None:
         """Call it before a user gets the graph."""
-        if function not in self._graph_texts:
-            self._graph_texts[function] = str(function.graph)
+        if function not in self._snapshots:
+            self._snapshots[function] = _snapshot(function.graph)
 
     @property
     def has_edited_graphs(self) -> bool:
-        return any(str(function.graph) != text for function, text in self._graph_texts.items())
+        return any(_snapshot(function.graph) != old for function, old in self._snapshots.items())
+
+
+def _snapshot(graph: Graph) -> Snapshot:
+    held = [constant_of(node.output()) for node in graph.find_all("prim::Constant")]
+    tensors = [each for each in held if isinstance(each, np.ndarray)]
+    return str(graph), [blake3(each.tobytes()).digest() for each in tensors]
 
 
 class Instance:

@@ -67,8 +67,9 @@ class Method:
         if self.owner._path or self.name not in origin.examples:
             return None
         args, kwargs = copy.deepcopy(origin.examples[self.name])
+        is_traced = origin.archive_version is not None
         try:
-            if origin.archive_version and len(args) > 1:
+            if is_traced and len(args) > 1:
                 # A trace that was given keywords records their values alone, in its caller's order.
                 args = in_fitting_order(args, self.get_executor().simplified_graph().inputs[1:])
             Signature(self.schema).bind(args, kwargs)

@@ -55,7 +55,7 @@ def _read_only_class() -> type:
     torch = import_torch()
 
     class ReadOnlyTensor(torch.Tensor):  # type: ignore[name-defined, misc]
-        """Closes the ways around that refusal. Its copies and its results are plain tensors."""
+        """Closes the usual ways around that refusal. Its copies and results are plain tensors."""
 
         __torch_function__ = torch.nn.Parameter.__torch_function__
 

@@ -165,6 +165,14 @@ def test_a_pickle_does_not_drop_an_edit():
         pickle.dumps(copy.deepcopy(module))
 
 
+def test_a_pickle_does_not_drop_an_edit_of_a_tensor():
+    module = load(archive_of(torch.jit.trace(lambda x: x * torch.tensor([1.0] * 40), X[0, 0])))
+    (constant,) = (node for node in module.graph.walk() if "<Tensor>" in str(node))
+    constant.t_("value", np.full(40, 5, np.float32))
+    with pytest.raises(StateError, match="edited"):
+        pickle.dumps(module)
+
+
 def test_an_exported_program_has_weights_and_pickles():
     model = Net().eval().layers
     module = load(exported(model, X))
