@@ -1,6 +1,7 @@
 """How named tensors become the arguments of `forward`, and its result named tensors again."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -171,7 +172,7 @@ def guess_config(
             InputConfig(
                 name=each.name,
                 optional=each.has_default,
-                **_guess_type(each.type) | _argument_type(each.name, expected),
+                **_guess_type(each.type) | _argument_type(each, expected),
             )
             for each in schema.arguments
         ]
@@ -191,12 +192,14 @@ def guess_config(
     return ModelConfig(name=name, input=inputs, output=outputs if is_known else [])
 
 
-def _argument_type(name: str, expected: Mapping[str, ExpectedTensor]) -> dict[str, Any]:
+def _argument_type(argument: Argument, expected: Mapping[str, ExpectedTensor]) -> dict[str, Any]:
     """The tensors of a list or a tuple come stacked."""
-    items = [_expected_type(each) for each in expected.values() if each.keys[:-1] == (name,)]
-    if items and items[0] and items.count(items[0]) == len(items):
-        return items[0] | {"dims": [-1, *items[0]["dims"]]}
-    return _expected_type(expected.get(name))
+    items = [each for each in expected.values() if each.keys[:-1] == (argument.name,)]
+    is_sequence = isinstance(argument.type, types.ListType | types.TupleType)
+    if is_sequence and len({(each.dtype, each.sizes) for each in items}) == 1:
+        first = items[0]
+        return _expected_type(replace(first, sizes=(None, *(first.sizes or ()))))
+    return _expected_type(expected.get(argument.name))
 
 
 def _expected_type(tensor: ExpectedTensor | None) -> dict[str, Any]:
