@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ARM := build/aarch64
-ARM_TESTS := elementary.py heads.py integers.py loops.py reductions.py
+ARM_TESTS := ops/test_blas $(addprefix backends/llvm/test_,elementary heads integers loops reductions)
 
 export ORT_DISABLE_TELEMETRY := 1
 
@@ -18,7 +18,7 @@ test: $(VENV)/.dev
 # The compiler's own tests, which need no torch, on an emulated arm64.
 test-aarch64: $(ARM)/.ready
 	PYTHONPATH=build/typing:$(ARM)/packages qemu-aarch64 -L $(ARM)/aarch64-conda-linux-gnu/sysroot \
-		$(ARM)/bin/python -m pytest -q $(addprefix tests/engine/backends/llvm/test_,$(ARM_TESTS))
+		$(ARM)/bin/python -m pytest -q $(ARM_TESTS:%=tests/engine/%.py)
 
 $(ARM)/.ready: pyproject.toml | $(BIN)/pip
 	micromamba create -q -y -p $(abspath $(ARM)) --platform linux-aarch64 -c conda-forge \

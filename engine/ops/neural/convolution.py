@@ -9,6 +9,7 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
+from ..blas import apart
 from ..checks import check_allocation, check_same_dtype, widened
 from ..dispatch import Aten
 from ..layouts import convolved
@@ -82,7 +83,7 @@ def _gather(x: Tensor, weight: Tensor, slides: list[Slide], groups: int) -> Tens
     def multiply(tile: Tensor) -> Tensor:
         positions = tile.shape[rank + 1 :]
         columns = np.ascontiguousarray(tile).reshape(groups, depth, math.prod(positions))
-        product: Tensor = filters @ columns
+        product: Tensor = np.matmul(*apart(filters, columns))
         return product.reshape(channels, *positions).swapaxes(0, 1)
 
     if patches.size <= _TILE_ELEMENTS:
@@ -122,7 +123,8 @@ def _scatter(
     shape = (batch, groups * weight.shape[1], *weight.shape[2:], *counts)
     check_allocation(shape, x.dtype)
     filters = weight.reshape(groups, inputs // groups, math.prod(weight.shape[1:]))
-    patches = filters.mT @ x.reshape(batch, groups, inputs // groups, math.prod(counts))
+    columns = x.reshape(batch, groups, inputs // groups, math.prod(counts))
+    patches = np.matmul(*apart(filters.mT, columns))
     return overlap_add(patches.reshape(shape), slides, sizes)
 
 

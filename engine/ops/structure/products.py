@@ -10,6 +10,7 @@ import numpy as np
 from ...errors import ExecutionError
 from ...ir.dtypes import BOOL, FLOAT32, INT32, Scalar, Tensor, code_of_dtype, is_complex
 from .. import layouts
+from ..blas import apart
 from ..checks import (
     check_allocation,
     check_min_rank,
@@ -38,6 +39,7 @@ def _multiply(a: Tensor, b: Tensor) -> Tensor:
     """The product of operands that have one dtype and at least one dimension."""
     if not 0 < a.size * b.size < _SURELY_SMALL:
         _check_product_size(a, b)
+    a, b = apart(a, b)
     try:
         if b.ndim != 2:
             product = contiguous(np.asarray(a @ b))
