@@ -105,7 +105,7 @@ def compare(
         load_seconds, arguments = perf_counter() - started, given_or_guessed(chosen, inputs)
         ours = _Side(chosen, arguments, load_seconds)
         torch.set_num_threads(get_num_threads())
-        grad_mode = torch.set_grad_enabled(takes_gradients(chosen.graph))
+        grad_mode = torch.set_grad_enabled(takes_gradients(chosen.function.graph))
         with grad_mode, running(chosen, arguments), waiting("Comparing"):
             function, load_seconds = open_in_torch(file, chosen)
             theirs = _Side(function, to_torch(copy.deepcopy(arguments)), load_seconds)

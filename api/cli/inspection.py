@@ -111,7 +111,7 @@ def _method_report(method: Method, with_graph: bool) -> Report:
         "stateful": method.is_stateful,
     }
     if with_graph:
-        canonicalize(inlined := method.graph.copy())
+        canonicalize(inlined := method.function.graph.copy())
         report["graph"] = str(inlined)
     return report
 
