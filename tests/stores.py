@@ -136,7 +136,7 @@ class S3:
 
 
 @contextmanager
-def fronts_on(folder, database_url, *arguments, files_url=None, env=None, lease=3):
+def fronts_on(folder, database_url, *arguments, files_url=None, env=None, lease=3, kind=Server):
     """Two, which start at the same moment."""
     store = [
         "--database-url",
@@ -146,6 +146,6 @@ def fronts_on(folder, database_url, *arguments, files_url=None, env=None, lease=
     ]
     flags = [*store, "--front-lease-seconds", lease, *arguments]
     with ExitStack() as running, ThreadPoolExecutor() as pool:
-        fronts = [Server(folder / name, *flags, env=env) for name in "ab"]
+        fronts = [kind(folder / name, *flags, env=env) for name in "ab"]
         yield list(pool.map(running.enter_context, fronts))
     assert not [each for front in fronts for each in front.log_entries if "exception" in each]

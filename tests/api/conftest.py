@@ -3,7 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.api.server import Server
+from tests.api.server import ForkedServer, Server
 from tests.programs import BASICS
 
 
@@ -23,12 +23,16 @@ async def client(server):
 
 @pytest.fixture
 def start_server(tmp_path):
-    """Starts a server of the test's own, with these arguments to `jitserve serve`."""
+    """Starts a server of the test's own, with these arguments to `jitserve serve`.
+
+    A test of how the process ends needs `forks=False`.
+    """
     numbers = itertools.count()
     with ExitStack() as servers:
 
-        def start(*arguments, **options):
+        def start(*arguments, forks=True, **options):
+            kind = ForkedServer if forks else Server
             directory = tmp_path / f"server-{next(numbers)}"
-            return servers.enter_context(Server(directory, *arguments, **options))
+            return servers.enter_context(kind(directory, *arguments, **options))
 
         yield start

@@ -15,6 +15,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from jitserve.api.client import AsyncClient
+from tests.api.forked_command import ForkedCommand
 from tests.programs import ENDLESS
 
 COMMAND = [sys.executable, "-m", "jitserve.api.cli"]
@@ -41,20 +42,23 @@ class Server:
     def start(self):
         self.directory.mkdir(parents=True, exist_ok=True)
         flags = ["--port", str(self.port), "--data-dir", str(self.data_dir), *self.arguments]
+        self.process = self.launch(["serve", *flags])
+        announced = re.search(r"https?://[\d.]+:(\d+)", self.process.stdout.readline())
+        assert announced, f"the server did not start:\n{self.log}"
+        self.url, self.port = announced[0], int(announced[1])
+        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE_SECONDS, verify=False)
+        return self
+
+    def launch(self, arguments):
         with (self.directory / "log").open("ab") as log:
-            self.process = subprocess.Popen(
-                [*self.prefix, *COMMAND, "serve", *flags],
+            return subprocess.Popen(
+                [*self.prefix, *COMMAND, *arguments],
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env=os.environ | self.env,
                 cwd=self.cwd,
                 text=True,
             )
-        announced = re.search(r"https?://[\d.]+:(\d+)", self.process.stdout.readline())
-        assert announced, f"the server did not start:\n{self.log}"
-        self.url, self.port = announced[0], int(announced[1])
-        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE_SECONDS, verify=False)
-        return self
 
     def stop(self, how=signal.SIGTERM):
         """Signal the server and return its exit code."""
@@ -145,11 +149,22 @@ class Server:
 
     def metric(self, name, **labels):
         """The sum of the samples that have this name and these labels."""
-        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        lines = self.http.get("/metrics").text.splitlines()
+        named = "\n".join(line for line in lines if line.startswith(name))  # Parsing is slow.
+        families = text_string_to_metric_families(named)
         samples = [sample for family in families for sample in family.samples]
         return sum(
             s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
         )
+
+
+class ForkedServer(Server):
+    """It starts far sooner, since it skips the interpreter's own start, and its end too."""
+
+    def launch(self, arguments):
+        if self.prefix:
+            return super().launch(arguments)
+        return ForkedCommand(arguments, self.directory / "log", os.environ | self.env, self.cwd)
 
 
 def run_command(*arguments, prefix=(), env=None):
@@ -162,10 +177,12 @@ def run_command(*arguments, prefix=(), env=None):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    """It asks less often as time passes, since asking takes the CPU from what it waits for."""
+    started = time.monotonic()
     while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        waited = time.monotonic() - started
+        assert waited < PATIENCE_SECONDS, "the condition never held"
+        time.sleep(min(0.02 + waited / 10, 0.2))
 
 
 async def eventually(condition):

@@ -61,7 +61,7 @@ def test_a_module_with_nothing_running_gets_its_turn(start_server, runner):
 @pytest.mark.parametrize("runner", ["local", "process"])
 def test_a_long_operator_does_not_hold_up_the_end(start_server, runner):
     """The operator takes many minutes."""
-    server = start_server("--drain-seconds=0.2", f"--runner={runner}", "--workers=1")
+    server = start_server("--drain-seconds=0.2", f"--runner={runner}", "--workers=1", forks=False)
     server.register("long", LONG_OPERATOR)
     future = server.submit("long", "forward")
     wait_until(lambda: server.state(future) == "running")
@@ -78,7 +78,7 @@ def with_endless_compile(tmp_path):
 
 
 def test_a_compile_does_not_hold_up_the_end(start_server, tmp_path, with_endless_compile):
-    server = start_server(*with_endless_compile)
+    server = start_server(*with_endless_compile, forks=False)
     server.register("fused", FUSED)
     for _ in range(4):
         assert server.run("fused", "forward", [1.0, 2.0])["data"] == [4, 7]

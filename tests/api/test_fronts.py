@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 import pytest
 
-from tests.api.server import error_of, run_command, wait_until
+from tests.api.server import ForkedServer, error_of, run_command, wait_until
 from tests.oracle import archive_of
 from tests.programs import BASICS, ENDLESS, adding, counter_archive, mlp
 from tests.stores import Postgres, fronts_on
@@ -174,7 +174,7 @@ async def test_a_database_that_hangs_counts_as_away(postgres, start_server, tmp_
 def test_files_live_in_a_bucket_until_no_future_needs_them(postgres, s3, tmp_path):
     bucket, flags = s3.new_bucket(), ["--runner", "process", "--workers", 1]
     store = {"files_url": f"s3://{bucket}/models", "env": s3.env, "lease": 1}
-    with fronts_on(tmp_path, postgres.new_database(), *flags, **store) as (a, b):
+    with fronts_on(tmp_path, postgres.new_database(), *flags, **store, kind=ForkedServer) as (a, b):
         digest = a.register("m", archive_of(mlp()))["digest"]
         answer = a.run("m", "forward", [[1.0] * 4])
         assert a.future(b.submit("m", "forward", [[1.0] * 4]))["stack"] == [answer]
@@ -245,7 +245,12 @@ async def test_no_future_is_lost_or_answered_twice_whatever_fails(tmp_path):
     with (
         Postgres() as database,
         fronts_on(
-            tmp_path, url := database.new_database(), "--max-attempts", 50, lease=1.5
+            tmp_path,
+            url := database.new_database(),
+            "--max-attempts",
+            50,
+            lease=1.5,
+            kind=ForkedServer,
         ) as fronts,
     ):
         fronts[0].register("m", LOTTERY)

@@ -194,7 +194,7 @@ def test_a_second_server_on_the_directory_is_refused(server):
 
 
 async def test_sigterm_finishes_accepted_work(start_server):
-    server = start_server("--drain-seconds", 100)
+    server = start_server("--drain-seconds", 100, forks=False)
     server.register("counter", counter_archive())
     blocker = server.submit("counter", "forward", ENDLESS, timeout=3)
     queued = server.submit("counter", "forward")

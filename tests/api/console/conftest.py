@@ -5,7 +5,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.api.server import PATIENCE_SECONDS
 
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 OFFLINE_FLAGS = [
     "--disable-gpu",
     "--disable-quic",

@@ -54,7 +54,7 @@ class Derivatives(torch.nn.Module):
 def samples_of(op, dtype, count):
     """Each archive with its calls, and torch's answers. What torch cannot do is left out."""
     torch.manual_seed(0)
-    samples = list(op.sample_inputs("cpu", dtype, requires_grad=True))
+    samples = list(op.sample_inputs_func(op, "cpu", dtype, True))  # `sample_inputs` walks the stack
     samples = [x for x in samples if not x.kwargs.get("dropout_p")]
     random.Random(0).shuffle(samples)
     for sample in samples[:count]:
