@@ -2,15 +2,21 @@
 
 import numpy as np
 
-from ..ir.dtypes import Tensor
+from ..ir.dtypes import FLOAT32, Tensor
 
 
 def apart(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """The factors of a product, with the smaller one copied if they may share memory.
 
-    NumPy gives `x @ x.T` to `ssyrk`. On arm64 with SME, such as Apple's M4, the OpenBLAS of NumPy
-    2.4 lets that read the uninitialised result.
+    NumPy gives a float32 `x @ x.T` to `ssyrk`. In the OpenBLAS of NumPy 2.4, that is wrong on arm64
+    with SME: https://github.com/numpy/numpy/issues/31776.
     """
-    if not np.may_share_memory(a, b):
+    if not np.may_share_memory(a, b) or a.dtype != FLOAT32:
         return a, b
-    return (a.copy("K"), b) if a.size <= b.size else (a, b.copy("K"))
+    return (_copied(a), b) if a.size <= b.size else (a, _copied(b))
+
+
+def _copied(x: Tensor) -> Tensor:
+    """A batch that repeats one matrix still does."""
+    once = tuple(slice(None if stride else 1) for stride in x.strides[:-2])
+    return np.broadcast_to(x[once].copy("K"), x.shape)

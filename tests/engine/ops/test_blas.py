@@ -39,3 +39,11 @@ def test_only_the_smaller_of_two_overlapping_factors_is_copied():
     assert not np.shares_memory(query, table)
     assert keys.base is table
     assert apart(ZEROS, table)[0] is ZEROS
+
+
+def test_a_repeated_matrix_is_copied_once():
+    batch = np.broadcast_to(np.arange(6, dtype=np.float32).reshape(3, 1, 1, 2), (3, 1000, 1, 2))
+    copy, _ = apart(batch, batch.mT)
+    assert not np.shares_memory(copy, batch)
+    assert copy.base.size == 6
+    np.testing.assert_array_equal(copy, batch)
