@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
@@ -43,8 +43,11 @@ class Server:
         self.directory.mkdir(parents=True, exist_ok=True)
         flags = ["--port", str(self.port), "--data-dir", str(self.data_dir), *self.arguments]
         self.process = self.launch(["serve", *flags])
-        announced = re.search(r"https?://[\d.]+:(\d+)", self.process.stdout.readline())
-        assert announced, f"the server did not start:\n{self.log}"
+        with ExitStack() as on_failure:
+            on_failure.callback(self.process.send_signal, signal.SIGKILL)
+            announced = re.search(r"https?://[\d.]+:(\d+)", self.process.stdout.readline())
+            assert announced, f"the server did not start:\n{self.log}"
+            on_failure.pop_all()
         self.url, self.port = announced[0], int(announced[1])
         self.http = httpx.Client(base_url=self.url, timeout=PATIENCE_SECONDS, verify=False)
         return self

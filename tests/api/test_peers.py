@@ -195,7 +195,7 @@ def test_peers_that_stall_in_tls_are_dropped(start_server, pem):
 
 
 def test_closing_tls_loses_no_reply_and_waits_for_no_idle_peer(start_server, pem):
-    server, size = start_server(f"--tls-cert={pem}"), 8 * MEBIBYTE
+    server, size = start_server(f"--tls-cert={pem}", forks=False), 8 * MEBIBYTE
     server.register("basics", LARGE)
     closing = call("large", [size], "Accept: application/msgpack", "Connection: close")
     with secured(connect(server)) as slow:

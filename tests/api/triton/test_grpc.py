@@ -234,7 +234,7 @@ def test_an_unread_reply_counts_until_its_peer_leaves(start_server):
 
 
 async def test_a_drain_finishes_accepted_calls(start_server, repository):
-    server = start_server(repository / "spin", "--grpc-port=0", "--drain-seconds=2")
+    server = start_server(repository / "spin", "--grpc-port=0", "--drain-seconds=2", forks=False)
     async with tritonclient.grpc.aio.InferenceServerClient(server.grpc_address) as client:
         endless = asyncio.create_task(client.infer("spin", inputs_for(steps=np.array([[ENDLESS]]))))
         await eventually(lambda: server.metric("jitserve_running"))
