@@ -6,7 +6,7 @@ from jitserve.engine import IRError, Module, parse_ir
 from tests.fuzz.mutation import mutate
 from tests.fuzz.targets import TARGETS, fuzzing
 
-MUTANTS = 120
+MUTANTS = 200
 
 
 @pytest.mark.parametrize("name", TARGETS)

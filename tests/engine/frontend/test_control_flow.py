@@ -46,7 +46,7 @@ def statement(rng, depth, in_loop):
     return [header, "  log.append(-1)", *block(rng, depth + 1, True)]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(40))
 def test_a_random_program_follows_python(seed):
     body = block(random.Random(seed), 0, False)
     text = "\n".join(["def f(a: int, b: int, c: int):", "  log = [0]", *body, "  return b, c, log"])
