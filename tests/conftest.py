@@ -39,8 +39,15 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Spares each collection of garbage the millions of objects that are here to stay."""
     gc.freeze()
-    gc.set_threshold(80_000)
+    gc.set_threshold(80_000, 1000)
     gc.enable()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def old_garbage_is_collected_once_a_file():
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import pytest
 import trustme
 
 from jitserve.service.repository.config_file import ConfigFile
-from tests.api.server import Server, run_command
+from tests.api.server import ForkedServer, run_command
 from tests.api.torchserve.archives import make_archive
 from tests.api.triton.models import X_TO_Y, Scale, write_model
 from tests.programs import adding, mlp
@@ -92,7 +92,7 @@ def running(tmp_path_factory, authority, site):
     (folder / "jitserve.toml").touch()
     env = {"SSL_CERT_FILE": str(folder / "authority.pem"), "HF_ENDPOINT": site.url, "HF_TOKEN": "t"}
     flags = ["--config", folder / "jitserve.toml", "--max-upload-bytes", UPLOAD_BYTES]
-    with Server(folder, *flags, env=env) as server:
+    with ForkedServer(folder, *flags, env=env) as server:
         yield server
 
 
@@ -277,7 +277,7 @@ def test_settings_come_from_the_file_unless_a_flag_or_variable_gives_them(tmp_pa
     config = tmp_path / "jitserve.toml"
     config.write_text("max_sessions = 1\nmax_futures = 1\nmax_request_bytes = 1\nport = 1\n")
     env = {"JITSERVE_MAX_REQUEST_BYTES": "1000"}
-    with Server(tmp_path, "--config", config, "--max-futures", 5, env=env) as server:
+    with ForkedServer(tmp_path, "--config", config, "--max-futures", 5, env=env) as server:
         server.register("m", adding(1))
         assert [server.submit("m", "forward", 0) for _ in range(2)]
         statuses = [server.http.post("/v1/modules/m/sessions").status_code for _ in range(2)]

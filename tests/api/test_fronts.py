@@ -30,7 +30,10 @@ def draw(ticket: int, steps: int):
 @pytest.fixture(scope="module")
 def fronts(postgres, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fronts")
-    with fronts_on(folder, postgres.new_database(), "--concurrency", 1) as (a, b):
+    with fronts_on(folder, postgres.new_database(), "--concurrency", 1, kind=ForkedServer) as (
+        a,
+        b,
+    ):
         a.register("basics", BASICS)
         b.register("counter", counter_archive())
         yield a, b

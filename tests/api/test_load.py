@@ -7,7 +7,7 @@ import pytest
 
 from jitserve.api.client import OverloadedError
 from jitserve.service.jobs import MOST_PASSES, Job, Line
-from tests.api.server import Server, error_of, eventually
+from tests.api.server import ForkedServer, error_of, eventually
 from tests.programs import BASICS, ENDLESS, counter_archive
 
 LIMITS = {
@@ -23,7 +23,7 @@ LIMITS = {
 
 @pytest.fixture(scope="module")
 def narrow(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("narrow"), env=LIMITS) as server:
+    with ForkedServer(tmp_path_factory.mktemp("narrow"), env=LIMITS) as server:
         server.register("a", BASICS)
         server.register("b", BASICS)
         yield server

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.api.processors.test_examples import Encoder
-from tests.api.server import Server, error_of
+from tests.api.server import ForkedServer, error_of
 from tests.oracle import archive_of
 from tests.programs import BASICS
 
@@ -24,7 +24,7 @@ OPTIONS = {"pad": "ids:-1", "pad_lengths": [4, 8], "trim": "tokens"}
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("padding"), "--concurrency=1") as running:
+    with ForkedServer(tmp_path_factory.mktemp("padding"), "--concurrency=1") as running:
         running.register("basics", BASICS)
         running.register("padded", SOURCE, batch=["forward", "by_key", "at_most_five"], **OPTIONS)
         yield running

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 import pytest
 import trustme
 
-from tests.api.server import PATIENCE_SECONDS, Server, error_of, wait_until
+from tests.api.server import PATIENCE_SECONDS, ForkedServer, error_of, wait_until
 from tests.programs import BASICS
 
 MEBIBYTE = 1 << 20
@@ -60,7 +60,7 @@ def pem(tmp_path_factory):
 @pytest.fixture(scope="module")
 def strict(tmp_path_factory):
     flags = ["--stall-seconds=1", "--keep-alive-seconds=3", "--max-head-bytes=2000"]
-    with Server(tmp_path_factory.mktemp("strict"), *flags) as server:
+    with ForkedServer(tmp_path_factory.mktemp("strict"), *flags) as server:
         server.register("basics", LARGE)
         yield server
 

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.api.server import Server, wait_until
+from tests.api.server import ForkedServer, wait_until
 from tests.engine.frontend.exports import exported
 from tests.oracle import archive_of
 from tests.programs import BASICS, ENDLESS, adding
@@ -171,7 +171,7 @@ def test_a_future_that_came_from_elsewhere_shows_its_arguments(page, server):
 
 
 def test_it_notices_a_hung_server_and_recovers(page, tmp_path):
-    with Server(tmp_path) as server:
+    with ForkedServer(tmp_path) as server:
         server.register("first", BASICS)
         server.register("second", adding(1))
         page.goto(f"{server.url}/#/modules/first/spin")

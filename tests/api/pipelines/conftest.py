@@ -6,7 +6,7 @@ import tritonclient.grpc
 import tritonclient.http
 from torch import Tensor, nn
 
-from tests.api.server import PATIENCE_SECONDS, Server
+from tests.api.server import PATIENCE_SECONDS, ForkedServer
 from tests.api.torchserve.archives import make_archive
 from tests.api.triton.models import (
     ACCUMULATE,
@@ -140,7 +140,9 @@ def server(tmp_path_factory):
     make_archive(models, "archived", Scale(1.0), "mine.py", {"mine.py": "", "names.json": "[1]"})
     torch.jit.script(Scale(1.0)).save(models / "saved.pt", _extra_files={"names.json": "[2]"})
     flags = [f"--processor={key}={__package__}.processors:{name}" for key, name in ATTACHED.items()]
-    with Server(path, models, "--grpc-port=0", *flags, cwd=Path(__file__).parents[3]) as running:
+    with ForkedServer(
+        path, models, "--grpc-port=0", *flags, cwd=Path(__file__).parents[3]
+    ) as running:
         running.register("basics", BASICS)
         for name in ("counts", "ticker", "replies", "sum", "gated", "length", "adder", "each"):
             running.register(name, adding(1))

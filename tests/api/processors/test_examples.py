@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from torch import Tensor, nn
 
 from tests.api.pictures import CLASSES, classifier, picture, top_labels
-from tests.api.server import Server, error_of
+from tests.api.server import ForkedServer, error_of
 from tests.api.triton.calls import grpc_stream, inputs_for, strings
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -76,7 +76,7 @@ def server(tmp_path_factory, tokenizer):
         torch.jit.script(module).save(folder / f"{name}.pt")
         arguments += [f"{name}.pt", "--processor", f"{name}={EXAMPLES / example}"]
     env = {"LABELS": "classes.txt", "TOKENIZER": "tokenizer.json"}
-    with Server(folder, *arguments, "--grpc-port=0", env=env, cwd=folder) as running:
+    with ForkedServer(folder, *arguments, "--grpc-port=0", env=env, cwd=folder) as running:
         yield running
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.api.pictures import classifier
-from tests.api.server import Server
+from tests.api.server import ForkedServer
 from tests.api.torchserve.archives import LABELS, Detector, Segmenter, make_archive
 from tests.api.triton.models import Counter, scripted
 
@@ -22,5 +22,5 @@ def store(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def server(tmp_path_factory, store):
-    with Server(tmp_path_factory.mktemp("torchserve"), store) as running:
+    with ForkedServer(tmp_path_factory.mktemp("torchserve"), store) as running:
         yield running

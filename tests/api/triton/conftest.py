@@ -1,7 +1,7 @@
 import pytest
 from tritonclient.http import InferenceServerClient
 
-from tests.api.server import PATIENCE_SECONDS, Server
+from tests.api.server import PATIENCE_SECONDS, ForkedServer
 from tests.api.triton.models import write_repository
 
 
@@ -14,7 +14,7 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def server(tmp_path_factory, repository):
-    with Server(tmp_path_factory.mktemp("triton"), repository, "--grpc-port=0") as running:
+    with ForkedServer(tmp_path_factory.mktemp("triton"), repository, "--grpc-port=0") as running:
         yield running
 
 

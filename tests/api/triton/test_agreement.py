@@ -8,7 +8,7 @@ import tritonclient.http.aio
 from torch import Tensor, nn
 from tritonclient.http import InferenceServerClient
 
-from tests.api.server import Server, eventually
+from tests.api.server import ForkedServer, eventually
 from tests.api.triton.models import (
     SPIN,
     X_TO_Y,
@@ -82,7 +82,7 @@ def server(tmp_path_factory):
     write_model(
         models, "levels", SPIN.replace("8", "1").partition("dynamic")[0] + LEVELS, {1: Spin()}
     )
-    with Server(path, models) as running:
+    with ForkedServer(path, models) as running:
         yield running
 
 
