@@ -29,11 +29,8 @@ def draw(ticket: int, steps: int):
 
 @pytest.fixture(scope="module")
 def fronts(postgres, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fronts")
-    with fronts_on(folder, postgres.new_database(), "--concurrency", 1, kind=ForkedServer) as (
-        a,
-        b,
-    ):
+    folder, database = tmp_path_factory.mktemp("fronts"), postgres.new_database()
+    with fronts_on(folder, database, "--concurrency", 1, kind=ForkedServer) as (a, b):
         a.register("basics", BASICS)
         b.register("counter", counter_archive())
         yield a, b
@@ -245,15 +242,11 @@ async def test_no_future_is_lost_or_answered_twice_whatever_fails(tmp_path):
             assert refusal["code"] == "database_away"
         database.start()
 
+    flags = "--max-attempts", 50
     with (
         Postgres() as database,
         fronts_on(
-            tmp_path,
-            url := database.new_database(),
-            "--max-attempts",
-            50,
-            lease=1.5,
-            kind=ForkedServer,
+            tmp_path, url := database.new_database(), *flags, lease=1.5, kind=ForkedServer
         ) as fronts,
     ):
         fronts[0].register("m", LOTTERY)

@@ -61,10 +61,8 @@ def test_spans_go_under_the_callers_traceparent(start_server):
     with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as collector:
         threading.Thread(target=collector.serve_forever, daemon=True).start()
         env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.server_port}"}
-        server, traced = (
-            start_server(env=env, forks=False),
-            {"traceparent": f"00-{TRACE}-{PARENT}-01"},
-        )
+        server = start_server(env=env, forks=False)
+        traced = {"traceparent": f"00-{TRACE}-{PARENT}-01"}
         server.register("m", BASICS, batch="scale")
         server.run("m", "scale", [1.0], headers=traced)
         server.future(server.submit("m", "refuse", 1, headers=traced))

@@ -140,9 +140,8 @@ def server(tmp_path_factory):
     make_archive(models, "archived", Scale(1.0), "mine.py", {"mine.py": "", "names.json": "[1]"})
     torch.jit.script(Scale(1.0)).save(models / "saved.pt", _extra_files={"names.json": "[2]"})
     flags = [f"--processor={key}={__package__}.processors:{name}" for key, name in ATTACHED.items()]
-    with ForkedServer(
-        path, models, "--grpc-port=0", *flags, cwd=Path(__file__).parents[3]
-    ) as running:
+    root = Path(__file__).parents[3]
+    with ForkedServer(path, models, "--grpc-port=0", *flags, cwd=root) as running:
         running.register("basics", BASICS)
         for name in ("counts", "ticker", "replies", "sum", "gated", "length", "adder", "each"):
             running.register(name, adding(1))
