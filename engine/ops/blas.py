@@ -5,6 +5,11 @@ import numpy as np
 from ..ir.dtypes import FLOAT32, Tensor
 
 
+def multiplied(a: Tensor, b: Tensor) -> Tensor:
+    product: Tensor = np.matmul(*apart(a, b))
+    return product
+
+
 def apart(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """The factors of a product, with the smaller one copied if they may share memory.
 

@@ -11,7 +11,7 @@ import numpy as np
 from ..ir.dtypes import BFLOAT16, FLOAT16, FLOAT64, INT8, INT32, UINT8, DType, Tensor
 from ..ir.refusal import require
 from ..ir.sizes import Size, broadcast_shapes, product, require_same
-from ..ops.blas import apart
+from ..ops.blas import multiplied
 from ..ops.dispatch import aten
 from .elementwise import NARROW
 from .term import FLOATS, Primitive, Signature, Term, common_dtype
@@ -47,7 +47,7 @@ class Matmul(Primitive):
         return _sum_dtype(left, right), (*batch, left.shape[-2], right.shape[-1])
 
     def evaluate(self, left: Tensor, right: Tensor) -> Tensor:
-        return _as_sums(np.matmul(*apart(_widened(left), _widened(right))), left)
+        return _as_sums(multiplied(_widened(left), _widened(right)), left)
 
     def multiply_adds(self, term: Term) -> Size:
         return term.numel * term.operands[0].shape[-1]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
-from ..blas import apart
+from ..blas import multiplied
 from ..checks import check_same_dtype, widened
 from ..dispatch import Aten, EagerNamespace
 from ..registry import op
@@ -40,7 +40,7 @@ class StepKernels(EagerNamespace):
         super().__init__("aten")
 
     def linear(self, x: Tensor, weight: Any, bias: Tensor | None) -> Any:
-        product = np.matmul(*apart(x, weight.T))
+        product = multiplied(x, weight.T)
         return product if bias is None else product + bias
 
     def sigmoid(self, x: Tensor) -> Any:

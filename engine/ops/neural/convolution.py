@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import ExecutionError
 from ...ir.dtypes import Tensor
-from ..blas import apart
+from ..blas import multiplied
 from ..checks import check_allocation, check_same_dtype, widened
 from ..dispatch import Aten
 from ..layouts import convolved
@@ -83,7 +83,7 @@ def _gather(x: Tensor, weight: Tensor, slides: list[Slide], groups: int) -> Tens
     def multiply(tile: Tensor) -> Tensor:
         positions = tile.shape[rank + 1 :]
         columns = np.ascontiguousarray(tile).reshape(groups, depth, math.prod(positions))
-        product: Tensor = np.matmul(*apart(filters, columns))
+        product = multiplied(filters, columns)
         return product.reshape(channels, *positions).swapaxes(0, 1)
 
     if patches.size <= _TILE_ELEMENTS:
@@ -124,7 +124,7 @@ def _scatter(
     check_allocation(shape, x.dtype)
     filters = weight.reshape(groups, inputs // groups, math.prod(weight.shape[1:]))
     columns = x.reshape(batch, groups, inputs // groups, math.prod(counts))
-    patches = np.matmul(*apart(filters.mT, columns))
+    patches = multiplied(filters.mT, columns)
     return overlap_add(patches.reshape(shape), slides, sizes)
 
 
