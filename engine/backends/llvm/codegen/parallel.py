@@ -15,11 +15,10 @@ from ..machine.values import I1, I32, I64, I64_AND_FLAG, POINTER, VOID, Value
 
 MAX_THREADS = 64 if os.name == "posix" else 1
 
-_SHARES_PER_THREAD = 8  # a thread that starts late or is interrupted takes fewer
 _POLLS_PER_YIELD, _YIELDS_BEFORE_SLEEP = 1000, 200
 
 # The words of a job, of the pool's head, and of each helper's mailbox, which follow the head.
-_KERNEL, _PARAMETERS, _WORKERS, _SHARE, _RANGES = range(5)
+_KERNEL, _PARAMETERS, _WORKERS, _RANGES = range(4)
 _NEXT_ITEM, _END = range(2)  # of a range
 _IS_TAKEN, _HELPERS = range(2)
 _STATE, _JOB, _ALARM, _WORKER = range(4)
@@ -41,7 +40,6 @@ def _write_routine(module: Module) -> Function:
     code.jump_if(threads <= 1, alone)
     code.jump_if(~_replace(word(pool, _IS_TAKEN), 0, 1), alone)
 
-    share = (items // (threads * _SHARES_PER_THREAD)).intrinsic("smax", 1)
     helpers = _start_helpers(code, pool, threads - 1, module.pointer_to(_helper(module), code))
     workers, ranges = helpers + 1, code.stack_array(I64, MAX_THREADS * _MAILBOX_WORDS)
 
@@ -52,7 +50,7 @@ def _write_routine(module: Module) -> Function:
             )
 
     code.repeat(0, workers, 1, give_range)
-    job = code.stack_words([kernel, parameters, workers, share, ranges])
+    job = code.stack_words([kernel, parameters, workers, ranges])
     code.repeat(0, helpers, 1, lambda helper: _offer(code, _mailbox(pool, helper), job))
     code.call(VOID, module.pointer_to(_work(), code), job, zero)
     code.repeat(0, helpers, 1, lambda helper: _withdraw(code, _mailbox(pool, helper)))
@@ -144,8 +142,7 @@ def _poll(code: Function, state: Value, current: int, on_change: str) -> None:
     """Jump if the state soon changes, and else let another thread have the CPU."""
 
     def look(_: Value) -> None:
-        seen = code.emit(I64, f"load atomic i64, {state} acquire, align 8")
-        code.jump_if(seen.differs(current), on_change)
+        code.jump_if(_read(state).differs(current), on_change)
 
     code.repeat(0, _POLLS_PER_YIELD, 1, look)
     code.call(I32, "sched_yield")
@@ -161,12 +158,15 @@ def _work() -> Function:
     kernel, parameters, ranges = (
         word(job, n).load(POINTER) for n in (_KERNEL, _PARAMETERS, _RANGES)
     )
-    workers, share = (word(job, place).load(I64) for place in (_WORKERS, _SHARE))
+    workers = word(job, _WORKERS).load(I64)
 
     def drain(turn: Value) -> None:
         items, done = word(ranges, (worker + turn) % workers * _MAILBOX_WORDS), code.fresh_name()
         end = word(items, _END).load(I64)
         with code.forever():
+            left = end - _read(word(items, _NEXT_ITEM))
+            code.jump_if(left <= 0, done)
+            share = (left + 1) >> 1  # Shares shrink, so that all threads end together.
             begin = _update("add", word(items, _NEXT_ITEM), share)
             code.jump_if(begin >= end, done)
             code.call(
@@ -177,6 +177,11 @@ def _work() -> Function:
     code.repeat(0, workers, 1, drain)
     code.finish()
     return code
+
+
+def _read(address: Value) -> Value:
+    """A word that another thread may change."""
+    return address.code.emit(I64, f"load atomic i64, {address} acquire, align 8")
 
 
 def _update(operation: str, address: Value, operand: Value | int) -> Value:
