@@ -1,11 +1,13 @@
 """Attention's kernel. An item is a block of queries: their scores, their weights, their results."""
 
 import math
+from functools import partial
 
 from ....ir.sizes import Size, divide_up
 from ..machine.arithmetic import arithmetic_for
 from ..machine.elementary import across_lanes, exp_of_negative
-from ..machine.functions import word
+from ..machine.functions import Function, word
+from ..machine.jit import host
 from ..machine.values import I8, I32, I64, Value, select
 from ..program.heads import Attend
 from ..program.statements import ELEMENT_TYPES
@@ -32,12 +34,13 @@ def write_attention(writer: KernelWriter, head: Attend) -> Size:
         code.size(room.buffer.length // head.queries * itemsize),
     )
     queries, weights = (code.stack_array(I64, head.queries) for _ in range(2))
-    scales = code.stack_array(element, head.queries)
+    peaks, scales = (code.stack_array(element, head.queries) for _ in range(2))
     sums = code.stack_array(element, head.queries * mixing.width)
     one_tap = code.stack_words([code.integer(0)]), 1
     code.repeat(
         0, head.queries, 1, lambda n: word(weights, n).store(scores.advance(I8, n * row_bytes))
     )
+    abreast = host().vector_registers // 8  # rows, whose exponentials hide each other's latency
     most_seen = code.stack_array(I64, 1)
 
     def seen_by(at: Position) -> Value:
@@ -63,13 +66,17 @@ def write_attention(writer: KernelWriter, head: Attend) -> Size:
                 scoring, depth, queries, block.count, rows.counts, panel, result, row_bytes
             ).multiply(code)
 
-        def weigh(row: Value, at: Position) -> None:
-            total = _softmax(
-                writer, head, at, scores.advance(I8, row * row_bytes), seen_by(at), seen
-            )
-            scales.advance(element, row).store(
-                1 / select(total.equals(0), int(head.blind_gives_zeros), total)
-            )
+        def find_peak(row: Value, at: Position) -> None:
+            own = scores.advance(I8, row * row_bytes)
+            peaks.advance(element, row).store(_peak(writer, head, at, own, seen_by(at), seen))
+
+        def weigh(count: int, first: Value) -> None:
+            numbers = [first + n for n in range(count)]
+            own = [scores.advance(I8, row * row_bytes) for row in numbers]
+            shifts = [peaks.advance(element, row).load(element) for row in numbers]
+            for row, total in zip(numbers, _raise(code, own, shifts, seen), strict=True):
+                divisor = select(total.equals(0), int(head.blind_gives_zeros), total)
+                scales.advance(element, row).store(1 / divisor)
 
         def mix(number: Value) -> None:
             across = Strip.part(code, columns, writer.length, number, mixing.width)
@@ -80,16 +87,19 @@ def write_attention(writer: KernelWriter, head: Attend) -> Size:
             block.finish(across, sums, mixing.width, scales)
 
         code.repeat(0, seen, scoring.width, score)
-        block.for_each(weigh)
+        block.for_each(find_peak)
+        whole = block.count - block.count % abreast
+        code.repeat(0, whole, abreast, partial(weigh, abreast))
+        code.repeat(whole, block.count, 1, partial(weigh, 1))
         code.repeat(0, code.size(divide_up(writer.length, mixing.width)), 1, mix)
 
     return writer.for_each_item(rows.items, write_item)
 
 
-def _softmax(
+def _peak(
     writer: KernelWriter, head: Attend, at: Position, row: Value, own: Value, seen: Value
 ) -> Value:
-    """Turns the first `own` scores into powers and the rest of `seen` into zeros, and sums them."""
+    """Scales and masks the first `own` scores, and hides the rest of `seen`."""
     code, dtype = writer.code, head.target.dtype
     vector = ELEMENT_TYPES[dtype].times(_SOFTMAX_BYTES // dtype.itemsize)
     element, lanes = vector.times(1), vector.lanes
@@ -115,13 +125,24 @@ def _softmax(
     peaks = code.fold(0, whole, lanes, peaks, lambda *loop: scale_and_mask(True, *loop))
     peaks = code.fold(whole, seen, lanes, peaks, lambda *loop: scale_and_mask(False, *loop))
     peak = across_lanes(lambda a, b: select(a > b, a, b), peaks[0])
-    shift = select(peak.equals(-math.inf), 0, peak).splat(lanes)
+    return select(peak.equals(-math.inf), 0, peak)
 
-    def raise_to_power(first: Value, totals: list[Value]) -> list[Value]:
-        place = row.advance(element, first)
-        powers = exp_of_negative(place.load(vector) - shift)
-        place.store(powers)
-        return [totals[0] + powers]
 
-    (totals,) = code.fold(0, seen, lanes, [code.constant(vector, 0)], raise_to_power)
-    return across_lanes(Value.__add__, totals)
+def _raise(code: Function, rows: list[Value], peaks: list[Value], seen: Value) -> list[Value]:
+    """Turns the scores of these rows into powers, and gives the sum of each row."""
+    element = peaks[0].type
+    vector = element.times(_SOFTMAX_BYTES * 8 // element.bits)
+    shifts = [peak.splat(vector.lanes) for peak in peaks]
+
+    def raise_vectors(first: Value, totals: list[Value]) -> list[Value]:
+        updated = []
+        for row, shift, total in zip(rows, shifts, totals, strict=True):
+            place = row.advance(element, first)
+            powers = exp_of_negative(place.load(vector) - shift)
+            place.store(powers)
+            updated.append(total + powers)
+        return updated
+
+    zeros = [code.constant(vector, 0)] * len(rows)
+    totals = code.fold(0, seen, vector.lanes, zeros, raise_vectors)
+    return [across_lanes(Value.__add__, total) for total in totals]

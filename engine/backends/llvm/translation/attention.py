@@ -39,7 +39,9 @@ def _attention(t: Translator, term: Term, op: Attention) -> View:
     queries = widened(t, t.view_of(query), dtype)
     row_length = round_up(keys, key_panels.width) + _SKEW
     fitting = MACHINE.cache_bytes * 3 // 4 // (example_of(row_length) * dtype.itemsize)
-    block = _QUERIES[fitting >= _QUERIES[1]]
+    head_bytes = example_of(keys * (query.shape[-1] + shape[-1])) * dtype.itemsize
+    # A large block only pays if it saves reading the keys and values from afar.
+    block = _QUERIES[fitting >= _QUERIES[1] and head_bytes > MACHINE.cache_bytes // 2]
     # The last key that each query sees.
     last_seen = View.of_new_buffer(INT64, shape[-2:-1], Storage.POSITIONS).with_new_axis(1)
     if not op.is_causal:
