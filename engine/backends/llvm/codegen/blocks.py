@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from ....ir.sizes import Size
 from ..machine.functions import word
@@ -24,6 +25,16 @@ class Depth:
     left_step: Size
     panel_step: Size
     panel_gap: Size = 0
+
+
+class Chunk(NamedTuple):
+    """A part of the depth: the same steps of the runs at some taps."""
+
+    tap: Value
+    taps: Value
+    start: Value
+    length: Value
+    lead: Value  # It fetches so many steps ahead. That is the same for all, or gaps would be left.
 
 
 @dataclass(frozen=True)
@@ -48,9 +59,11 @@ class Block:
         tap_count, zero = code.size(depth.tap_count), code.integer(0)
         steps = None if isinstance(depth.run, Value) else depth.run * depth.tap_count
         if isinstance(steps, int) and steps <= chunk:
-            self._multiply_chunk(code, zero, tap_count, zero, run, before, after, after is None)
+            whole = Chunk(zero, tap_count, zero, run, code.integer(steps))
+            self._multiply_chunk(code, whole, before, after, after is None)
             return
         taps_at_once = (code.integer(chunk) // run).intrinsic("smax", 1)
+        longest = taps_at_once.intrinsic("smin", tap_count) * run.intrinsic("smin", chunk)
 
         def multiply_chunk(tap: Value, start: Value) -> None:
             taps = (tap_count - tap).intrinsic("smin", taps_at_once)
@@ -62,7 +75,8 @@ class Block:
                     hook(*tile)
 
             hooks = (hook and partial(if_last, hook) for hook in (before, after))
-            self._multiply_chunk(code, tap, taps, start, length, next(hooks), next(hooks), True)
+            part = Chunk(tap, taps, start, length, longest)
+            self._multiply_chunk(code, part, next(hooks), next(hooks), True)
 
         code.repeat(
             0,
@@ -74,15 +88,12 @@ class Block:
     def _multiply_chunk(
         self,
         code: KernelFunction,
-        tap: Value,
-        taps: Value,
-        start: Value,
-        length: Value,
+        chunk: Chunk,
         before: TileHook | None,
         after: TileHook | None,
         keeps_sums: bool,
     ) -> None:
-        depth, tiling = self.depth, self.tiling
+        depth, tiling, (tap, taps, start, length, lead) = self.depth, self.tiling, chunk
         whole_run = depth.run if isinstance(depth.run, Value) else code.size(depth.run)
         left_step, panel_step = code.size(depth.left_step), code.size(depth.panel_step)
         panel = self.panel.advance(I8, (tap * whole_run + start) * panel_step)
@@ -117,7 +128,7 @@ class Block:
                 panel_step=panel_step,
                 panel_gap=code.size(depth.panel_gap),
                 ahead=panel.advance(
-                    I8, taps * length * (number * tiling.passes * pace + tiling.row_bytes)
+                    I8, lead * tiling.row_bytes + taps * length * number * tiling.passes * pace
                 ),
                 pace=pace,
             )
