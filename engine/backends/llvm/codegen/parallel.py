@@ -15,14 +15,13 @@ from ..machine.values import I1, I32, I64, I64_AND_FLAG, POINTER, VOID, Value
 
 MAX_THREADS = 64 if os.name == "posix" else 1
 
-_POLLS_PER_YIELD, _YIELDS_BEFORE_SLEEP = 1000, 200
+_POLLS_PER_YIELD, _YIELDS_BEFORE_SLEEP = 20_000, 30  # A job that comes during a yield must wait.
 
-# The words of a job, of the pool's head, and of each helper's mailbox, which follow the head.
-_KERNEL, _PARAMETERS, _WORKERS, _RANGES = range(4)
-_NEXT_ITEM, _END = range(2)  # of a range
+# The words of the pool's head, and of each worker's mailbox. Those follow the head, the caller's
+# first. All of a job is on one cache line, since each that passes between cores takes a while.
 _IS_TAKEN, _HELPERS = range(2)
-_STATE, _JOB, _ALARM, _WORKER = range(4)
-_MAILBOX_WORDS = 16  # no two on one cache line
+_STATE, _KERNEL, _PARAMETERS, _WORKERS, _NEXT_ITEM, _END, _WORKER, _ALARM = range(8)
+_MAILBOX_WORDS = 16  # no two on one cache line, or on a pair that is fetched together
 # A helper's states. Only the caller makes an offer or withdraws it.
 _IDLE, _ASLEEP, _OFFERED, _WORKING = range(4)
 
@@ -41,19 +40,18 @@ def _write_routine(module: Module) -> Function:
     code.jump_if(~_replace(word(pool, _IS_TAKEN), 0, 1), alone)
 
     helpers = _start_helpers(code, pool, threads - 1, module.pointer_to(_helper(module), code))
-    workers, ranges = helpers + 1, code.stack_array(I64, MAX_THREADS * _MAILBOX_WORDS)
+    workers = helpers + 1
 
-    def give_range(worker: Value) -> None:
-        for place, boundary in ((_NEXT_ITEM, worker), (_END, worker + 1)):
-            word(ranges, worker * _MAILBOX_WORDS + place).store(
-                (items * boundary + helpers) // workers
-            )
+    def give_job(worker: Value) -> None:
+        first, end = ((items * n + helpers) // workers for n in (worker, worker + 1))
+        job = {_KERNEL: kernel, _PARAMETERS: parameters, _WORKERS: workers}
+        for place, value in (job | {_NEXT_ITEM: first, _END: end}).items():
+            word(_mailbox(pool, worker), place).store(value)
 
-    code.repeat(0, workers, 1, give_range)
-    job = code.stack_words([kernel, parameters, workers, ranges])
-    code.repeat(0, helpers, 1, lambda helper: _offer(code, _mailbox(pool, helper), job))
-    code.call(VOID, module.pointer_to(_work(), code), job, zero)
-    code.repeat(0, helpers, 1, lambda helper: _withdraw(code, _mailbox(pool, helper)))
+    code.repeat(0, workers, 1, give_job)
+    code.repeat(1, workers, 1, lambda worker: _offer(code, _mailbox(pool, worker)))
+    code.call(VOID, module.pointer_to(_work(), code), zero)
+    code.repeat(1, workers, 1, lambda worker: _withdraw(code, _mailbox(pool, worker)))
     _update("xchg", word(pool, _IS_TAKEN), 0)
     code.finish()
 
@@ -65,9 +63,11 @@ def _write_routine(module: Module) -> Function:
 
 def _new_pool() -> int:
     """Never freed, since the helpers outlive the interpreter. A forked child starts afresh."""
-    size = 8 * _MAILBOX_WORDS * MAX_THREADS
+    mailbox_bytes = 8 * _MAILBOX_WORDS
+    size = mailbox_bytes * (1 + MAX_THREADS)
     malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", ctypes.CDLL(None)))
-    address: int = malloc(size)
+    address: int = malloc(size + mailbox_bytes)
+    address += -address % mailbox_bytes
 
     def clear() -> None:
         ctypes.memset(address, 0, size)
@@ -77,8 +77,8 @@ def _new_pool() -> int:
     return address
 
 
-def _mailbox(pool: Value, helper: Value) -> Value:
-    return word(pool, (helper + 1) * _MAILBOX_WORDS)
+def _mailbox(pool: Value, worker: Value) -> Value:
+    return word(pool, (worker + 1) * _MAILBOX_WORDS)
 
 
 def _start_helpers(code: Function, pool: Value, wanted: Value, main: Value) -> Value:
@@ -86,7 +86,7 @@ def _start_helpers(code: Function, pool: Value, wanted: Value, main: Value) -> V
     count = word(pool, _HELPERS)
 
     def start(_: Value) -> None:
-        mailbox = _mailbox(pool, count.load(I64))
+        mailbox = _mailbox(pool, count.load(I64) + 1)
         word(mailbox, _WORKER).store(count.load(I64) + 1)
         alarm = word(mailbox, _ALARM)
         with code.when(alarm.load(POINTER).equals(0)):
@@ -99,8 +99,7 @@ def _start_helpers(code: Function, pool: Value, wanted: Value, main: Value) -> V
     return count.load(I64).intrinsic("smin", wanted)
 
 
-def _offer(code: Function, mailbox: Value, job: Value) -> None:
-    word(mailbox, _JOB).store(job)
+def _offer(code: Function, mailbox: Value) -> None:
     with code.when(_update("xchg", word(mailbox, _STATE), _OFFERED).equals(_ASLEEP)):
         call_python(code, VOID, "PyThread_release_lock", word(mailbox, _ALARM).load(POINTER))
 
@@ -132,8 +131,7 @@ def _helper(module: Module) -> Function:
         code.jump(woken)
         code.begin(woken)
         with code.when(_replace(state, _OFFERED, _WORKING)):
-            job, worker = word(mailbox, _JOB).load(POINTER), word(mailbox, _WORKER).load(I64)
-            code.call(VOID, module.pointer_to(_work(), code), job, worker)
+            code.call(VOID, module.pointer_to(_work(), code), word(mailbox, _WORKER).load(I64))
             _update("xchg", state, _IDLE)
     return code
 
@@ -153,15 +151,14 @@ def _work() -> Function:
 
     So a thread tends to meet the same rows or weights in each kernel, and finds them in its cache.
     """
-    code = Function(VOID, POINTER, I64)
-    job, worker = code.parameters
-    kernel, parameters, ranges = (
-        word(job, n).load(POINTER) for n in (_KERNEL, _PARAMETERS, _RANGES)
-    )
-    workers = word(job, _WORKERS).load(I64)
+    code = Function(VOID, I64)
+    (worker,), pool = code.parameters, code.imported("pool", _new_pool)
+    own = _mailbox(pool, worker)
+    kernel, parameters = (word(own, place).load(POINTER) for place in (_KERNEL, _PARAMETERS))
+    workers = word(own, _WORKERS).load(I64)
 
     def drain(turn: Value) -> None:
-        items, done = word(ranges, (worker + turn) % workers * _MAILBOX_WORDS), code.fresh_name()
+        items, done = _mailbox(pool, (worker + turn) % workers), code.fresh_name()
         end = word(items, _END).load(I64)
         with code.forever():
             left = end - _read(word(items, _NEXT_ITEM))
