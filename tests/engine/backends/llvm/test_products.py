@@ -27,6 +27,12 @@ def test_an_epilogue_shares_the_kernel_of_its_product():
     assert len(kernel.stored) == 1
 
 
+def test_layers_side_by_side_keep_their_own_epilogues():
+    constants = {"w": weights(32, 32), "v": weights(32, 32, seed=1), "b": floats(32)}
+    script = Script("torch.linear(x, w, b), torch.linear(x, v, b)", constants, x=floats(9, 32))
+    assert [len(kernel.stored) for kernel in script.check().backend.lowered[0].tasks] == [1, 1]
+
+
 @pytest.mark.parametrize(
     ("left", "right"),
     [
