@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from ....ir.sizes import Size, divide_up
-from ..machine.values import Value
+from ..machine.values import I8, Value
 from ..program.statements import TRANSPOSED_SIDE, Transposition
 from .access import Position, stored_type
 from .writer import Indices, KernelWriter
 
 _ROWS = 64  # of the source, in one item
+_BYTES_AHEAD = 256
 
 
 def write_transposition(writer: KernelWriter, head: Transposition) -> Size:
@@ -26,7 +27,9 @@ def write_transposition(writer: KernelWriter, head: Transposition) -> Size:
             """The last ones step back to end where the axes end."""
             corner = Position(1, indices).at(down, row.intrinsic("smin", height - side))
             corner = corner.at(across, column.intrinsic("smin", width - side))
-            starts = (code.address(source, corner.shifted(down, n)) for n in range(side))
+            starts = [code.address(source, corner.shifted(down, n)) for n in range(side)]
+            for start in starts:  # The CPU does not follow so many rows at once.
+                start.advance(I8, _BYTES_AHEAD).prefetch(level=2)
             for n, vector in enumerate(
                 _transposed([start.load(element.times(side)) for start in starts])
             ):

@@ -10,6 +10,7 @@ from ....prims.elementwise import convert, select
 from ....prims.term import Term, literal
 from ....prims.views import compact, swap_last
 from ..program.heads import Attend, Axis
+from ..program.statements import Map
 from ..program.views import Storage, View
 from .formulas import conversion
 from .products import ROWS_WORTH_PACKING, panels_of, widened
@@ -61,7 +62,10 @@ def _attention(t: Translator, term: Term, op: Attention) -> View:
         builder.room(dtype, block * row_length, shape),
         *(_firsts(view, 1, shape) for view in mask_views),
     )
-    result = builder.allocate(dtype, shape)
+    # Heads that were split from one row are most likely joined again, which then takes no copy.
+    last, order = term.ndim - 1, queries.broadcast_to((*shape[:-1], query.shape[-1])).axis_order
+    order = [*(axis for axis in order if axis != last), last]
+    result = builder.allocate(dtype, shape, order)
     statement = Attend(
         *(result, operands, frozenset()),
         features=Axis(query.shape[-1], queries.strides[-1]),
@@ -73,11 +77,12 @@ def _attention(t: Translator, term: Term, op: Attention) -> View:
         blind_gives_zeros=op.blind_gives_zeros,
         mask_step=mask_views[0].strides[-1] if masks else 0,
     )
-    last = term.ndim - 1
-    builder.append(statement, [*(axis for axis in result.long_axes if axis != last), last])
+    axes = [*(axis for axis in result.long_axes if axis != last), last]
+    builder.append(statement, axes)
     if dtype == term.dtype:
         return result
-    return builder.map(conversion(dtype, term.dtype), [result], term.dtype, shape)
+    rounded = builder.allocate(term.dtype, shape, order)
+    return builder.append(Map(rounded, (result,), frozenset(), conversion(dtype, term.dtype)), axes)
 
 
 def _additive(mask: Term, like: Term) -> Term:
