@@ -66,7 +66,8 @@ class Tiling:
     @property
     def chunk(self) -> int:
         """The most steps that a block of rows takes at a time, so that its panel stays cached."""
-        return _STRIDED_CHUNK if self.is_strided else MACHINE.cache_bytes // 2 // self.row_bytes
+        of_one = self.row_bytes // self.abreast  # so how many go abreast does not change a sum
+        return _STRIDED_CHUNK if self.is_strided else MACHINE.cache_bytes // 2 // of_one
 
     @property
     def vector(self) -> Type:

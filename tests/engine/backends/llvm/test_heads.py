@@ -306,6 +306,18 @@ def test_attention_that_is_spelt_out_is_one_kernel():
     assert np.isnan(fused(x, mask)[0]).any()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, BFLOAT16], ids=["float32", "bfloat16"])
+def test_heads_are_joined_again_without_a_copy(dtype):
+    def attend(aten, x):
+        heads = aten.transpose(aten.view(x, [2, -1, 3, 8]), 1, 2)
+        mixed = aten.scaled_dot_product_attention(heads, heads, heads)
+        return aten.reshape(aten.transpose(mixed, 1, 2), [2, -1, 24])
+
+    program = Calls(attend, floats(2, 37, 24).astype(dtype))
+    assert type(kernels_of(program.check())[-1].head).__name__ == "Attend"
+    program.check([(2, 6, 24)], [(2, 1, 24)])
+
+
 def test_a_mask_is_not_read_beyond_its_row():
     def attend(aten, x, mask):
         return aten.scaled_dot_product_attention(x, x, x, mask)
@@ -341,6 +353,17 @@ def test_a_lower_precision_covers_convolutions_and_keeps_images_apart(precision,
         assert 1e-4 < np.abs(ours - expected).max() / np.abs(expected).max() < error
 
 
+def assert_same_on_any_threads(function, *inputs):
+    before, results = get_num_threads(), []
+    try:
+        for threads in (1, 2, 3):
+            set_num_threads(threads)
+            results += Calls(function, *inputs).compile()(*inputs)
+    finally:
+        set_num_threads(before)
+    assert all(np.array_equal(result, results[0]) for result in results)
+
+
 def test_results_do_not_depend_on_the_number_of_threads():
     def network(aten, x, index):
         x = two_convolutions(aten, x)
@@ -349,11 +372,13 @@ def test_results_do_not_depend_on_the_number_of_threads():
         mixed = aten.scaled_dot_product_attention(rows, rows, rows)
         return aten.index_add(aten.zeros_like(mixed), 1, index, aten.silu(mixed))
 
-    inputs, before, results = (floats(1, 19, 24, 24), ints(576)), get_num_threads(), []
-    try:
-        for threads in (1, 2, 3):
-            set_num_threads(threads)
-            results += Calls(network, *inputs).compile()(*inputs)
-    finally:
-        set_num_threads(before)
-    assert all(np.array_equal(result, results[0]) for result in results)
+    assert_same_on_any_threads(network, floats(1, 19, 24, 24), ints(576))
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_panels_abreast_give_the_same_sums_however_many(rows):
+    def layer(aten, x):
+        return aten.linear(x, weights(256, 1500))
+
+    Calls(layer, floats(rows, 1500)).check()
+    assert_same_on_any_threads(layer, floats(rows, 1500))
