@@ -278,7 +278,6 @@ def masked_fill(x: Term, mask: Term, value: Any) -> Term:
 
 @lowers("to", by_name=True, may_return_argument=True)
 def to(x: Term, dtype: int | None = None, other: Term | None = None, **options: Any) -> Term:
-    require(getattr(options.get("device"), "type", "cpu") == "cpu", "it names another device")
     result = convert(x, dtype_or(dtype, (x if other is None else other).dtype))
     may_copy = options.get("copy") or options.get("memory_format") is not None
     return copy(result) if may_copy else result
@@ -286,7 +285,7 @@ def to(x: Term, dtype: int | None = None, other: Term | None = None, **options: 
 
 lowers("_to_copy", by_name=True)(to)
 lowers("type_as", may_return_argument=True)(lambda x, other: convert(x, other.dtype))
-lowers("cpu resolve_conj resolve_neg", may_return_argument=True)(lambda x: x)
+lowers("cpu cuda resolve_conj resolve_neg", may_return_argument=True)(lambda x: x)
 lowers("clone detach alias prim::data lift_fresh_copy")(lambda x, memory_format=None: x)
 lowers("contiguous", may_return_argument=True)(lambda x, memory_format: copy(x))
 lowers("copy")(lambda x, source, non_blocking: broadcast(convert(source, x.dtype), x.shape))

@@ -174,3 +174,8 @@ def test_a_tensor_of_script_floats_is_rounded_as_the_kernel_rounds_it(maker, dat
     x = np.zeros(2)
     fused = Script(f"x + torch.{maker}({data}, dtype=torch.float64)", x=x, v=0.3).compile()
     np.testing.assert_array_equal(fused(x, 0.3), fused.expected(x, 0.3))
+
+
+@pytest.mark.parametrize("move", ["cuda()", "to('cuda:1')", "to('cuda', torch.float64)"])
+def test_a_model_that_was_traced_on_a_gpu_is_one_group(move):
+    Script(f"(x + 1).{move} * 2", x=floats(3)).check()
