@@ -15,7 +15,8 @@ from .stages import Registers, StageWriter
 from .strips import Strip
 from .tiles import CACHE_LINE
 
-_LIGHT_INSTRUCTIONS = 150
+_LIGHT_INSTRUCTIONS, _MODERATE_INSTRUCTIONS = 150, 250
+_LONG_AXIS = 1 << 16  # elements
 
 Indices = dict[int, Value]  # by axis
 
@@ -136,11 +137,16 @@ def _successor(indices: Sequence[Value], sizes: Sequence[Value]) -> list[Value]:
 
 
 def _widest_vector(kernel: Kernel) -> int:
-    """Two registers at a time hide latency, but a long body would not have enough of them."""
+    """Several registers at a time hide latency, but a long body would not have enough of them."""
     lanes, axis = host().vector_bytes // 4, kernel.lane_axis
     indirect = (s.reads[0] for s in kernel.statements if isinstance(s, Lookup | Update))
     if any(distances.strides[axis] != 0 for distances in indirect):
         return min(lanes, 8)
-    is_light = sum(map(instruction_count, kernel.statements)) <= _LIGHT_INSTRUCTIONS
-    is_strided = any(view.strides[axis] not in (0, 1) for view in kernel.vector_accesses)
-    return 2 * lanes if is_light and not is_strided else lanes
+    if any(view.strides[axis] not in (0, 1) for view in kernel.vector_accesses):
+        return lanes
+    instructions, length = sum(map(instruction_count, kernel.statements)), kernel.shape[axis]
+    is_pointwise = not kernel.head and not kernel.reduced
+    wastes_little = length % (4 * lanes) == 0 or example_of(length) >= _LONG_AXIS
+    if is_pointwise and wastes_little and instructions <= _MODERATE_INSTRUCTIONS:
+        return 4 * lanes
+    return 2 * lanes if instructions <= _LIGHT_INSTRUCTIONS else lanes

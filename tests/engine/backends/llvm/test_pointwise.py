@@ -129,3 +129,10 @@ def test_declines_a_float_that_fits_no_integer():
 def test_a_function_of_a_number_is_not_taken_for_the_tensors_of_that_name():
     script = Script("x * math.exp(x.size(0))", x=floats(5))
     Fused(script.graph, script.examples, dynamic=True).assert_answers(floats(7))
+
+
+def test_wide_vectors_for_a_long_axis_serve_a_short_one_too():
+    script = Script("x.tanh() * 2", x=floats(70_001))
+    compiled = script.compile(dynamic=True)
+    for length in (70_001, 2, 31, 63, 65, 8192 + 40):
+        compiled.assert_answers(floats(length))
