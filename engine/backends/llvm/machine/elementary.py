@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import avx512
 from .functions import Function
 from .values import F32, F64, I1, I32, I64, Type, Value, select
 
@@ -22,6 +23,7 @@ _LN2_LOW = float(Decimal(2).ln() - Decimal(_LN2_HIGH))
 _EXP_IS_ZERO, _EXP_IS_INFINITE, _EXPM1_IS_MINUS_ONE = -104.0, 89.0, -20.0
 _EXP_IS_SUBNORMAL = -87.0
 _ERF_IS_ONE, _TAIL_IS_ZERO = 4.0, 6.0
+_CDF_PIECE = 0.375  # Fifteen of them reach where the normal distribution's tail rounds away.
 
 
 class _Format(NamedTuple):
@@ -87,7 +89,7 @@ def c_library(name: str, *arguments: Value) -> Value:
     return code.vector([code.call(type_.times(1), callee, *scalars) for scalars in lanes])
 
 
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[Value | float]) -> Value:
     """The constant term comes first."""
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -139,7 +141,11 @@ def exp_of_negative(x: Value) -> Value:
         return exp(x)
     whole, n = round_product(x, 1 / math.log(2))
     rest = multiply_add(x, 1 / math.log(2), -whole)
-    result = polynomial(rest, _exp2_coefficients()) * _power_of_two(n)
+    result = polynomial(rest, _exp2_coefficients())
+    if x.type.lanes == avx512.LANES and avx512.is_present():
+        result = avx512.times_power_of_two(result, whole)
+    else:
+        result *= _power_of_two(n)
     return select(x < _EXP_IS_SUBNORMAL, 0, result)
 
 
@@ -230,11 +236,34 @@ def normal_cdf(x: Value) -> Value:
     """As exact as `(1 + erf(x / sqrt(2))) / 2` is, in half the time."""
     if x.type.element != F32.element:
         return 0.5 * (1 + erf(x * math.sqrt(0.5)))
+    if avx512.is_present():
+        return _normal_cdf_in_pieces(x)
     exponent = polynomial(at_most(abs(x), _TAIL_IS_ZERO), _log_tail_coefficients())
     whole, n = round_product(exponent, 1)
     tail = polynomial(exponent - whole, _exp2_coefficients()).reinterpret(I32)
     rest = 1 - (tail + (n << _FRACTION_BITS)).reinterpret(F32)
     return select(x < 0, 1 - rest, rest)
+
+
+def _normal_cdf_in_pieces(x: Value) -> Value:
+    """Each lane looks up a short polynomial of its own."""
+    size = at_most(abs(x), (avx512.LANES - 1) * _CDF_PIECE)
+    whole, piece = round_product(size, 1 / _CDF_PIECE)
+    coefficients = [avx512.look_up(table, piece) for table in _cdf_tables()]
+    half_erf = polynomial(multiply_add(whole, -_CDF_PIECE, size), coefficients)
+    return 0.5 + half_erf.intrinsic("copysign", x)
+
+
+@cache
+def _cdf_tables() -> list[tuple[float, ...]]:
+    """For each power, its coefficient in each piece, around the piece's middle."""
+    offsets = np.cos(np.linspace(0, math.pi, 50)) * _CDF_PIECE / 2
+
+    def fit(middle: float) -> list[float]:
+        targets = [math.erf((middle + offset) * math.sqrt(0.5)) / 2 for offset in offsets]
+        return [round(coefficient, 10) for coefficient in _fit(offsets, targets, 5, None)]
+
+    return list(zip(*(fit(piece * _CDF_PIECE) for piece in range(avx512.LANES)), strict=True))
 
 
 @cache

@@ -67,6 +67,11 @@ class Listing:
         text = _spell_number(type_.times(1), number)
         return Value(self, type_, text if type_.lanes == 1 else f"splat ({type_.element} {text})")
 
+    def constants(self, element: Type, numbers: Sequence[float]) -> Value:
+        """A vector with a lane for each."""
+        items = ", ".join(str(self.constant(element, number)) for number in numbers)
+        return Value(self, element.times(len(numbers)), f"<{items}>")
+
     def integer(self, number: Value | int) -> Value:
         return number if isinstance(number, Value) else self.constant(I64, number)
 

@@ -67,3 +67,12 @@ def test_atan2_is_as_close_in_every_quadrant(dtype):
     y, x = np.meshgrid(*[np.array([*sizes, *np.negative(sizes)], dtype)] * 2)
     (ours,) = Script("torch.atan2(y, x)", y=y, x=x).compile()(y, x)
     assert_close(ours, np.atan2(y.astype(np.float64), x))
+
+
+@pytest.mark.parametrize("count", [1, 7, len(ARGUMENTS)])
+def test_gelu_is_as_close_as_a_rounded_erf_allows(count):
+    x = ARGUMENTS[np.isfinite(ARGUMENTS)][-count - 1 : -1]
+    (ours,) = Script("torch.gelu(x)", x=x).compile()(x)
+    exact = x * (1 + EXACT["erf"](x.astype(np.float64) * math.sqrt(0.5))) / 2
+    assert (abs(ours - exact) <= 3e-7 * np.maximum(abs(x), 1e-30)).all()
+    assert not ours[x < -6].any()
