@@ -1,6 +1,7 @@
 """Attention's kernel. An item is a block of queries: their scores, their weights, their results."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 from ....ir.sizes import Size, divide_up
@@ -19,6 +20,7 @@ from .tiles import Tiling
 from .writer import Indices, KernelWriter
 
 _SOFTMAX_BYTES = 64  # at a time; narrower vectors go side by side, which hides their latency
+_HALVED_VECTORS = 4  # A multiple of so many still fills a tile when it is halved.
 
 
 def write_attention(writer: KernelWriter, head: Attend) -> Size:
@@ -55,16 +57,23 @@ def write_attention(writer: KernelWriter, head: Attend) -> Size:
         )
         seen = most_seen.load(I64)
 
-        def score(first: Value) -> None:
+        def score_with(tiling: Tiling, first: Value) -> None:
             steps = head.features.stride * itemsize, head.key_panels.step * itemsize
             depth = Depth(*one_tap, head.features.length, *steps)
-            panel, result = (
-                code.address(key, block.batch).advance(element, first * code.size(head.key_stride)),
-                scores.advance(element, first),
-            )
-            Block(
-                scoring, depth, queries, block.count, rows.counts, panel, result, row_bytes
-            ).multiply(code)
+            keys = code.address(key, block.batch)
+            panel = keys.advance(element, first * code.size(head.key_stride))
+            result = scores.advance(element, first), row_bytes
+            Block(tiling, depth, queries, block.count, rows.counts, panel, *result).multiply(code)
+
+        def score(first: Value) -> None:
+            if scoring.vectors % _HALVED_VECTORS:
+                score_with(scoring, first)
+                return
+            half = replace(scoring, width=scoring.width // 2)  # of a last panel, if that is enough
+            with code.when(seen - first > half.width):
+                score_with(scoring, first)
+            with code.when(seen - first <= half.width):
+                score_with(half, first)
 
         def find_peak(row: Value, at: Position) -> None:
             own = scores.advance(I8, row * row_bytes)
