@@ -38,10 +38,13 @@ def split_ahead(loop: Loop) -> tuple[list[Statement], list[Step]]:
         offset = view.offset + index % LOOKAHEAD * view.buffer.length
         return replace(view, buffer=longer[view.buffer], offset=offset)
 
-    ahead = [
-        replace(s.with_views(for_many_iterations), reduced=frozenset(a + 1 for a in s.reduced))
-        for s in moved
-    ]
+    def run_ahead(statement: Statement) -> Statement:
+        if isinstance(statement, Product):  # It gains rows, which need no panels abreast.
+            statement = replace(statement, panels=statement.panels._replace(abreast=1))
+        reduced = frozenset(axis + 1 for axis in statement.reduced)
+        return replace(statement.with_views(for_many_iterations), reduced=reduced)
+
+    ahead = list(map(run_ahead, moved))
     is_moved = set(moved).__contains__
     return ahead, [_with_views(s, for_this_iteration) for s in loop.body if not is_moved(s)]
 

@@ -72,19 +72,21 @@ def _one_pass(matrix: Term, sums: DType, span: int, cached_bytes: int) -> int:
     return span if is_near or span % width else width
 
 
-def _packed_for_any_rows(
-    matrix: Term, sums: DType, group: int, rows: int, threads: int
-) -> tuple[View, Panels]:
+def _packed_for_any_rows(matrix: Term, sums: DType, group: int, rows: int) -> tuple[View, Panels]:
     span = panel_width(matrix.shape[-1], sums)
     width = _one_pass(matrix, sums, span, _FIRST_CACHE)
     view, panels = packed(matrix, width, group, span // width)
-    if rows > _MOST_ROWS_ABREAST:
-        return view, panels._replace(abreast=1)
-    # Each tile takes a while to get its weights flowing, so a row's sums fill half the registers.
-    room = host().vector_registers // 2 * host().vector_bytes // (span * sums.itemsize)
-    columns = example_of(matrix.shape[-1])
-    spans = next((n for n in range(room, 1, -1) if columns % (n * span * threads) == 0), 1)
-    return view, panels._replace(abreast=panels.abreast * spans)
+    return view, panels._replace(abreast=1) if rows > _MOST_ROWS_ABREAST else panels
+
+
+def _more_abreast(panels: Panels, result: View, threads: int) -> Panels:
+    """Each tile waits for its first weights, so a row's sums should fill half the registers."""
+    lanes, columns = host().vector_bytes // result.dtype.itemsize, result.shape[-1]
+    if panels.width % lanes:
+        return panels
+    counts = range(host().vector_registers // 2 * lanes // panels.span, 1, -1)
+    count = next((n for n in counts if columns % (n * panels.span * threads) == 0), 1)
+    return panels._replace(abreast=panels.abreast * count)
 
 
 def panels_of(
@@ -137,9 +139,9 @@ def _multiply(
     if is_sparse:
         right, panels = packed(matrix, panel_width(matrix.shape[-1], result.dtype, is_sparse), 1)
     elif is_weight(matrix):
-        right, panels = _packed_for_any_rows(
-            matrix, result.dtype, arithmetic.group, rows, t.threads
-        )
+        right, panels = _packed_for_any_rows(matrix, result.dtype, arithmetic.group, rows)
+        if rows <= _MOST_ROWS_ABREAST and isinstance(result.numel, int):
+            panels = _more_abreast(panels, result, t.threads)
     else:
         require(arithmetic.group == 1, "a product of integers needs constant weights")
         right, panels = _varying_panels(t, matrix, result.dtype, rows)
