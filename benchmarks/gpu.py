@@ -2,7 +2,7 @@
 
     python -m benchmarks.gpu [--device cuda:N] [--batch N]... [MODEL...]
 
-Both sides run under torch's default TF32 settings.
+Both sides run under torch's default TF32 settings. Weights are random: nothing is downloaded.
 """
 
 import argparse
@@ -14,22 +14,35 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import transformers
 
 from jitserve.engine import load
 
+from . import networks
 from .engine import TIMED_TURNS, WARM_UP_TURNS, as_arrays, take_turn
-from .models import Logits, MeanEmbedding, Request, sentences
+from .models import Logits, MeanEmbedding, Request, half_llama, mobilenet, sentences
 from .peers import torch_variants
 
+
+def images(batch: int) -> Request:
+    return (torch.randn(batch, 3, 224, 224),)
+
+
+_MINILM = transformers.BertConfig(
+    hidden_size=384, intermediate_size=1536, num_hidden_layers=6, num_attention_heads=12
+)
+_RESNET50 = transformers.ResNetConfig(num_labels=1000)
 MODELS = {
-    "resnet50": (
-        lambda: Logits("AutoModelForImageClassification", "microsoft/resnet-50"),
-        lambda batch: (torch.randn(batch, 3, 224, 224),),
-    ),
+    "resnet50": (lambda: Logits(transformers.ResNetForImageClassification(_RESNET50)), images),
     "minilm": (
-        lambda: MeanEmbedding("AutoModel", "sentence-transformers/all-MiniLM-L6-v2"),
+        lambda: MeanEmbedding(transformers.BertModel(_MINILM)),
         lambda batch: sentences(batch, 32),
     ),
+    "vit": (lambda: networks.FirstOutput("ViT"), images),
+    "mobilenet": (mobilenet, images),
+    "unet": (lambda: networks.Hourglass(2, 3, 32, 4), images),
+    "labeller": (networks.SequenceLabeller, lambda batch: (torch.randint(8000, (40, batch)),)),
+    "llama-float16": (half_llama, lambda batch: (torch.randint(4000, (batch, 32)),)),
 }
 HEADER = "| Model | Batch | jitserve, ms | torch, ms (best setting) | Lead |\n|---|---|---|---|---|"
 CALLS_TO_SETTLE = 6  # both sides profile and compile, and jitserve then captures
@@ -53,8 +66,8 @@ def with_transfers(module: Callable, device: str) -> Callable:
 def measure(name: str, batch: int, device: str, folder: Path) -> str:
     build, make_request = MODELS[name]
     network, request = build().eval(), make_request(batch)
-    ours = load(save_trace(network, request, "cpu", folder / "ours.pt"), device)
-    variants = torch_variants(save_trace(network, request, device, folder / "theirs.pt"))
+    archive = save_trace(network, request, device, folder / f"{name}.pt")
+    ours, variants = load(archive, device), torch_variants(archive)
     contenders = {label: with_transfers(module, device) for label, module in variants.items()}
     contenders["jitserve"] = ours.get_method("forward")
 

@@ -54,20 +54,24 @@ class IntersectionOverUnion(nn.Module):
         return intersection / (aw * ah + bw * bh - intersection).clamp(min=1e-5)
 
 
-class Pretrained(nn.Module):
-    def __init__(self, auto_class: str, name: str):
-        import transformers
+def pretrained(auto_class: str, name: str) -> nn.Module:
+    import transformers
 
+    return getattr(transformers, auto_class).from_pretrained(name)
+
+
+class Wrapper(nn.Module):
+    def __init__(self, network: nn.Module):
         super().__init__()
-        self.network = getattr(transformers, auto_class).from_pretrained(name)
+        self.network = network
 
 
-class Logits(Pretrained):
+class Logits(Wrapper):
     def forward(self, image: Tensor) -> Tensor:
         return self.network(pixel_values=image)[0]
 
 
-class MeanEmbedding(Pretrained):
+class MeanEmbedding(Wrapper):
     def forward(self, tokens: Tensor, attended: Tensor) -> Tensor:
         hidden = self.network(input_ids=tokens, attention_mask=attended)[0]
         share = attended[..., None].to(hidden.dtype)
@@ -91,12 +95,12 @@ def sentences(count: int, length: int) -> Request:
 
 
 def classifier(name: str) -> torch.jit.ScriptModule:
-    network = Logits("AutoModelForImageClassification", name).eval()
+    network = Logits(pretrained("AutoModelForImageClassification", name)).eval()
     return torch.jit.trace(network, images()[0], check_trace=False)
 
 
 def minilm(int8: bool = False) -> torch.jit.ScriptModule:
-    network = MeanEmbedding("AutoModel", MINILM).eval()
+    network = MeanEmbedding(pretrained("AutoModel", MINILM)).eval()
     if int8:
         network = torch.ao.quantization.quantize_dynamic(network, {nn.Linear})
     return torch.jit.trace(network, sentences(1, 32), check_trace=False)
