@@ -3,7 +3,7 @@
 import threading
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
@@ -13,7 +13,9 @@ import torch
 from ...errors import DeviceError
 from ...ir.dtypes import Tensor
 from ...limits import check_limit
-from .arrays import array_of, tensor_of
+from .arrays import array_of, tensor_of, torch_dtype
+from .formulas import Formula, Recipe
+from .sweeps import room_for
 
 
 class Recording(NamedTuple):
@@ -28,8 +30,9 @@ class Accelerator(ABC):
     block has those buffers to itself. Runs wait outside the block, while others queue.
     """
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, has_fast_bfloat16: bool) -> None:
         self.device = device
+        self.has_fast_bfloat16 = has_fast_bfloat16  # six such products beat one of float32
         self._lock = threading.Lock()
 
     @abstractmethod
@@ -47,6 +50,17 @@ class Accelerator(ABC):
     @abstractmethod
     def capture(self, work: Callable[[], list[Any]]) -> Recording:
         """Record the kernels of `work`, which must not read device memory from the host."""
+
+    @abstractmethod
+    def launch(self, recipe: Recipe, tensors: Sequence[torch.Tensor]) -> None:
+        """Queues one kernel. The tensors are its operands, and then room for each result."""
+
+    def compute(self, formula: Formula, operands: Sequence[torch.Tensor]) -> torch.Tensor:
+        recipe, parts = formula.recipe, len(formula.recipe.results)
+        room = room_for(operands, formula.shape, formula.axis, parts, torch_dtype(recipe.dtype))
+        results = room.chunk(parts, formula.axis) if parts > 1 else (room,)
+        self.launch(recipe, [*operands, *results])
+        return room
 
     @contextmanager
     def queueing(self) -> Iterator[None]:
@@ -90,7 +104,14 @@ class Accelerator(ABC):
             raise DeviceError(f"{self.device} {problem}: {error}") from error
 
 
-def precision_settings() -> Hashable:
+class PrecisionSettings(NamedTuple):
+    products: str
+    convolutions: str
+
+
+def precision_settings() -> PrecisionSettings:
     """torch's TF32 switches. A capture keeps the kernels that they chose when it was made."""
     backends: Any = torch.backends
-    return backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
+    return PrecisionSettings(
+        backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
+    )

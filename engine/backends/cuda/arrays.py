@@ -5,6 +5,8 @@ import torch
 
 from ...ir.dtypes import BFLOAT16, DType, Tensor
 
+_BYTES_FOR_THREADS = 1 << 20  # from which torch copies faster than NumPy, on its threads
+
 
 def torch_dtype(dtype: DType) -> torch.dtype:
     found: torch.dtype = getattr(torch, dtype.name)
@@ -23,4 +25,8 @@ def array_of(tensor: torch.Tensor) -> Tensor:
     """A copy, so that a result does not hold on to pinned memory."""
     if tensor.dtype == torch.bfloat16:
         return array_of(tensor.view(torch.int16)).view(BFLOAT16)
-    return tensor.numpy().copy("K")
+    if tensor.nbytes < _BYTES_FOR_THREADS:
+        return tensor.numpy().copy("K")
+    array = np.empty_like(tensor.numpy())
+    torch.from_numpy(array).copy_(tensor)
+    return array

@@ -14,9 +14,8 @@ from ...prims.products import Convolution, Matmul
 from ...prims.rewrites import improved
 from ...prims.term import Term
 from ..protocol import CompiledGroup, Script
-from .accelerator import Accelerator
+from .accelerator import Accelerator, precision_settings
 from .group import CudaGroup, Runner
-from .half import in_half_precision
 from .kernels import has_kernel
 from .program import Program
 from .rewrites import with_few_kernels
@@ -41,9 +40,9 @@ class CudaBackend:
         return None if has_kernel(term.op) else "the GPU has no kernel for it"
 
     def lower(self, computation: Computation) -> "Lowered":
-        computation = with_few_kernels(improved(computation))
-        if self.half:
-            computation = in_half_precision(computation)
+        is_exact = not self.half and precision_settings().products != "tf32"
+        split = is_exact and self.accelerator.has_fast_bfloat16
+        computation = with_few_kernels(improved(computation), self.half, split)
         return Lowered(computation, self.accelerator)
 
     def check_script(self, script: Script) -> NoReturn:

@@ -12,8 +12,8 @@ from ...ir.dtypes import DType
 from ...prims.elementwise import Convert
 from ...prims.joins import pad
 from ...prims.products import Convolution
-from ...prims.term import Literal, Primitive, Term
-from ...prims.views import swap_last
+from ...prims.term import Literal, Primitive, Term, add
+from ...prims.views import reshape, swap_last
 from ...prims.weights import number_in
 
 _ATTENTION_ALIGNMENT_BYTES = 16
@@ -75,18 +75,29 @@ def product_in(dtype: DType, sums: Term) -> Term:
     return Term(call, (x, weight), dtype, sums.shape)
 
 
-def convolve(x: Tensor, filters: Tensor, *rest: Any) -> Tensor:
-    """`rest` is perhaps a bias, and then stride, padding, dilation and groups."""
-    *biases, stride, padding, dilation, groups = rest
-    bias, extra = next(iter(biases), None), [0] * len(stride)
-    return torch.convolution(x, filters, bias, stride, padding, dilation, False, extra, groups)
+def without_bias(term: Term, axis: int) -> tuple[Term, Term | None]:
+    """If `term` adds a vector along `axis`, what it is added to and the vector."""
+    if term.op == add and -term.ndim <= axis < term.ndim:
+        sums, bias = term.operands
+        along_axis = (term.shape[axis], *[1] * (len(term.shape[axis:]) - 1))
+        is_vector = bias.shape[-len(along_axis) :] == along_axis and bias.numel == along_axis[0]
+        if is_vector and sums.shape == term.shape:
+            return sums, reshape(bias, [bias.numel])
+    return term, None
+
+
+def convolve(
+    x: Tensor, filters: Tensor, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Tensor:
+    extra = [0] * len(stride)
+    return torch.convolution(x, filters, None, stride, padding, dilation, False, extra, groups)
 
 
 def convolve_relu(x: Tensor, filters: Tensor, bias: Tensor, *rest: Any) -> Tensor:
     """In one kernel of cuDNN. `rest` is perhaps a tensor to add, and then as for `convolve`."""
     skips, window = rest[:-4], rest[-4:]
     if not torch.backends.cudnn.is_acceptable(x):  # type: ignore[no-untyped-call]
-        return torch.relu(sum(skips, convolve(x, filters, bias, *window)))
+        return torch.relu(sum(skips, convolve(x, filters, *window) + bias[:, None, None]))
     if skips:
         return torch.cudnn_convolution_add_relu(x, filters, skips[0], 1, bias, *window)
     return torch.cudnn_convolution_relu(x, filters, bias, *window)

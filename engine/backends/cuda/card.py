@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +10,10 @@ import torch
 
 from ...errors import DeviceError
 from .accelerator import Accelerator, Recording
+from .formulas import Recipe
+
+# By compute capability. The others multiply bfloat16 at most four times as fast as float32.
+_DATA_CENTRE_CARDS = {(8, 0), (9, 0), (10, 0), (10, 3)}
 
 _cards: dict[int, "Card"] = {}
 _opening = threading.Lock()
@@ -28,17 +32,20 @@ def open_card(index: int) -> "Card":
         if index not in _cards:
             try:
                 _cards[index] = Card(torch.device("cuda", index))
-            except RuntimeError as error:
+            except (ImportError, RuntimeError) as error:
                 raise DeviceError(f"cannot open cuda:{index}: {error}") from error
         return _cards[index]
 
 
 class Card(Accelerator):
     def __init__(self, device: torch.device) -> None:
-        super().__init__(device)
+        from .launching import Launcher  # NVIDIA's bindings come only with a torch built for CUDA
+
+        super().__init__(device, torch.cuda.get_device_capability(device) in _DATA_CENTRE_CARDS)
         self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
         # Other threads wait on the queue during a capture, so the queue is never what is captured.
         self._capture_stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self._launcher = Launcher(device)
         self._retired: list[torch.cuda.CUDAGraph] = []
 
     @contextmanager
@@ -56,6 +63,9 @@ class Card(Accelerator):
     def mark(self) -> Callable[[], None]:
         event: torch.cuda.Event = self._stream.record_event()
         return event.synchronize
+
+    def launch(self, recipe: Recipe, tensors: Sequence[torch.Tensor]) -> None:
+        self._launcher.launch(recipe, tensors)
 
     def capture(self, work: Callable[[], list[Any]]) -> Recording:
         self._warm_up(work)

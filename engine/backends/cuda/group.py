@@ -84,7 +84,7 @@ class Runner:
         """Runs uncaptured. A long loop pauses, to be cancelled or to let other runs queue."""
         iterations = 0
         while True:
-            with self._accelerator.queueing():
+            with self._accelerator.queueing(), self._without_autocast():
                 deadline = time.monotonic() + _SLICE_SECONDS
                 try:
                     while time.monotonic() < deadline:
@@ -95,15 +95,21 @@ class Runner:
             yield
 
     def _capture(self, inputs: Sequence[Any], sizes: Sizes) -> _Capture | None:
+        def work() -> list[Any]:
+            with self._without_autocast():
+                return run_to_end(self._program.run(buffers, sizes))
+
         try:
             buffers = [x.clone() if isinstance(x, torch.Tensor) else x for x in inputs]
-            recording = self._accelerator.capture(
-                lambda: run_to_end(self._program.run(buffers, sizes))
-            )
+            recording = self._accelerator.capture(work)
         except RuntimeError as error:  # out of memory too: this call has its answer already
             warnings.warn(f"a GPU group runs uncaptured: {error}", RuntimeWarning, stacklevel=1)
             return None
         return _Capture(buffers, recording)
+
+    def _without_autocast(self) -> torch.autocast:
+        """The caller's would change the dtypes that formulas were compiled for."""
+        return torch.autocast(self._accelerator.device.type, enabled=False)
 
     def _send(self, results: Sequence[Any], kept: Collection[int]) -> _Delivery:
         """Copies every tensor, since the next replay overwrites it."""

@@ -7,19 +7,18 @@ from torch.nn import functional
 from ...ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from ...prims.composites import Attention, Composite, Gelu, Silu
 from ...prims.computation import Computation
-from ...prims.elementwise import Convert, widen
+from ...prims.elementwise import Convert, maximum, minimum, widen
 from ...prims.products import Convolution, Matmul
 from ...prims.rewrites import Uses, rewritten
 from ...prims.term import Elementwise, Term, add
 from ...prims.views import View
 from ...prims.weights import evaluated
 from . import calls
-from .calls import Finite, HostNumber, function_of, product_in
+from .calls import Finite, HostNumber, function_of, product_in, without_bias
 
 _IN_HALF = (torch.matmul, functional.linear, calls.convolve, calls.convolve_relu, calls.attend)
-# These take their first operand as it comes, which saves casts between two products.
+_LARGEST_HALF = 65504
 _EITHER_WAY = (View, Gelu, Silu, Finite)
-_CALLS_EITHER_WAY = (torch.clamp_min, calls.max_pool)
 
 
 def keep_narrow(term: Term, uses: Uses) -> Term | None:
@@ -65,12 +64,22 @@ def in_half_precision(computation: Computation) -> Computation:
 def _halve(term: Term, uses: Uses) -> Term | None:
     if term.dtype != FLOAT32 or term.is_known:
         return None
-    function = function_of(term)
-    may_follow = isinstance(term.op, _EITHER_WAY) or function in _CALLS_EITHER_WAY
-    follows = may_follow and _is_widened(term.operands[0], FLOAT16)
-    if not (follows or function in _IN_HALF):
+    if function_of(term) not in _IN_HALF and not _may_follow(term):
         return None
     return widen(Term(term.op, tuple(map(_halved, term.operands)), FLOAT16, term.shape))
+
+
+def _may_follow(term: Term) -> bool:
+    """These take their tensor as it comes, which saves casts between two products."""
+    if term.op in (maximum, minimum):
+        bound, x = term.operands
+        return not bound.ndim and _unwidened(bound, FLOAT16) is not None and _is_widened(x, FLOAT16)
+    wide, bias = without_bias(term, 1)
+    if bias is not None and _is_widened(wide, FLOAT16):
+        is_in_range = bias.is_known and bool(np.abs(evaluated(bias)).max() <= _LARGEST_HALF)
+        return is_in_range and function_of(wide.operands[0]) is calls.convolve
+    is_either_way = isinstance(term.op, _EITHER_WAY) or function_of(term) is calls.max_pool
+    return is_either_way and _is_widened(term.operands[0], FLOAT16)
 
 
 def _halved(x: Term) -> Term:

@@ -64,7 +64,8 @@ def _scan(checks: Checks, op: Scan, x: Tensor) -> Tensor:
     name = _combiner(op.combiner, x)
     if name in ("amax", "amin"):
         return (x.cummax if name == "amax" else x.cummin)(op.axis).values
-    return (x.cumsum if name == "sum" else x.cumprod)(op.axis, dtype=x.dtype)
+    wide = torch.float64 if x.is_floating_point() else x.dtype  # or a long one would drift
+    return (x.cumsum if name == "sum" else x.cumprod)(op.axis, dtype=wide).to(x.dtype)
 
 
 def _scatter(checks: Checks, op: Scatter, x: Tensor, updates: Tensor, *indices: Tensor) -> Tensor:

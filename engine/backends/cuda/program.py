@@ -12,13 +12,14 @@ from ...ir.sizes import Size, Symbol, example_of, substituted
 from ...prims.computation import Computation, FloatPort, Result, TensorPort
 from ...prims.loops import Carried, Loop, bodies
 from ...prims.sources import Parameter
-from ...prims.term import Term, walk
+from ...prims.term import Primitive, Term, walk
 from ...prims.views import Broadcast
 from ...prims.weights import Weight, shared_weight
 from . import calls
 from .accelerator import Accelerator
 from .calls import HostNumber, function_of
 from .checks import Checks
+from .formulas import Formula
 from .kernels import KERNELS
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ class _Step(NamedTuple):
 class Program:
     def __init__(self, computation: Computation, accelerator: Accelerator) -> None:
         self.computation = computation
-        self._accelerator = accelerator
+        self.accelerator = accelerator
         self._terms = list(walk(computation.roots, _is_loaded))
         outliving = _outliving(computation.roots, self._terms)
         by_loop = bodies(computation.roots, _is_loaded)
@@ -46,7 +47,7 @@ class Program:
         if self._weights is None:
             convolutions = calls.convolve, calls.convolve_relu
             filters = {t.operands[1] for t in self._terms if function_of(t) in convolutions}
-            place, place_filters = self._accelerator.place, self._accelerator.place_filters
+            place, place_filters = self.accelerator.place, self.accelerator.place_filters
             self._weights = {
                 term: shared_weight(term, place_filters if term in filters else place)
                 for term in self._terms
@@ -61,7 +62,7 @@ class Program:
         for port, argument in zip(self.computation.inputs, inputs, strict=True):
             if isinstance(port, TensorPort | FloatPort):
                 values[port.term] = argument
-        run = _Run(self, values, dict(sizes), Checks(self._accelerator.device))
+        run = _Run(self, values, dict(sizes), Checks(self.accelerator.device))
         yield from run.body(None)
         verdicts = (item for pair in run.checks.passed.items() for item in pair)
         return [*map(run.result, self.computation.results), *verdicts]
@@ -83,12 +84,15 @@ class _Run:
             if isinstance(term.op, Loop):
                 values[term] = yield from self._loop(term.op, term.operands)
             else:
-                op = term.op.with_sizes(self.size)
-                values[term] = KERNELS[type(op)](
-                    self.checks, op, *(values[x] for x in term.operands)
-                )
+                op, operands = term.op.with_sizes(self.size), [values[x] for x in term.operands]
+                values[term] = self._queue(op, operands)
             for dead in last_used:
                 del values[dead]
+
+    def _queue(self, op: Primitive, operands: list[Any]) -> Any:
+        if isinstance(op, Formula):
+            return self.program.accelerator.compute(op, operands)
+        return KERNELS[type(op)](self.checks, op, *operands)
 
     def _loop(self, loop: Loop, operands: Sequence[Term]) -> Steps[list[torch.Tensor]]:
         carried, updates, collected = loop.parts(operands)

@@ -1,6 +1,7 @@
 """Finds what torch does in one kernel: a replay of a small model costs by the kernel."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ...ir.dtypes import BOOL, FLOAT16, FLOAT32, is_floating
 from ...ir.sizes import product
 from ...prims.composites import Attention, Composite, Normalize
 from ...prims.computation import Computation
-from ...prims.elementwise import Select, maximum, minimum, sqrt
+from ...prims.elementwise import Select, maximum, minimum
 from ...prims.indexing import Gather, Scatter
 from ...prims.joins import Pad
 from ...prims.products import Convolution, Matmul
@@ -19,24 +20,42 @@ from ...prims.reductions import Reduce, neutral
 from ...prims.rewrites import Rule, Uses, merge_products, rewritten
 from ...prims.rewrites.simplify import simplify
 from ...prims.sources import Iota
-from ...prims.term import Literal, Term, add, divide, multiply, subtract
+from ...prims.term import Literal, Term, add, divide, multiply
 from ...prims.views import Unfold, View, compact, full, reshape
 from ...prims.weights import evaluated, number_in
 from . import calls
-from .calls import Call, Finite, HostNumber, InRange, function_of, on_host, product_in, replacing
-from .half import keep_narrow
+from .calls import (
+    Call,
+    Finite,
+    HostNumber,
+    InRange,
+    function_of,
+    on_host,
+    product_in,
+    replacing,
+    without_bias,
+)
+from .fusing import with_formulas
+from .half import in_half_precision, keep_narrow
 from .kernels import has_kernel
+from .splitting import split_product
 
 _FEWEST_FUSED_CHANNELS = 8  # the fused kernel is reported to be slow on an image's three
 
 
-def with_few_kernels(computation: Computation) -> Computation:
+def with_few_kernels(computation: Computation, half: bool, split: bool) -> Computation:
+    """`half` and `split` say how float32 layers reach tensor cores, if they do."""
     while any(map(_is_unclaimed, computation.terms())):
         computation = rewritten(computation, _expand)
-    computation = rewritten(merge_products(computation), keep_narrow)
-    layers = _product, _bias, _fuse_relu, _pool, _normalize, _attend
-    computation = rewritten(computation, _unless_known(*layers, _mean, _scale_and_shift, _rsqrt))
-    return rewritten(computation, simplify, _unless_known(_clamp, _pass_number, _bound_indices))
+    computation = rewritten(merge_products(computation), keep_narrow, _unless_known(_cap_first))
+    if split:
+        computation = rewritten(computation, _unless_known(split_product))
+    layers = _product, _fuse_relu, _pool, _normalize, _attend, _mean
+    computation = rewritten(computation, _unless_known(*layers, partial(_bias, half)))
+    if half:
+        computation = in_half_precision(computation)
+    computation = with_formulas(rewritten(computation, simplify))
+    return rewritten(computation, _unless_known(_pad_with_number, _bound_indices))
 
 
 def _unless_known(*rules: Rule) -> Rule:
@@ -72,33 +91,42 @@ def _product(term: Term, uses: Uses) -> Term | None:
     return product_in(term.dtype, term) if isinstance(term.op, Matmul | Convolution) else None
 
 
-def _bias(term: Term, uses: Uses) -> Term | None:
-    if term.op != add:
+def _bias(half: bool, term: Term, uses: Uses) -> Term | None:
+    """A linear layer takes its bias, except in float32, where a formula adds it sooner."""
+    sums, bias = without_bias(term, -1)
+    if bias is None or function_of(sums) is not functional.linear or len(sums.operands) > 2:
         return None
-    sums, bias = term.operands
-    if function_of(sums) not in (functional.linear, calls.convolve):
+    if uses[sums] > 1 or (term.dtype == FLOAT32 and not half):
         return None
-    if len(sums.operands) > 2 or uses[sums] > 1 or sums.shape != term.shape:
+    return replacing(term, sums.op, *sums.operands, bias)
+
+
+def _cap_first(term: Term, uses: Uses) -> Term | None:
+    """Keeps `relu6` whole for a formula, where `_fuse_relu` would take its lower half."""
+    if term.op != minimum or not _is_relu(inner := term.operands[1]) or uses[inner] > 1:
         return None
-    axis = 1 if function_of(sums) is calls.convolve else term.ndim - 1
-    along_axis = (term.shape[axis], *[1] * (term.ndim - axis - 1))
-    if bias.shape[-len(along_axis) :] != along_axis or bias.numel != term.shape[axis]:
+    (cap, _), (zero, x) = term.operands, inner.operands
+    if cap.ndim or not (number_in(cap) or 0) > 0:
         return None
-    return replacing(term, sums.op, *sums.operands, reshape(bias, [bias.numel]))
+    return replacing(term, maximum, zero, replacing(term, minimum, cap, x))
+
+
+def _is_relu(term: Term) -> bool:
+    return term.op == maximum and not term.operands[0].ndim and number_in(term.operands[0]) == 0
 
 
 def _fuse_relu(term: Term, uses: Uses) -> Term | None:
-    """`relu(conv(x))` and `relu(conv(x) + skip)` become one call."""
-    if term.op != maximum or term.operands[0].ndim or number_in(term.operands[0]) != 0:
+    """`relu(conv(x) + bias)` and `relu(conv(x) + bias + skip)` become one call."""
+    if not _is_relu(term) or term.ndim != 4 or uses[source := term.operands[1]] > 1:
         return None
-    source = term.operands[1]
-    choices = [source.operands, source.operands[::-1]] if source.op == add else [(source,)]
-    for sums, *skips in choices if uses[source] == 1 else ():
+    with_skip = [source.operands, source.operands[::-1]] if source.op == add else []
+    for layer, *skips in [(source,), *with_skip]:
+        sums, bias = without_bias(layer, 1)
         fits = all(x.shape == term.shape for x in (sums, *skips))  # cuDNN does not broadcast
-        if fits and uses[sums] == 1 and _is_fusible(sums):
+        if fits and uses[layer] == uses[sums] == 1 and _is_fusible(sums):
             assert isinstance(sums.op, Call)
-            x, filters, *biases = sums.operands
-            bias = biases[0] if biases else _zeros(filters)
+            x, filters = sums.operands
+            bias = _zeros(filters) if bias is None else bias
             fused = replace(sums.op, function=calls.convolve_relu)
             return replacing(term, fused, _finite(x), filters, bias, *map(_finite, skips))
     return None
@@ -109,9 +137,9 @@ def _zeros(filters: Term) -> Term:
 
 
 def _is_fusible(sums: Term) -> bool:
-    if function_of(sums) is not calls.convolve or sums.ndim != 4:
+    if function_of(sums) is not calls.convolve:
         return False
-    x, filters, *_ = sums.operands
+    x, filters = sums.operands
     is_plain = (
         filters.is_known and x.shape[1] == filters.shape[1] and sums.dtype in (FLOAT32, FLOAT16)
     )
@@ -123,10 +151,14 @@ def _finite(x: Term) -> Term:
 
     Short of an overflow, convolutions keep a checked input finite.
     """
-    source = x
-    while function_of(source) is calls.convolve:
-        source = source.operands[0]
-    return x if function_of(source) is calls.convolve_relu else replacing(x, Finite(), x)
+    return x if _is_checked(x) else replacing(x, Finite(), x)
+
+
+def _is_checked(x: Term) -> bool:
+    sums, bias = without_bias(x, 1)
+    if function_of(sums) is calls.convolve and (bias is None or bias.is_known):
+        return _is_checked(sums.operands[0])
+    return function_of(x) is calls.convolve_relu
 
 
 def _pool(term: Term, uses: Uses) -> Term | None:
@@ -195,44 +227,10 @@ def _mean(term: Term, uses: Uses) -> Term | None:
     return replacing(term, Call(torch.mean, (op.axes, True)), x) if is_mean else None
 
 
-def _scale_and_shift(term: Term, uses: Uses) -> Term | None:
-    """As a batch norm does."""
-    if term.op != add or (scaled := term.operands[0]).op != multiply or uses[scaled] > 1:
+def _pad_with_number(term: Term, uses: Uses) -> Term | None:
+    if not isinstance(term.op, Pad) or (fill := on_host(term.operands[1])) is None:
         return None
-    (x, scale), shift = scaled.operands, term.operands[1]
-    if not is_floating(term.dtype) or not all(y.is_known and y.ndim for y in (scale, shift)):
-        return None
-    return replacing(term, Call(torch.addcmul), shift, x, scale)
-
-
-def _rsqrt(term: Term, uses: Uses) -> Term | None:
-    if term.op != divide or term.operands[1].op != sqrt:
-        return None
-    one, root = term.operands
-    is_reciprocal = one.op == Literal(1, term.dtype)
-    return replacing(term, Call(torch.rsqrt), *root.operands) if is_reciprocal else None
-
-
-def _clamp(term: Term, uses: Uses) -> Term | None:
-    if term.op not in (maximum, minimum) or term.dtype == BOOL:
-        return None
-    if (bound := on_host(term.operands[0])) is None:
-        return None
-    x = term.operands[1]
-    if term.op == maximum:
-        return replacing(term, Call(torch.clamp_min), x, bound)
-    if function_of(x) is torch.clamp_min and uses[x] == 1:
-        return replacing(term, Call(torch.clamp), *x.operands, bound)
-    return replacing(term, Call(torch.clamp_max), x, bound)
-
-
-def _pass_number(term: Term, uses: Uses) -> Term | None:
-    """A kernel loads whole vectors only if no operand is broadcast."""
-    if term.op not in (add, subtract, multiply, divide) and not isinstance(term.op, Pad):
-        return None
-    x, other = term.operands
-    number = on_host(other)
-    return None if number is None else replacing(term, term.op, x, number)
+    return replacing(term, term.op, term.operands[0], fill)
 
 
 def _bound_indices(term: Term, uses: Uses) -> Term | None:

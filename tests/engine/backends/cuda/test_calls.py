@@ -189,7 +189,7 @@ class Positions(nn.Module):
 def test_a_constant_index_is_checked_only_where_it_may_not_fit(host):
     set_fusion_strategy([("DYNAMIC", 1)])
     assert_agrees(method := on_device(model := Positions()), model, torch.randn(9))
-    assert host.last_capture == {"index": 1, "mul": 1}
+    assert host.last_capture == {"index": 1, "formula": 1}
     with pytest.raises(ExecutionError, match=r"(?i)index"):
         method(np.ones(3, np.float32))
     assert report_of(method).fusion_groups[0].declines == 1

@@ -21,7 +21,7 @@ from tests.engine.backends.cuda.modules import (
     report_of,
 )
 from tests.engine.test_hard_cases import CASES, assert_case_follows_torch
-from tests.oracle import archive_of, to_numpy
+from tests.oracle import archive_of, assert_same, to_numpy
 
 
 def images(count=2):
@@ -64,7 +64,51 @@ def test_a_traced_architecture_is_one_group(name, accelerator):
 def test_batch_norm_is_folded(host):
     assert_agrees(on_device(model := Residual()), model, images())
     assert host.last_capture["convolution"] == 2
-    assert not {"addcmul", "constant_pad_nd", "amax"} & host.last_capture.keys()
+    assert host.last_capture["formula"] == 2  # the stem's bias with its ReLU, and the head's bias
+    assert not {"constant_pad_nd", "amax"} & host.last_capture.keys()
+
+
+def test_a_capped_relu_shares_a_kernel_with_its_bias(host):
+    model = nn.Sequential(nn.Conv2d(8, 8, 1), nn.ReLU6())
+    assert_agrees(on_device(model), model, 9 * torch.randn(2, 8, 4, 4))
+    assert host.last_capture == {"convolution": 1, "formula": 1}
+
+
+class Shifted(nn.Conv2d):
+    def __init__(self, shift):
+        super().__init__(8, 8, 1, bias=False)
+        self.register_buffer("shift", shift)
+
+    def forward(self, x):
+        return self._conv_forward(x, self.weight, None) + self.shift
+
+
+@pytest.mark.parametrize("shift", [torch.full((4, 4), 4097.0), torch.full((8, 1, 1), 1e5)])
+def test_half_precision_leaves_what_is_no_small_bias_in_float32(shift, accelerator):
+    method = on_device(model := Shifted(shift), precision="float16")
+    x = torch.randn(2, 8, 4, 4)
+    *_, result = (method(x.numpy()) for _ in range(CALLS_TO_REPLAY))
+    assert np.abs(result - to_numpy(model(x))).max() < 0.02
+    assert_answered(method)
+
+
+def sum_of_sums(x, a, b):
+    return torch.relu(x + (a + b))
+
+
+def test_a_relu_of_sums_that_are_no_convolution_s(accelerator):
+    method = on_device(sum_of_sums)
+    assert_agrees(method, sum_of_sums, torch.randn(2, 3, 4, 5), *torch.randn(2, 5))
+    assert_answered(method)
+
+
+def test_the_caller_s_autocast_changes_nothing(accelerator):
+    method = on_device(model := nn.Sequential(nn.Linear(8, 8), nn.Tanh()))
+    expected = model(x := torch.randn(4, 8))
+    with torch.autocast(accelerator.device.type):
+        for _ in range(CALLS_TO_REPLAY):
+            assert_same(method(x.numpy()), expected)
+    assert_answered(method, CALLS_TO_REPLAY - 1)
 
 
 class SharedConvolution(nn.Module):
@@ -94,8 +138,8 @@ def test_numpy_answers_where_a_fused_convolution_could_drop_nan(special, host):
 
 def test_projections_are_merged_and_the_mask_is_converted_once(host):
     assert_agrees(on_device(model := Encoder()), model, sentences())
-    assert host.last_capture["addmm"] == len(model.layers)
-    assert host.last_capture["where"] == 1
+    assert host.last_capture["mm"] == len(model.layers)
+    assert host.last_capture["formula"] == 1 + 2 * len(model.layers)  # a bias and a residual each
 
 
 @MODELS
@@ -149,7 +193,7 @@ def test_a_counted_loop_is_captured_whole(host):
     method, arguments = on_device(recurrence), (torch.randn(40, 2, 4), torch.eye(4) / 2)
     assert_agrees(method, recurrence, *arguments)
     assert len(report_of(method).fusion_groups) == 1
-    assert host.last_capture["tanh"] == 40
+    assert host.last_capture["formula"] == 1 + 40
 
 
 def test_half_precision_in_a_loop(accelerator):
