@@ -20,7 +20,7 @@ from .tiles import Tiling
 from .writer import Indices, KernelWriter
 
 _SOFTMAX_BYTES = 64  # at a time; narrower vectors go side by side, which hides their latency
-_HALVED_VECTORS = 4  # A multiple of so many still fills a tile when it is halved.
+_REGISTERS_FOR_A_ROW = 8  # while its exponentials are taken
 
 
 def write_attention(writer: KernelWriter, head: Attend) -> Size:
@@ -42,7 +42,8 @@ def write_attention(writer: KernelWriter, head: Attend) -> Size:
     code.repeat(
         0, head.queries, 1, lambda n: word(weights, n).store(scores.advance(I8, n * row_bytes))
     )
-    abreast = host().vector_registers // 8  # rows, whose exponentials hide each other's latency
+    rows_at_once = host().vector_registers // _REGISTERS_FOR_A_ROW  # which hides their latency
+    can_halve = scoring.vectors % 4 == 0  # Half a panel then still fills a tile.
     most_seen = code.stack_array(I64, 1)
 
     def seen_by(at: Position) -> Value:
@@ -66,7 +67,7 @@ def write_attention(writer: KernelWriter, head: Attend) -> Size:
             Block(tiling, depth, queries, block.count, rows.counts, panel, *result).multiply(code)
 
         def score(first: Value) -> None:
-            if scoring.vectors % _HALVED_VECTORS:
+            if not can_halve:
                 score_with(scoring, first)
                 return
             half = replace(scoring, width=scoring.width // 2)  # of a last panel, if that is enough
@@ -77,13 +78,15 @@ def write_attention(writer: KernelWriter, head: Attend) -> Size:
 
         def find_peak(row: Value, at: Position) -> None:
             own = scores.advance(I8, row * row_bytes)
-            peaks.advance(element, row).store(_peak(writer, head, at, own, seen_by(at), seen))
+            peaks.advance(element, row).store(
+                _masked_peak(writer, head, at, own, seen_by(at), seen)
+            )
 
         def weigh(count: int, first: Value) -> None:
             numbers = [first + n for n in range(count)]
             own = [scores.advance(I8, row * row_bytes) for row in numbers]
             shifts = [peaks.advance(element, row).load(element) for row in numbers]
-            for row, total in zip(numbers, _raise(code, own, shifts, seen), strict=True):
+            for row, total in zip(numbers, _exponentiate(code, own, shifts, seen), strict=True):
                 divisor = select(total.equals(0), int(head.blind_gives_zeros), total)
                 scales.advance(element, row).store(1 / divisor)
 
@@ -97,18 +100,21 @@ def write_attention(writer: KernelWriter, head: Attend) -> Size:
 
         code.repeat(0, seen, scoring.width, score)
         block.for_each(find_peak)
-        whole = block.count - block.count % abreast
-        code.repeat(0, whole, abreast, partial(weigh, abreast))
+        whole = block.count - block.count % rows_at_once
+        code.repeat(0, whole, rows_at_once, partial(weigh, rows_at_once))
         code.repeat(whole, block.count, 1, partial(weigh, 1))
         code.repeat(0, code.size(divide_up(writer.length, mixing.width)), 1, mix)
 
     return writer.for_each_item(rows.items, write_item)
 
 
-def _peak(
+def _masked_peak(
     writer: KernelWriter, head: Attend, at: Position, row: Value, own: Value, seen: Value
 ) -> Value:
-    """Scales and masks the first `own` scores, and hides the rest of `seen`."""
+    """Scales and masks the first `own` scores in place, and hides the rest of `seen`.
+
+    It gives the highest, or 0 if all are hidden.
+    """
     code, dtype = writer.code, head.target.dtype
     vector = ELEMENT_TYPES[dtype].times(_SOFTMAX_BYTES // dtype.itemsize)
     element, lanes = vector.times(1), vector.lanes
@@ -137,7 +143,9 @@ def _peak(
     return select(peak.equals(-math.inf), 0, peak)
 
 
-def _raise(code: Function, rows: list[Value], peaks: list[Value], seen: Value) -> list[Value]:
+def _exponentiate(
+    code: Function, rows: list[Value], peaks: list[Value], seen: Value
+) -> list[Value]:
     """Turns the scores of these rows into powers, and gives the sum of each row."""
     element = peaks[0].type
     vector = element.times(_SOFTMAX_BYTES * 8 // element.bits)

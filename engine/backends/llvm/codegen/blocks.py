@@ -34,7 +34,7 @@ class Chunk(NamedTuple):
     taps: Value
     start: Value
     length: Value
-    lead: Value  # It fetches so many steps ahead. That is the same for all, or gaps would be left.
+    lead: Value  # Every chunk fetches so many steps ahead, or gaps would be left.
 
 
 @dataclass(frozen=True)

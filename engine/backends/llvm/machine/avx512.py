@@ -21,7 +21,7 @@ def look_up(table: Sequence[float], index: Value) -> Value:
         low, high = (look_up(table, index.pick(half)) for half in halves)
         return low.pick(range(lanes), high)
     numbers = code.constants(F32, table)
-    filled = index.pick([n % lanes for n in range(LANES)]).splat(LANES)
+    filled = index.pick([n % lanes for n in range(LANES)]).splat(LANES)  # even a scalar
     found = code.call(numbers.type, "llvm.x86.avx512.permvar.sf.512", numbers, filled)
     return found.pick(range(lanes))
 

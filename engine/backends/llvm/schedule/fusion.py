@@ -81,7 +81,7 @@ class _Cluster:
             is_free = not self.reduced and not self.has_head
             fits = not statement.reduced or statement.reduced == self.reduced or is_free
         if self.has_head and statement.target.buffer not in self.reads:
-            return False  # It would be parted from the head that it follows, for no gain.
+            return False  # This head does not read it, and it may be the epilogue of another.
         is_aligned = self.reads.get(statement.target.buffer, set()) <= {statement.target}
         return fits and is_aligned and instructions <= _MAX_INSTRUCTIONS
 

@@ -80,7 +80,10 @@ def _packed_for_any_rows(matrix: Term, sums: DType, group: int, rows: int) -> tu
 
 
 def _more_abreast(panels: Panels, result: View, threads: int) -> Panels:
-    """Each tile waits for its first weights, so a row's sums should fill half the registers."""
+    """Each tile waits for its first weights, so a row's sums should fill half the registers.
+
+    The tiles must still share out evenly among the threads. No sum depends on how many are abreast.
+    """
     lanes, columns = host().vector_bytes // result.dtype.itemsize, result.shape[-1]
     if panels.width % lanes:
         return panels
