@@ -261,7 +261,7 @@ def _cdf_tables() -> list[tuple[float, ...]]:
 
     def fit(middle: float) -> list[float]:
         targets = [math.erf((middle + offset) * math.sqrt(0.5)) / 2 for offset in offsets]
-        # Rounded, so that the last piece is exactly a half.
+        # Rounded, so that the last middle, where all large inputs end up, gives exactly a half.
         return [round(coefficient, 10) for coefficient in _fit(offsets, targets, 5, None)]
 
     return list(zip(*(fit(piece * _CDF_PIECE) for piece in range(avx512.LANES)), strict=True))
