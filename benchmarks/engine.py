@@ -55,6 +55,10 @@ HEADER = f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|"
 
 def take_turn(function: Callable, requests: Sequence[tuple]) -> float:
     time.sleep(SETTLE_SECONDS * (torch.get_num_threads() > 1))
+    return seconds_per_call(function, requests)
+
+
+def seconds_per_call(function: Callable, requests: Sequence[tuple]) -> float:
     calls, started = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - started) < TURN_SECONDS:
         for request in requests:

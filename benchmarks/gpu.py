@@ -19,7 +19,7 @@ import transformers
 from jitserve.engine import load
 
 from . import networks
-from .engine import TIMED_TURNS, WARM_UP_TURNS, as_arrays, take_turn
+from .engine import TIMED_TURNS, WARM_UP_TURNS, as_arrays, seconds_per_call
 from .models import Logits, MeanEmbedding, Request, half_llama, mobilenet, sentences
 from .peers import torch_variants
 
@@ -81,7 +81,7 @@ def measure(name: str, batch: int, device: str, folder: Path) -> str:
     assert groups and all(group.runs and not group.declines for group in groups), groups
 
     turns = [
-        {label: take_turn(function, [arrays]) for label, function in contenders.items()}
+        {label: seconds_per_call(function, [arrays]) for label, function in contenders.items()}
         for _ in range(WARM_UP_TURNS + TIMED_TURNS)
     ][WARM_UP_TURNS:]
     ms = {label: 1e3 * statistics.median(turn[label] for turn in turns) for label in contenders}
