@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ....ir.sizes import Size
 from ....machine import MACHINE
-from ..machine.arithmetic import Arithmetic
+from ..machine.arithmetic import Arithmetic, adjacent_sums
 from ..machine.functions import Function, Module, word
 from ..machine.jit import host, install_routine
 from ..machine.values import I8, I32, I64, POINTER, VOID, Type, Value, select
@@ -44,6 +44,7 @@ class Tile(NamedTuple):
 # Gets the number of the first vector of a pass, and then the vectors of sums of each row.
 TakeSums = Callable[[Value, list[list[Value]]], None]
 
+_WORDS = {4: I32, 8: I64}  # by their bytes
 _ADDRESSES = ("sums", "rows", "taps", "panel", "ahead")
 
 
@@ -71,8 +72,10 @@ class Tiling:
 
     @property
     def vector(self) -> Type:
+        """The finished sums that one register gives."""
         sums = self.arithmetic.sums
-        return ELEMENT_TYPES[sums].times(gcd(self.width, host().vector_bytes // sums.itemsize))
+        columns = host().vector_bytes // sums.itemsize // self.arithmetic.partial_sums
+        return ELEMENT_TYPES[sums].times(gcd(self.width, columns))
 
     @property
     def vectors(self) -> int:
@@ -112,7 +115,7 @@ class Tiling:
     @property
     def _factor(self) -> Type:
         """What a step loads of a row."""
-        return self.vector.times(1) if self.arithmetic.group == 1 else I32
+        return self.vector.times(1) if self.arithmetic.group == 1 else _WORDS[self._left_bytes]
 
     @property
     def _stored(self) -> Type:
@@ -245,6 +248,8 @@ class Tiling:
             carried = code.fold(0, whole, 1, carried, partial(take_steps, _UNROLLED_STEPS))
             return code.fold(0, rest, 1, carried, partial(take_steps, 1))[1:]
 
-        zeros = [code.constant(self.vector, 0)] * (rows * vectors)
+        parts, lanes = self.arithmetic.partial_sums, self.vector.lanes
+        zeros = [code.constant(self.vector.times(parts * lanes), 0)] * (rows * vectors)
         firsts = [self._vector_at(tile, tile.panel, first), tile.ahead, *zeros]
-        return code.fold_once_or_more(tile.tap_count, firsts, over_taps)[2:]
+        sums = code.fold_once_or_more(tile.tap_count, firsts, over_taps)[2:]
+        return list(map(adjacent_sums, sums)) if parts > 1 else sums

@@ -7,7 +7,7 @@ from ....ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT3
 from .elementary import multiply_add
 from .halves import from_bfloat16, from_float16
 from .jit import host
-from .values import I8, I16, I32, Type, Value
+from .values import F32, I8, I16, I32, I64, Type, Value
 
 SMALL_BYTE = 128
 
@@ -22,6 +22,7 @@ class Arithmetic(NamedTuple):
     group: int
     prepare: Callable[[Value], Value]  # what is loaded of the columns, once for all rows
     accumulate: Callable[[Value, Value, Value], Value]  # a row's part, the columns' and the sums
+    partial_sums: int = 1  # of each column, in adjacent lanes
 
 
 def _as_it_is(columns: Value) -> Value:
@@ -69,6 +70,16 @@ def _bfloat16_dots(row: Value, columns: Value, sums: Value) -> Value:
     return sums.code.call(sums.type, callee, sums, *pairs)
 
 
+def _side_by_side(row: Value, columns: Value, sums: Value) -> Value:
+    return multiply_add(row.regrouped(F32), columns, sums)
+
+
+def adjacent_sums(x: Value) -> Value:
+    """By a shift. Shuffles would become `vhaddps`, which reaches only half of the registers."""
+    sums = x + x.regrouped(I64).binary("lshr", 32).regrouped(F32)
+    return sums.regrouped(I64).cast("trunc", I32).regrouped(F32)
+
+
 _PLAIN = {
     FLOAT32: Arithmetic("f32", FLOAT32, FLOAT32, FLOAT32, 1, _as_it_is, multiply_add),
     FLOAT64: Arithmetic("f64", FLOAT64, FLOAT64, FLOAT64, 1, _as_it_is, multiply_add),
@@ -77,6 +88,7 @@ _PLAIN = {
     INT8: Arithmetic("i8", INT16, INT8, INT32, 2, _as_words, _word_dots),
     INT16: Arithmetic("i16", INT16, INT16, INT32, 2, _as_it_is, _word_dots),
 }
+FLOAT_PAIRS = Arithmetic("f32x2", FLOAT32, FLOAT32, FLOAT32, 2, _as_it_is, _side_by_side, 2)
 _BYTES = Arithmetic("bytes", UINT8, INT8, INT32, 4, _as_it_is, _byte_dots)
 SMALL_BYTES = Arithmetic("small", UINT8, INT8, INT32, 4, _as_it_is, _small_byte_dots)
 MOSTLY_SMALL_BYTES = Arithmetic("split", UINT8, INT8, INT32, 4, _as_it_is, _split_byte_dots)

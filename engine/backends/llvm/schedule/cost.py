@@ -106,6 +106,6 @@ def _multiplying(head: Head) -> Size:
     if not isinstance(head, Product):
         return arithmetic
     count, dtype = head.multiply_adds * head.panels.group * head.shape[-1], head.reads[1].dtype
-    return arithmetic + count * in_picoseconds(
+    return arithmetic * head.arithmetic.partial_sums + count * in_picoseconds(
         dtype.itemsize * _byte_seconds(_fits_cache(count, dtype)) / 2
     )

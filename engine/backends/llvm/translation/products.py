@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....ir.dtypes import UINT8, DType
+from ....ir.dtypes import FLOAT32, UINT8, DType
 from ....ir.refusal import require
 from ....ir.sizes import (
     broadcast_shapes,
@@ -20,7 +20,7 @@ from ....prims.products import Convolution, Matmul
 from ....prims.term import Term, add
 from ....prims.views import Reshape, Transpose, compact, reshape, swap_last, transpose
 from ....prims.weights import evaluated, is_weight, number_in
-from ..machine.arithmetic import SMALL_BYTE, Arithmetic, arithmetic_for
+from ..machine.arithmetic import FLOAT_PAIRS, SMALL_BYTE, Arithmetic, arithmetic_for
 from ..machine.jit import host
 from ..machine.values import Value
 from ..program.heads import (
@@ -42,6 +42,7 @@ _FIRST_CACHE, _LONG_PANEL = 1 << 15, 1 << 17  # bytes
 ROWS_WORTH_PACKING, _COLUMNS_WORTH_PACKING = 24, 96
 _FEWEST_SPARSE_VECTORS = 4
 _MOST_ROWS_ABREAST = 2
+_LEAST_PAIRED_DEPTH = 48  # which repays adding up the two sums of each column
 _PARTIAL_SUMS = 8  # of a dot product, in the lanes of its vectors
 
 
@@ -141,6 +142,13 @@ def _multiply(
     is_sparse = has_zeros and _can_skip_zeros(rows, depth[-1], matrix, arithmetic)
     if is_sparse:
         right, panels = packed(matrix, panel_width(matrix.shape[-1], result.dtype, is_sparse), 1)
+    elif _is_narrow(depth[-1], matrix):
+        arithmetic = FLOAT_PAIRS
+        depth, matrix = _in_groups(arithmetic.group, left, depth, matrix)
+        lanes = host().vector_bytes // FLOAT32.itemsize // arithmetic.partial_sums
+        right, panels = packed(
+            matrix, round_up(example_of(matrix.shape[-1]), lanes), arithmetic.group
+        )
     elif is_weight(matrix):
         right, panels = _packed_for_any_rows(matrix, result.dtype, arithmetic.group, rows)
         if rows <= _MOST_ROWS_ABREAST and isinstance(result.numel, int):
@@ -161,6 +169,17 @@ def _multiply(
     )
     last = result.rank - 1
     t.builder.append(statement, [*(axis for axis in result.memory_order if axis != last), last])
+
+
+def _is_narrow(run: Axis, weights: Term) -> bool:
+    """Whether it is better to take two steps at once, in vectors of half as many columns.
+
+    With one vector of columns, a step would load more than it multiplies, or leave lanes idle.
+    """
+    if weights.dtype != FLOAT32 or not is_weight(weights) or run.stride != 1 or run.length % 2:
+        return False
+    depth, columns = map(example_of, weights.shape[-2:])
+    return depth >= _LEAST_PAIRED_DEPTH and columns * FLOAT32.itemsize <= host().vector_bytes
 
 
 def _in_groups(

@@ -5,6 +5,7 @@ import pytest
 
 from jitserve.engine import set_num_threads
 from jitserve.engine.backends import backend_for
+from jitserve.engine.backends.llvm.machine.arithmetic import FLOAT_PAIRS
 from jitserve.engine.backends.llvm.machine.jit import host
 from jitserve.engine.backends.llvm.program.heads import panel_width
 from jitserve.engine.backends.llvm.schedule.kernels import kernels_in
@@ -56,6 +57,31 @@ def test_few_rows_and_many_share_one_packing(columns):
     assert abreast._replace(abreast=1) == alone
     assert abreast.span == panel_width(columns, matrix.dtype)
     few.check(*([(rows, 4500)] for rows in range(3, 10)))
+
+
+def takes_pairs(fused):
+    return any(getattr(k.head, "arithmetic", None) is FLOAT_PAIRS for k in kernels_of(fused))
+
+
+LANES = host().vector_bytes // 4
+
+
+@pytest.mark.parametrize("columns", [2, LANES // 2, LANES // 2 + 1, LANES])
+@pytest.mark.parametrize(("rows", "depth"), [(1, 48), (203, 50), (9, 40_002)])
+def test_a_narrow_product_takes_two_steps_at_once(rows, depth, columns):
+    matrix, x = weights(columns, depth), floats(rows, depth)
+    x[0, 7] = np.inf
+    program = Calls(lambda aten, x: aten.linear(x, matrix, floats(columns)), x)
+    assert takes_pairs(program.check([(rows + 6, depth)]))
+
+
+@pytest.mark.parametrize(("inputs", "pairs"), [(8, True), (7, False)])
+def test_narrow_groups_take_pairs_unless_a_run_is_odd(inputs, pairs):
+    filters = weights(3 * 4, inputs, 3, 3)
+    program = Calls(
+        lambda aten, x: convolve(aten, x, filters, groups=3), floats(2, 3 * inputs, 9, 13)
+    )
+    assert takes_pairs(program.check()) == pairs
 
 
 @pytest.mark.parametrize("columns", [16, 96])
