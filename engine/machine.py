@@ -20,7 +20,7 @@ class Machine(NamedTuple):
     cached_byte_seconds: float = 8e-12
     uncached_byte_seconds: float = 2.5e-11
     strided_element_seconds: float = 3e-10  # one that no vector can load or store
-    hand_over_seconds: float = 2e-6  # of a share of a kernel to another thread
+    hand_over_seconds: float = 1e-6  # of a share of a kernel to another thread
     cache_bytes: int = 1 << 19  # that a kernel may count on keeping in the second level
 
 

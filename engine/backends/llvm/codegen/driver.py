@@ -12,7 +12,7 @@ from ....prims.term import Term
 from ..machine.functions import Function, Module, word
 from ..machine.values import I1, I8, I64, POINTER, VOID, Value
 from ..program.views import Buffer
-from ..schedule.cost import PER_THREAD, in_picoseconds, picoseconds
+from ..schedule.cost import PER_THREAD, in_picoseconds, keeps_weights_cached, picoseconds
 from ..schedule.hoisting import LOOKAHEAD
 from ..schedule.kernels import Kernel, Repeat, Task
 from ..schedule.memory import Workspace, bounds_conditions
@@ -89,31 +89,34 @@ class Driver:
         self.code.jump_if(_word(self.code, Frame.FAULT).load(I64).differs(0), self._declined)
 
     def _run_all(self, tasks: Sequence[Task]) -> None:
-        code, kernels = self.code, []
+        code, kernels, has_cached_weights = self.code, [], keeps_weights_cached(tasks)
         for task, following in zip(tasks, [*tasks[1:], None], strict=False):
             if isinstance(task, Repeat):
                 self._repeat(task)
                 continue
             kernels.append(task)
             if not isinstance(following, Kernel) or len(kernels) == _LAUNCHES_PER_FUNCTION:
-                launcher = self._module.pointer_to(self._launcher(kernels), code)
+                launcher = self._module.pointer_to(
+                    self._launcher(kernels, has_cached_weights), code
+                )
                 code.jump_if(~code.call(I1, launcher, code.parameters[0]), self._declined)
                 kernels = []
 
-    def _launcher(self, kernels: Sequence[Kernel]) -> Function:
+    def _launcher(self, kernels: Sequence[Kernel], has_cached_weights: bool) -> Function:
         """It returns false, and launches no more, if a size is out of range."""
         code = Function(I1, POINTER)
         sizes, failed = self._evaluator(code), code.fresh_name()
         for kernel in kernels:
-            self._launch(code, sizes, kernel, failed)
+            self._launch(code, sizes, kernel, picoseconds(kernel, has_cached_weights), failed)
         code.finish(code.constant(I1, True))
         code.begin(failed)
         code.finish(code.constant(I1, False))
         return code
 
-    def _launch(self, code: Function, sizes: SizeEvaluator, kernel: Kernel, failed: str) -> None:
+    def _launch(
+        self, code: Function, sizes: SizeEvaluator, kernel: Kernel, cost: Size, failed: str
+    ) -> None:
         function, items = write_kernel(kernel, self._threads)
-        cost = picoseconds(kernel)
         threads: Size = 1
         if self._threads > 1 and not kernel.is_serial:
             threads = smaller(smaller(self._threads, items), cost // PER_THREAD)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from ....ir.dtypes import DType
-from ....ir.sizes import Size, example_of, product, varies_in_loop
+from ....ir.sizes import Size, example_of, larger, product, varies_in_loop
 from ....machine import MACHINE
 from ..machine.functions import Function
 from ..machine.values import VOID
@@ -12,7 +12,7 @@ from ..program.heads import Product
 from ..program.statements import ELEMENT_TYPES, Formula, Head, Map, Statement, Transposition
 from ..program.views import View
 from .hoisting import LOOKAHEAD
-from .kernels import Kernel, Task
+from .kernels import Kernel, Task, kernels_in
 
 
 def in_picoseconds(seconds: float) -> int:
@@ -41,7 +41,14 @@ def _measure(formula: Formula, *dtypes: DType) -> int:
     return 1 + len(code.lines) + always_calls * _LIBRARY_CALL_INSTRUCTIONS
 
 
-def picoseconds(kernel: Kernel) -> Size:
+def keeps_weights_cached(tasks: Sequence[Task]) -> bool:
+    """Whether tasks that run again and again find the matrices of their products in the cache."""
+    heads = (kernel.head for task in tasks for kernel in kernels_in(task))
+    matrices = {head.reads[1].buffer: head for head in heads if isinstance(head, Product)}
+    return sum(example_of(_matrix_bytes(head)) for head in matrices.values()) <= MACHINE.cache_bytes
+
+
+def picoseconds(kernel: Kernel, has_cached_weights: bool) -> Size:
     """On one thread."""
     instructions = sum(instruction_count(s) for s in kernel.statements if _is_full(s))
     seconds = instructions * MACHINE.instruction_seconds
@@ -49,7 +56,7 @@ def picoseconds(kernel: Kernel) -> Size:
         seconds += 2 * kernel.head.target.dtype.itemsize * MACHINE.uncached_byte_seconds
     else:
         seconds += sum(_access_seconds(view, kernel.lane_axis) for view in kernel.vector_accesses)
-    multiplying = _multiplying(kernel.head) if kernel.head else 0
+    multiplying = _multiplying(kernel.head, has_cached_weights) if kernel.head else 0
     launch = in_picoseconds(MACHINE.kernel_launch_seconds)
     return launch + in_picoseconds(seconds) * product(kernel.shape) + multiplying
 
@@ -57,9 +64,10 @@ def picoseconds(kernel: Kernel) -> Size:
 def total_picoseconds(tasks: Sequence[Task]) -> Size:
     """What is known of it before the call."""
     total: Size = 0
+    has_cached_weights = keeps_weights_cached(tasks)
     for task in tasks:
         cost = (
-            picoseconds(task)
+            picoseconds(task, has_cached_weights)
             if isinstance(task, Kernel)
             else task.count * total_picoseconds(task.body)
         )
@@ -68,10 +76,10 @@ def total_picoseconds(tasks: Sequence[Task]) -> Size:
 
 
 def typical_seconds(tasks: Sequence[Task], threads: int) -> float:
-    seconds = 0.0
+    seconds, has_cached_weights = 0.0, keeps_weights_cached(tasks)
     for task in tasks:
         if isinstance(task, Kernel):
-            alone = example_of(picoseconds(task))
+            alone = example_of(picoseconds(task, has_cached_weights))
             helpers = max(min(threads, alone // PER_THREAD) - 1, 0)
             seconds += (alone / (1 + helpers) + bool(helpers) * PER_THREAD / 2) * 1e-12
         else:
@@ -100,12 +108,15 @@ def _access_seconds(view: View, lane_axis: int) -> float:
     return view.dtype.itemsize * _byte_seconds(is_reused or _fits_cache(view.numel, view.dtype))
 
 
-def _multiplying(head: Head) -> Size:
+def _matrix_bytes(head: Product) -> Size:
+    return head.multiply_adds * head.panels.group * head.shape[-1] * head.reads[1].dtype.itemsize
+
+
+def _multiplying(head: Head, has_cached_weights: bool) -> Size:
+    """A product's weights arrive while it multiplies, so the slower of the two sets its time."""
     each = in_picoseconds(MACHINE.multiply_add_seconds * head.target.dtype.itemsize / 4)
     arithmetic = each * head.multiply_adds * product(head.shape)
     if not isinstance(head, Product):
         return arithmetic
-    count, dtype = head.multiply_adds * head.panels.group * head.shape[-1], head.reads[1].dtype
-    return arithmetic * head.arithmetic.partial_sums + count * in_picoseconds(
-        dtype.itemsize * _byte_seconds(_fits_cache(count, dtype)) / 2
-    )
+    reading = _matrix_bytes(head) * in_picoseconds(_byte_seconds(has_cached_weights))
+    return larger(arithmetic * head.arithmetic.partial_sums, reading)

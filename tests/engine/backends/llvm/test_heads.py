@@ -5,7 +5,9 @@ import pytest
 
 from jitserve.engine import set_num_threads
 from jitserve.engine.backends import backend_for
+from jitserve.engine.backends.llvm.codegen.driver import Driver
 from jitserve.engine.backends.llvm.machine.arithmetic import FLOAT_PAIRS
+from jitserve.engine.backends.llvm.machine.functions import Module
 from jitserve.engine.backends.llvm.machine.jit import host
 from jitserve.engine.backends.llvm.program.heads import panel_width
 from jitserve.engine.backends.llvm.schedule.kernels import kernels_in
@@ -399,6 +401,19 @@ def test_results_do_not_depend_on_the_number_of_threads():
         return aten.index_add(aten.zeros_like(mixed), 1, index, aten.silu(mixed))
 
     assert_same_on_any_threads(network, floats(1, 19, 24, 24), ints(576))
+
+
+@pytest.mark.parametrize(("layers", "is_shared"), [(1, False), (4, True)])
+def test_threads_share_small_layers_whose_weights_together_overflow_the_cache(layers, is_shared):
+    def network(aten, x):
+        for seed in range(layers):
+            x = aten.tanh(aten.linear(x, weights(256, 256, seed=seed)))
+        return x
+
+    tasks, module = Calls(network, floats(1, 256)).check().backend.lowered[0].tasks, Module()
+    Driver(module, tasks, threads=2, may_pause=False, outcomes=1)
+    assert ("jitserve.parallel" in module.imports) == is_shared
+    assert_same_on_any_threads(network, floats(1, 256))
 
 
 @pytest.mark.parametrize("rows", [1, 2])
