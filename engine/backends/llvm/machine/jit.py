@@ -49,6 +49,11 @@ class Processor(NamedTuple):
         return 32 if self.has("avx512f") or self.is_arm else 16
 
     @property
+    def is_intel_with_vnni(self) -> bool:
+        """Its two vector ports do all the arithmetic, where AMD's add beside their multipliers."""
+        return self.has("avx512vnni") and not self.name.startswith("znver")
+
+    @property
     def converts_float16(self) -> bool:
         return self.has("f16c") or self.is_arm
 

@@ -18,6 +18,7 @@ from ....prims.term import Signature, Term
 from ....prims.views import reshape, transpose
 from ....prims.weights import evaluated
 from ..machine.arithmetic import arithmetic_for
+from ..machine.jit import host
 from ..program.heads import (
     WINOGRAD_INPUTS,
     WINOGRAD_OUTPUTS,
@@ -77,6 +78,8 @@ def suits_winograd(term: Term, op: Convolution) -> bool:
 
 def _is_faster(term: Term) -> bool:
     x, filters = term.operands
+    if x.dtype == UINT8 and host().is_intel_with_vnni:
+        return False  # Half the steps of a product of bytes do not pay for the transforms there.
     outputs, inputs = map(example_of, filters.shape[:2])
     places = WINOGRAD_SCHEMES[x.dtype].places
     group = arithmetic_for(places).group

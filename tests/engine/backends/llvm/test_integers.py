@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from jitserve.engine.backends.llvm.machine.arithmetic import arithmetic_for
+from jitserve.engine.backends.llvm.machine.jit import Processor, host
+from jitserve.engine.backends.llvm.translation import winograd
 from jitserve.engine.ir import Graph
 from jitserve.engine.ir.dtypes import INT8
 from jitserve.engine.ir.types import TENSOR
@@ -66,12 +68,24 @@ def convolution_by(filters, scale):
     return build
 
 
+needs_winograd = pytest.mark.skipif(host().is_intel_with_vnni, reason="it runs for the lesser CPUs")
+
+
+@pytest.mark.parametrize(("name", "head"), [("icelake-server", "Product"), ("znver4", "Winograd")])
+def test_the_maker_of_a_cpu_with_vnni_decides_on_winograd(monkeypatch, name, head):
+    monkeypatch.setattr(winograd, "host", lambda: Processor(name, "+avx512f,+avx512vnni"))
+    build = convolution_by(steps(64, 64, 3, 3), 0.1)
+    assert head in heads_of(assert_same_integers(build, floats(1, 64, 16, 16)))
+
+
+@needs_winograd
 def test_winograd_is_exact_for_the_widest_swings():
     images = np.sign(floats(2, 34, 15, 12)) * 2, floats(3, 34, 5, 9)
     fused = assert_same_integers(convolution_by(steps(70, 34, 3, 3), 0.1), *images)
     assert "Winograd" in heads_of(fused)
 
 
+@needs_winograd
 @pytest.mark.parametrize(("channels", "head"), [(114, "Winograd"), (116, "Product")])
 def test_winograd_takes_only_sums_that_fit_its_bits(channels, head):
     ends = np.resize(np.int8([-128, 127]), 32).repeat(channels * 9).reshape(32, channels, 3, 3)
