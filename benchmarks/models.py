@@ -94,6 +94,11 @@ def sentences(count: int, length: int) -> Request:
     return torch.randint(1000, 20_000, (count, length)), attended
 
 
+def padded_sentences(count: int, longest: int) -> Request:
+    lengths = torch.linspace(longest / count, longest, count)
+    return sentences(count, longest)[0], (torch.arange(longest) < lengths[:, None]).long()
+
+
 def classifier(name: str) -> torch.jit.ScriptModule:
     network = Logits(pretrained("AutoModelForImageClassification", name)).eval()
     return torch.jit.trace(network, images()[0], check_trace=False)
@@ -163,6 +168,7 @@ MODELS = {
         minilm, lambda: [sentences(n % 3 + 1, 8 + n * 5 % 41) for n in range(16)]
     ),
     "minilm-batch": Model(minilm, lambda: [sentences(8, 128)]),
+    "minilm-padded": Model(minilm, lambda: [padded_sentences(8, 64)]),
     "minilm-int8": Model(lambda: minilm(int8=True), lambda: [sentences(1, 32)], tolerance=0.3),
     "llama-float16": traced(half_llama, lambda: [(torch.randint(4000, (1, 6)),)], 0.01),
     "synthesiser": traced(networks.synthesiser, noise(*((1, 80, n) for n in range(50, 98, 6)))),

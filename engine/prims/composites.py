@@ -100,7 +100,7 @@ class Normalize(Composite):
 
 @dataclass(frozen=True)
 class Attention(Composite):
-    """Operands: query, key, value, the scale, and perhaps a mask of bools or of floats to add."""
+    """Operands: query, key, value, the scale, and a mask of bools or any of floats to add."""
 
     is_causal: bool
     blind_gives_zeros: bool = True  # for a query that may see no key; otherwise it gives NaN

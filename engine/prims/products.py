@@ -36,17 +36,20 @@ def _as_sums(result: Any, left: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Matmul(Primitive):
-    """[..., rows, depth] times [..., depth, columns]."""
+    """[..., rows, depth] times [..., depth, columns].
+
+    A third operand flags the rows that are needed. A backend may give zeros for the others.
+    """
 
     is_mostly_small: bool = False  # a hint: few bytes on the left are above 128
 
-    def infer(self, left: Term, right: Term) -> Signature:
+    def infer(self, left: Term, right: Term, *needed: Term) -> Signature:
         require(min(left.ndim, right.ndim) >= 2, "an operand is no matrix")
         require_same(left.shape[-1], right.shape[-2])
         batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
         return _sum_dtype(left, right), (*batch, left.shape[-2], right.shape[-1])
 
-    def evaluate(self, left: Tensor, right: Tensor) -> Tensor:
+    def evaluate(self, left: Tensor, right: Tensor, *needed: Tensor) -> Tensor:
         return _as_sums(multiplied(_widened(left), _widened(right)), left)
 
     def multiply_adds(self, term: Term) -> Size:

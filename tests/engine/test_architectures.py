@@ -1,10 +1,14 @@
 """Small random-weight versions of well-known architectures give torch's answers."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 import transformers
 from torch import Tensor, nn
 
+from jitserve.engine.backends.llvm import lowering
+from jitserve.engine.prims.products import Matmul
 from tests.oracle import assert_archive_follows_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::UserWarning")
@@ -126,6 +130,20 @@ def test_traced(build):
     traced = torch.jit.trace(module, tuple(example.values()), check_trace=False)
     report = assert_groups_follow_torch(traced, *(tuple(make_inputs().values()) for _ in range(2)))
     assert ([group.runs for group in report.fusion_groups], report.unfused) == ([5], [])
+
+
+@pytest.mark.parametrize("family", ["Bert", "MPNet", "ModernBert"])
+def test_a_text_classifier_skips_its_padding(family, monkeypatch):
+    config = getattr(transformers, f"{family}Config")(
+        **ENCODER | {"hidden_size": 64, "intermediate_size": 64}, **SPECIAL_TOKENS
+    )
+    model = getattr(transformers, f"{family}ForSequenceClassification")(config)
+    traced = torch.jit.trace(Logits(model, list(text())).eval(), tuple(text().values()))
+    prepared = Mock(wraps=lowering.prepared)
+    monkeypatch.setattr(lowering, "prepared", prepared)
+    assert_groups_follow_torch(traced, *(tuple(text().values()) for _ in range(2)))
+    products = [x for x in prepared.call_args.args[0].terms() if isinstance(x.op, Matmul)]
+    assert len(products[0].operands) == 3
 
 
 @pytest.mark.parametrize("batch_first", [False, True])

@@ -5,6 +5,7 @@ from ...limits import get_limits
 from ...machine import MACHINE
 from ...prims.computation import Computation
 from ...prims.rewrites import BY_PRECISION, improved, rewritten
+from ...prims.rewrites.padding import skip_padding
 from ...prims.weights import shared_weight
 from ...threads import get_num_threads
 from ..protocol import CompiledGroup, Lowered
@@ -25,7 +26,7 @@ def lower(computation: Computation, precision: str | None) -> Lowered:
         shelf = Shelf(cache, computation, options)
         if found := shelf.find():
             return found
-    computation = improved(computation)
+    computation = skip_padding(improved(computation))
     if precision is not None:
         computation = rewritten(computation, BY_PRECISION[precision])
     return Scheduled(prepared(computation), threads, shelf)

@@ -11,12 +11,14 @@ def recognise_attention(term: Term, uses: Uses) -> Term | None:
     """For a backend whose attention can give NaN for a query that sees no key, as softmax does."""
     if not isinstance(term.op, Matmul) or term.is_known or term.dtype not in FLOATS:
         return None
-    weights, value = term.operands
+    weights, value, *_ = term.operands
     if weights.op != Softmax(weights.ndim - 1):
         return None
-    steps, scale, masks = [weights, *weights.operands], term.like(1), []
-    if steps[-1].op == add:
-        scores, *masks = steps[-1].operands
+    steps, scale = [weights, *weights.operands], term.like(1)
+    masks: list[Term] = []
+    while steps[-1].op == add:
+        scores, mask = steps[-1].operands
+        masks.insert(0, mask)
         steps.append(scores)
     if steps[-1].op in (multiply, divide) and steps[-1].operands[1].ndim == 0:
         scores, factor = steps[-1].operands
@@ -25,7 +27,7 @@ def recognise_attention(term: Term, uses: Uses) -> Term | None:
     scores = steps[-1]
     if not isinstance(scores.op, Matmul) or scores.shape != weights.shape:
         return None
-    query, key = scores.operands
+    query, key, *_ = scores.operands
     if query.dtype != term.dtype or any(uses[step] > 1 for step in steps):
         return None
     attention = Attention(is_causal=False, blind_gives_zeros=False)

@@ -34,7 +34,10 @@ def _is_worth_it(term: Term) -> bool:
 
 
 def _in_bfloat16(term: Term, uses: Uses) -> Term | None:
-    return term.op(*(convert(x, BFLOAT16) for x in term.operands)) if _is_worth_it(term) else None
+    if not _is_worth_it(term):
+        return None
+    x, weights, *needed = term.operands
+    return term.op(convert(x, BFLOAT16), convert(weights, BFLOAT16), *needed)
 
 
 def _in_int8(term: Term, uses: Uses) -> Term | None:
@@ -42,7 +45,7 @@ def _in_int8(term: Term, uses: Uses) -> Term | None:
     request's answer does not depend on the others in its batch."""
     if not _is_worth_it(term) or not np.isfinite(evaluated(term.operands[1])).all():
         return None
-    op, (x, weights) = term.op, term.operands
+    op, (x, weights, *needed) = term.op, term.operands
     if isinstance(op, Convolution):
         summed = own = list(range(1, x.ndim))
         per_output = (weights.shape[0], *[1] * len(op.stride))
@@ -58,9 +61,8 @@ def _in_int8(term: Term, uses: Uses) -> Term | None:
     weight_scales = maximum(_LEAST_SCALE, highest(abs(weights), summed) / _WEIGHT_LEVELS)
     steps = Convert(INT8)(rint(weights / weight_scales))
     offsets = Convert(INT32)(zero) * reshape(total(convert(steps, INT32), summed), per_output)
-    return (
-        convert(op(levels, steps) - offsets, FLOAT32) * scale * reshape(weight_scales, per_output)
-    )
+    sums = op(levels, steps, *needed) - offsets
+    return convert(sums, FLOAT32) * scale * reshape(weight_scales, per_output)
 
 
 BY_PRECISION: dict[str, Rule] = {"int8": _in_int8, "bfloat16": _in_bfloat16}

@@ -29,7 +29,7 @@ def prune_rows(computation: Computation) -> Computation:
         whole[term] = with_operands(term, operands)
         if isinstance(term.op, Slice) and term.operands[0] in part:
             whole[term] = part[term.operands[0]]
-        if (rows := wanted.get(term)) and (axes := _source_axes(term, rows.axis)):
+        if (rows := wanted.get(term)) and (axes := source_axes(term, rows.axis)):
             for place, (x, axis) in enumerate(zip(term.operands, axes, strict=True)):
                 if axis is not None:
                     operands[place] = (
@@ -47,7 +47,7 @@ def _wanted_slices(terms: list[Term], roots: list[Term]) -> dict[Term, Slice | N
     for term in reversed(terms):
         rows = wanted[term]
         asked: list[Slice | None] = [None] * len(term.operands)
-        if rows and (axes := _source_axes(term, rows.axis)):
+        if rows and (axes := source_axes(term, rows.axis)):
             asked = [None if axis is None else replace(rows, axis=axis) for axis in axes]
         elif isinstance(term.op, Slice) and term.loops == term.operands[0].loops:
             asked = [term.op]
@@ -57,12 +57,12 @@ def _wanted_slices(terms: list[Term], roots: list[Term]) -> dict[Term, Slice | N
     return wanted
 
 
-def _source_axes(term: Term, axis: int) -> _Axes | None:
+def source_axes(term: Term, axis: int) -> _Axes | None:
     """None if the term does not work row by row along this axis."""
     op = term.op
     if term.is_known or isinstance(op, Check):  # a check is of all rows
         return None
-    aligned = [_aligned_axis(x, term, axis) for x in term.operands]
+    aligned = [aligned_axis(x, term, axis) for x in term.operands]
     if isinstance(op, POINTWISE) or (isinstance(op, Composite) and op.is_pointwise):
         return aligned
     if isinstance(op, Normalize | Softmax):
@@ -78,7 +78,7 @@ def _source_axes(term: Term, axis: int) -> _Axes | None:
     return None
 
 
-def _aligned_axis(x: Term, result: Term, axis: int) -> int | None:
+def aligned_axis(x: Term, result: Term, axis: int) -> int | None:
     """None if `x` is broadcast along it. Sizes that must be equal may be spelled differently."""
     own = axis - result.ndim + x.ndim
     if own < 0 or (x.shape[own] == 1 and result.shape[axis] != 1):

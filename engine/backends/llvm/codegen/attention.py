@@ -14,7 +14,7 @@ from ..program.heads import Attend
 from ..program.statements import ELEMENT_TYPES
 from .access import Position
 from .blocks import Block, Depth
-from .products import Rows
+from .rows import Rows
 from .strips import Strip
 from .tiles import Tiling
 from .writer import Indices, KernelWriter
@@ -124,9 +124,9 @@ def _masked_peak(
         place = row.advance(element, first)
         is_own = code.lane_numbers(I32.times(lanes)) < (own - first).to(I32).splat(lanes)
         scores = place.load(vector) * scale
-        for mask in masks:
+        for mask, step in zip(masks, head.mask_steps, strict=True):
             start = code.address(mask, at)
-            if head.mask_step == 0:
+            if step == 0:
                 scores += start.load(element).splat(lanes)
             else:
                 start = start.advance(element, first)

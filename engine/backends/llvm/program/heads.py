@@ -82,6 +82,7 @@ class Product(Head):
 
     The sum runs over several axes of the left operand, as over a convolution's window, and over as
     many rows of the right one. Axes along which the right operand does not vary count rows.
+    A third operand flags the rows that are needed, and the sums of the others are zero.
     """
 
     depth: tuple[Axis, ...]
@@ -96,11 +97,11 @@ class Product(Head):
 
     @property
     def footprints(self) -> list[View]:
-        left, right = self.reads
+        left, right, *needed = self.reads
         for axis in self.depth:
             left = left.with_new_axis(0, *axis)
         left = left.with_new_axis(0, self.panels.group, 1)
-        return [self.target, left, self.panels.footprint(right, self.multiply_adds)]
+        return [self.target, left, self.panels.footprint(right, self.multiply_adds), *needed]
 
 
 class WinogradScheme(NamedTuple):
@@ -160,7 +161,7 @@ class Attend(Head):
     """Attention, a block of queries at a time, so that the scores never leave the cache.
 
     Operands: the queries; the keys, transposed; the values; the scale; how many keys each query may
-    see at most; room for the scores of `queries` queries; and perhaps a mask to add.
+    see at most; room for the scores of `queries` queries; and any masks to add in turn.
     """
 
     features: Axis  # of a query
@@ -169,7 +170,7 @@ class Attend(Head):
     key_panels: Panels
     value_panels: Panels
     queries: int
-    mask_step: Size
+    mask_steps: tuple[Size, ...]  # from one key to the next
     blind_gives_zeros: bool
 
     @property
@@ -185,5 +186,8 @@ class Attend(Head):
             self.key_panels.footprint(key, self.features.length),
             self.value_panels.footprint(value, self.keys),
             room.buffer.whole,
-            *(mask.with_new_axis(0, self.keys, self.mask_step) for mask in masks),
+            *(
+                m.with_new_axis(0, self.keys, n)
+                for m, n in zip(masks, self.mask_steps, strict=True)
+            ),
         ]

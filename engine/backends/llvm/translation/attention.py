@@ -75,7 +75,7 @@ def _attention(t: Translator, term: Term, op: Attention) -> View:
         value_panels=value_panels,
         queries=block,
         blind_gives_zeros=op.blind_gives_zeros,
-        mask_step=mask_views[0].strides[-1] if masks else 0,
+        mask_steps=tuple(view.strides[-1] for view in mask_views),
     )
     axes = [*(axis for axis in result.long_axes if axis != last), last]
     builder.append(statement, axes)

@@ -134,8 +134,9 @@ def _multiply(
     result: View,
     arithmetic: Arithmetic,
     has_zeros: bool,
+    needed: Sequence[View] = (),
 ) -> None:
-    """`left` has the result's shape, and `matrix` broadcasts against it."""
+    """`left` and any flags of needed rows have the result's shape. `matrix` broadcasts to it."""
     if arithmetic.group > 1:
         depth, matrix = _in_groups(arithmetic.group, left, depth, matrix)
     rows = example_of(result.numel) // example_of(product((*matrix.shape[:-2], matrix.shape[-1])))
@@ -146,9 +147,8 @@ def _multiply(
         arithmetic = FLOAT_PAIRS
         depth, matrix = _in_groups(arithmetic.group, left, depth, matrix)
         lanes = host().vector_bytes // FLOAT32.itemsize // arithmetic.partial_sums
-        right, panels = packed(
-            matrix, round_up(example_of(matrix.shape[-1]), lanes), arithmetic.group
-        )
+        width = example_of(round_up(matrix.shape[-1], lanes))
+        right, panels = packed(matrix, width, arithmetic.group)
     elif is_weight(matrix):
         right, panels = _packed_for_any_rows(matrix, result.dtype, arithmetic.group, rows)
         if rows <= _MOST_ROWS_ABREAST and isinstance(result.numel, int):
@@ -164,8 +164,9 @@ def _multiply(
     parity = (
         size_of(t.open_loops[-1]) % 2 if t.open_loops and overflows_cache and t.threads == 1 else 0
     )
+    operands = left, first_row, *needed
     statement = Product(
-        result, (left, first_row), frozenset(), tuple(depth), panels, arithmetic, is_sparse, parity
+        result, operands, frozenset(), tuple(depth), panels, arithmetic, is_sparse, parity
     )
     last = result.rank - 1
     t.builder.append(statement, [*(axis for axis in result.memory_order if axis != last), last])
@@ -220,7 +221,7 @@ def _sum_of_products(
 
 @translates(Matmul)
 def _matmul(t: Translator, term: Term, op: Matmul) -> View:
-    left, right = term.operands
+    left, right, *flags = term.operands
     if term.shape[-1] == 1:
         return _sum_of_products(
             t, term, t.view_of(left), t.view_of(swap_last(right)), [term.ndim - 1]
@@ -238,7 +239,8 @@ def _matmul(t: Translator, term: Term, op: Matmul) -> View:
         t.builder.allocate(term.dtype, term.shape),
     )
     firsts = rows.sliced(rows.rank - 1, 0, 1).broadcast_to(term.shape)
-    _multiply(t, firsts, [depth], right, result, arithmetic, has_many_zeros(left))
+    needed = [t.view_of(rows).broadcast_to(term.shape) for rows in flags]
+    _multiply(t, firsts, [depth], right, result, arithmetic, has_many_zeros(left), needed)
     return result
 
 

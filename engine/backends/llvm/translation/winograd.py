@@ -59,7 +59,7 @@ class WinogradConvolution(Convolution):
 class _FilterProduct(Matmul):
     """In pieces too small for BLAS to share, since its rounding depends on its threads."""
 
-    def evaluate(self, left: Tensor, right: Tensor) -> Tensor:
+    def evaluate(self, left: Tensor, right: Tensor, *needed: Tensor) -> Tensor:
         result = np.empty((len(left), right.shape[1]), FLOAT32)
         for start in range(0, right.shape[1], _UNSHARED_COLUMNS):
             piece = np.s_[:, start : start + _UNSHARED_COLUMNS]

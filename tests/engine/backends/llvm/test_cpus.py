@@ -10,7 +10,8 @@ import pytest
 from jitserve.engine.backends.llvm.machine.jit import host
 
 HERE = Path(__file__).parent
-TESTS = [f"test_{name}.py" for name in ("heads", "elementary", "integers", "loops", "reductions")]
+NAMES = "heads", "elementary", "integers", "loops", "padding", "reductions"
+TESTS = [f"test_{name}.py" for name in NAMES]
 
 
 def run_with(cpu, *arguments):
