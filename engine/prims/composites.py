@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..ir.dtypes import BOOL, Tensor
+from ..ir.dtypes import BOOL, INT64, Tensor
 from ..ir.sizes import Size
 from .elementwise import convert, equal, erf, exp, log, select, sqrt, tanh, widen
 from .products import matmul
@@ -100,7 +100,10 @@ class Normalize(Composite):
 
 @dataclass(frozen=True)
 class Attention(Composite):
-    """Operands: query, key, value, the scale, and a mask of bools or any of floats to add."""
+    """Operands: query, key, value, the scale, and any masks.
+
+    A mask has bools, or floats to add, or the number of the last key that each query sees.
+    """
 
     is_causal: bool
     blind_gives_zeros: bool = True  # for a query that may see no key; otherwise it gives NaN
@@ -112,8 +115,12 @@ class Attention(Composite):
             is_future = positions(scores.shape, -1) > positions(scores.shape, -2)
             scores = select(is_future, -np.inf, scores)
         for mask in masks:
-            is_flags = mask.dtype == BOOL
-            scores = scores + (select(mask, scores.like(0), -np.inf) if is_flags else widen(mask))
+            if mask.dtype == INT64:
+                scores = select(positions(scores.shape, -1) > mask, -np.inf, scores)
+            elif mask.dtype == BOOL:
+                scores = scores + select(mask, scores.like(0), -np.inf)
+            else:
+                scores = scores + widen(mask)
         peak = highest(scores, [-1])
         powers = exp(scores - select(equal(peak, -np.inf), 0, peak))
         sums = total(powers, [-1])

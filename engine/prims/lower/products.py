@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...ir.dtypes import FLOAT64
+from ...ir.dtypes import FLOAT64, INT64
 from ...ir.refusal import require
 from ...ir.sizes import broadcast_shapes, require_same, require_shape
 from .. import products
@@ -79,6 +79,7 @@ def attention(
         scale = 1 / sqrt(literal(query.shape[-1], FLOAT64))
     operands = [query, key, value, as_term(scale, NARROW.get(query.dtype, query.dtype))]
     if mask is not None:
+        require(mask.dtype != INT64, "its mask is of integers")
         batch = broadcast_shapes(query.shape[:-2], key.shape[:-2])
         scores = (*batch, query.shape[-2], key.shape[-2])
         require_shape(broadcast_shapes(scores, mask.shape), scores)

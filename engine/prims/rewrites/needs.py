@@ -40,7 +40,7 @@ Need = tuple[Flags, ...] | None
 
 
 def needs_in(computation: Computation) -> dict[Term, Need]:
-    """It must have no loop."""
+    """It must have no loop, and no attention whose mask is late."""
     terms, finder = list(computation.terms()), _Finder(computation)
     needs: dict[Term, Need] = dict.fromkeys(computation.roots)
     for term in reversed(terms):
@@ -52,19 +52,24 @@ def needs_in(computation: Computation) -> dict[Term, Need]:
     return needs
 
 
+def late_terms(computation: Computation) -> set[Term]:
+    """Those that follow from a product, and so cannot steer one."""
+    late: set[Term] = set()
+    for term in computation.terms():
+        is_product = isinstance(term.op, Matmul | Convolution | Attention) and not term.is_known
+        if is_product or not late.isdisjoint(term.operands):
+            late.add(term)
+    return late
+
+
 class _Finder:
     def __init__(self, computation: Computation) -> None:
-        uses = uses_in(computation)
-        self._late: set[Term] = set()  # They follow from a product, so they cannot steer one.
-        self._summed: set[Term] = set()  # Nobody sees the signs of their zeros.
-        for term in computation.terms():
-            is_product = isinstance(term.op, Matmul | Convolution | Attention) and not term.is_known
-            if is_product or not self._late.isdisjoint(term.operands):
-                self._late.add(term)
-            if isinstance(term.op, Reduce) and term.op.combiner == add:
-                self._summed.update(x for x in term.operands if uses[x] == 1)
+        self._late, uses = late_terms(computation), uses_in(computation)
+        sums = (x for x in computation.terms() if isinstance(x.op, Reduce) and x.op.combiner == add)
+        # Nobody sees the signs of their zeros.
+        self._summed = {x for total in sums for x in total.operands if uses[x] == 1}
         # Layers that share a mask then share its flags.
-        self._seen_keys, self._squeezed = cache(_seen_keys), cache(_squeezed)
+        self._seen_keys, self._squeezed = cache(seen_keys), cache(_squeezed)
 
     def asked_by(self, term: Term, need: Need) -> list[Need]:
         """What it needs of each operand."""
@@ -79,7 +84,7 @@ class _Finder:
     def _selections(self, term: Term) -> dict[int, Term]:
         """By the place of an operand, bools that broadcast to it and are set where it counts."""
         op, operands = term.op, term.operands
-        if isinstance(op, Attention) and (masks := operands[4:]) and self._late.isdisjoint(masks):
+        if isinstance(op, Attention) and (masks := operands[4:]):
             if op.is_causal and masks[0].dtype != BOOL:
                 return {}  # A query whose earlier keys are all hidden weighs them alike.
             return dict.fromkeys((1, 2), self._seen_keys(masks, term.ndim))
@@ -99,7 +104,7 @@ def combined(masks: Sequence[Term]) -> Term:
     return reduce(add, (widen(compact(mask)) for mask in masks))
 
 
-def _seen_keys(masks: Sequence[Term], rank: int) -> Term:
+def seen_keys(masks: Sequence[Term], rank: int) -> Term:
     """Those that any query of any head sees, along the axis on which keys have them."""
     mask = combined(masks)
     mask = reshape(mask, (*[1] * (rank - mask.ndim), *mask.shape))

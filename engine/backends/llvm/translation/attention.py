@@ -46,7 +46,8 @@ def _attention(t: Translator, term: Term, op: Attention) -> View:
     # The last key that each query sees.
     last_seen = View.of_new_buffer(INT64, shape[-2:-1], Storage.POSITIONS).with_new_axis(1)
     if not op.is_causal:
-        last_seen = View(last_seen.buffer, (), (), keys)
+        is_limited = masks and masks[-1].dtype == INT64
+        last_seen = t.view_of(masks.pop()) if is_limited else View(last_seen.buffer, (), (), keys)
     mask_views = [t.view_of(_additive(compact(mask), scale)) for mask in masks]
     mask_views = [view.broadcast_to((*shape[:-1], keys)) for view in mask_views]
     mask_views = [

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from jitserve.engine.backends import backend_for
+from jitserve.engine.backends.llvm.program.heads import Attend
+from jitserve.engine.backends.llvm.program.views import Storage
 from tests.engine.backends.llvm.test_heads import assert_same_on_any_threads, heads_of, kernels_of
 from tests.engine.groups import Calls, floats, ints, weights, with_value
 
@@ -93,6 +95,35 @@ def test_padding_is_skipped_wherever_it_lies(attend, pool, skipping):
     for inputs in (batch(7, 3, 5), batch(110, 0, 0, 9), batch(0, 0, longest=4), (tokens, gaps)):
         fused.assert_answers(*inputs)
     fused.assert_answers(tokens, mask)
+
+
+@pytest.mark.parametrize("attend", [fused_attention, spelt_out()])
+def test_attention_stops_at_the_last_key_that_counts(attend):
+    tokens, mask = batch(150, 1, 70, 33)
+    mask[2, :40] = 0
+    fused = Calls(encoder(attend), tokens, mask).check()
+    heads = [kernel.head for kernel in kernels_of(fused) if isinstance(kernel.head, Attend)]
+    assert [head.reads[4].buffer.storage for head in heads] == [Storage.SCRATCH] * 2
+
+
+def test_a_padded_query_stays_finite_although_the_first_key_is_hidden():
+    def attend(aten, query, key, value, mask):
+        scores = aten.add(
+            aten.matmul(query, aten.transpose(key, 2, 3)), aten.log(for_keys(aten, mask))
+        )
+        return aten.matmul(aten.softmax(scores, -1), value)
+
+    tokens, mask = batch(9, 9)
+    mask[1, :5] = 0
+    assert skipping_products(Calls(encoder(attend), tokens, mask).check()) == 6
+
+
+def test_a_mask_that_follows_from_a_product_steers_none():
+    def attend(aten, query, key, value, mask):
+        learnt = aten.matmul(key, aten.transpose(query, 2, 3))
+        return spelt_out(bias=learnt)(aten, query, key, value, mask)
+
+    assert skipping_products(Calls(encoder(attend), *batch(6, 2)).check()) == 0
 
 
 def test_a_query_whose_keys_are_all_hidden_weighs_them_alike():
