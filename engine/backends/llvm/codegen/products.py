@@ -34,7 +34,8 @@ def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
     rows = Rows(writer, [right], _BLOCK_ROWS, tiling.rows, threads, example_of(panels))
     if example_of(head.panels.step) * right.dtype.itemsize > NEAR_ROWS:
         tiling = replace(tiling, is_strided=True)
-    elif example_of(rows.total) <= _FEW_ROWS:
+    elif example_of(rows.total) <= (_FEW_ROWS if isinstance(rows.total, int) else _BLOCK_ROWS):
+        # A small count that varies is likely to be few in some calls.
         tiling = replace(tiling, streams=2)
     addresses = code.stack_array(I64, rows.most)
     sums_type = ELEMENT_TYPES[sums_dtype]
