@@ -78,16 +78,19 @@ def _run_in_slices(
     outcomes: Sequence[Declined],
     *inputs: Any,
 ) -> Generator[None, None, Any]:
-    """Each slice of time runs without the GIL."""
+    """Each slice of time runs without the GIL. Most calls end within the first."""
     started = start(*inputs)
     if started is MISFIT:
         inputs = tuple(map(_plain, inputs, ports))  # and kept alive
-        if (started := start(*inputs)) is MISFIT:
-            return MISFIT
-    frame = started[-1].ctypes.data
-    while (status := advance(frame)) == Status.PAUSED:
+        started = start(*inputs)
+    if not isinstance(started, list):
+        return started
+    results, workspace = started
+    frame, status = workspace.ctypes.data, Status.PAUSED.value
+    while status == Status.PAUSED:
         yield None
-    return started[:-1] if status == Status.FINISHED else outcomes[status - Status.DECLINED]
+        status = advance(frame)
+    return results if status == Status.FINISHED else outcomes[status - Status.DECLINED]
 
 
 def _plain(argument: Any, port: Input) -> Any:

@@ -14,7 +14,7 @@ from ....limits import get_limits
 from ..machine import cpython
 from ..machine.cpython import call_python
 from ..machine.functions import Function, Module, word
-from ..machine.values import I8, I32, I64, POINTER, VOID, Value
+from ..machine.values import I1, I8, I32, I64, POINTER, VOID, Value
 from ..program.statements import FloatInput, Program
 from ..program.views import Buffer, View
 from ..schedule.cost import in_picoseconds
@@ -29,18 +29,16 @@ _WORTH_RELEASING_THE_GIL = in_picoseconds(15e-6)
 def write_entry(module: Module, program: Program, driver: Driver, cost: Size) -> Function:
     """It returns a tuple of the outputs, or the outcome for which the driver declines.
 
-    If the program may pause, the caller runs it: the tuple then ends with the workspace.
+    If the driver pauses, it returns a list of that tuple and the workspace, and the caller goes on.
     """
     entry = _Entry(program, driver)
     code = entry.code
     entry.check_arguments()
     is_long = entry.sizes(cost) > _WORTH_RELEASING_THE_GIL
+    if program.may_pause:  # Its cost is only what is known before the call.
+        is_long = code.constant(I1, True)
     results, workspace = entry.allocate()
-    if program.may_pause:
-        entry.put(results, len(program.outputs), workspace)
-        code.finish(results)
-    else:
-        entry.run(module.pointer_to(driver.code, code), results, workspace, is_long)
+    entry.run(module.pointer_to(driver.code, code), results, workspace, is_long)
     return code
 
 
@@ -96,19 +94,16 @@ class _Entry:
         self.sizes.leave_on_fault(self._mismatch)
         self._require(ends[-1].is_below_unsigned(limit))
 
-        length = code.integer(len(outputs) + self._program.may_pause)
-        results = call_python(code, POINTER, "PyTuple_New", length)
+        results = call_python(code, POINTER, "PyTuple_New", code.integer(len(outputs)))
         code.finish_if(results.equals(self._null), self._null)
         for place, output in enumerate(outputs):
-            self.put(results, place, self._make_output(results, output, numbers[place]))
+            item = self._make_output(results, output, numbers[place])
+            call_python(code, I32, "PyTuple_SetItem", results, code.integer(place), item)
         frame_bytes = 8 * frame.words + ALIGNMENT
         workspace = self._checked(results, take_workspace(code, ends[-1] + frame_bytes))
         middles = [(start + end) >> 1 for start, end in pairwise(ends)]
         self._fill_frame(cpython.array_data(workspace), frame_bytes, middles)
         return results, workspace
-
-    def put(self, results: Value, place: int, item: Value) -> None:
-        call_python(self.code, I32, "PyTuple_SetItem", results, self.code.integer(place), item)
 
     def run(self, driver: Value, results: Value, workspace: Value, is_long: Value) -> None:
         code, frame = self.code, cpython.array_data(workspace)
@@ -118,12 +113,28 @@ class _Entry:
         status = code.call(I64, driver, frame)
         with code.when(is_long):
             call_python(code, VOID, "PyEval_RestoreThread", thread)
+        if self._program.may_pause:
+            self._return_if_paused(status, results, workspace)
         give_back_workspace(code, workspace)
         code.finish_if(status.equals(Status.FINISHED.value), results)
         outcome = word(self._table, status + (1 - Status.DECLINED.value)).load(POINTER)
         call_python(code, VOID, "Py_DecRef", results)
         call_python(code, VOID, "Py_IncRef", outcome)
         code.finish(outcome)
+
+    def _return_if_paused(self, status: Value, *held: Value) -> None:
+        code, is_paused = self.code, status.equals(Status.PAUSED.value)
+
+        def listed() -> Value:
+            items = call_python(code, POINTER, "PyList_New", code.integer(len(held)))
+            for place, item in enumerate(held):
+                with code.when(items.equals(self._null)):
+                    call_python(code, VOID, "Py_DecRef", item)
+                with code.when(items.differs(self._null)):
+                    call_python(code, I32, "PyList_SetItem", items, code.integer(place), item)
+            return items
+
+        code.finish_if(is_paused, code.replace_if(is_paused, self._null, listed))
 
     def _read_tensor(self, array: Value, expected: View) -> None:
         self._require(cpython.has_type(array, np.ndarray))
