@@ -1,9 +1,13 @@
 """Finds attention that a model spells out as two products around a softmax."""
 
+import numpy as np
+
 from ..composites import Attention, Softmax
+from ..elementwise import Select, select
 from ..products import Matmul
 from ..term import FLOATS, Term, add, divide, multiply
 from ..views import swap_last
+from ..weights import number_in
 from .driver import Uses
 
 
@@ -32,3 +36,21 @@ def recognise_attention(term: Term, uses: Uses) -> Term | None:
         return None
     attention = Attention(is_causal=False, blind_gives_zeros=False)
     return attention(query, swap_last(key), value, scale, *masks)
+
+
+def recognise_filled_attention(term: Term, uses: Uses) -> Term | None:
+    """The same after `masked_fill` with the lowest float, for a caller who proves that the scores
+    are finite and far smaller. Adding that float then does as much."""
+    if not isinstance(term.op, Matmul) or not isinstance(term.operands[0].op, Softmax):
+        return None
+    weights, value = term.operands
+    (filled,) = weights.operands
+    if not isinstance(filled.op, Select) or max(uses[weights], uses[filled]) > 1:
+        return None
+    is_hidden, fill, scores = filled.operands
+    if scores.op == add:  # Another mask may be as low as the fill, and the two would add up.
+        return None
+    if (number := number_in(fill)) is None or not number <= np.finfo(fill.dtype).min:
+        return None
+    added = scores + select(is_hidden, fill, 0)
+    return recognise_attention(term.op(weights.op(added), value), uses)

@@ -21,7 +21,8 @@ from ..views import Broadcast, Slice, compact, positions, reshape, swap_last, tr
 from .driver import uses_in
 from .pruning import aligned_axis, source_axes
 
-HIDING = -100 * HIGHEST_SCORE  # in a mask of floats, beside a value that is not half as low
+# A key whose mask is under the first weighs exactly zero, if another's is not under the second.
+_HIDDEN, _SEEN = -100 * HIGHEST_SCORE, -50 * HIGHEST_SCORE
 
 
 class Flags(NamedTuple):
@@ -47,9 +48,12 @@ def needs_in(computation: Computation) -> dict[Term, Need]:
         if term.is_known:
             continue
         for x, asked in zip(term.operands, finder.asked_by(term, needs[term]), strict=True):
-            earlier = needs.get(x, asked)
-            needs[x] = earlier and asked and tuple(dict.fromkeys(earlier + asked))
+            needs[x] = _either(needs.get(x, asked), asked)
     return needs
+
+
+def _either(one: Need, other: Need) -> Need:
+    return None if one is None or other is None else tuple(dict.fromkeys(one + other))
 
 
 def late_terms(computation: Computation) -> set[Term]:
@@ -77,7 +81,7 @@ class _Finder:
         for place, bools in self._selections(term).items():
             flags = self._squeezed(bools)
             selects_rows = flags.axes and flags.axes[-1] < bools.ndim - 1
-            if selects_rows and not asked[place]:
+            if selects_rows and asked[place] is None:
                 asked[place] = _moved((flags,), partial(aligned_axis, term.operands[place], bools))
         return asked
 
@@ -99,17 +103,17 @@ class _Finder:
         return {}
 
 
-def combined(masks: Sequence[Term]) -> Term:
-    """Of one attention, without repeats."""
-    return reduce(add, (widen(compact(mask)) for mask in masks))
+def combined(masks: Sequence[Term], rank: int) -> Term:
+    """Those of one attention as one, with the rank of its scores but without repeats."""
+    mask = reduce(add, (widen(compact(mask)) for mask in masks))
+    return reshape(mask, (*[1] * (rank - mask.ndim), *mask.shape))
 
 
 def seen_keys(masks: Sequence[Term], rank: int) -> Term:
     """Those that any query of any head sees, along the axis on which keys have them."""
-    mask = combined(masks)
-    mask = reshape(mask, (*[1] * (rank - mask.ndim), *mask.shape))
+    mask = combined(masks, rank)
     if mask.dtype != BOOL:
-        mask = (mask >= HIDING) | (highest(mask, [-1]) < HIDING / 2)
+        mask = (mask >= _HIDDEN) | (highest(mask, [-1]) < _SEEN)
     return swap_last(highest(mask, range(min(1, rank - 2), rank - 1)))
 
 

@@ -4,6 +4,7 @@ A padded token is hidden from attention, and pooling weighs it by zero or takes 
 result depends on it, although a model computes it like any other.
 """
 
+from dataclasses import replace
 from functools import reduce
 from math import inf
 
@@ -16,14 +17,15 @@ from ..elementwise import checked, minimum, select
 from ..loops import Loop
 from ..magnitudes import are_finite
 from ..products import Matmul
-from ..term import Term, bitwise_and, bitwise_or
+from ..term import Term, bitwise_or
 from ..views import positions, reshape
 from ..weights import is_weight
-from .attention import recognise_attention
+from .attention import recognise_attention, recognise_filled_attention
 from .driver import rewritten, with_operands, with_terms
-from .needs import HIDING, Need, combined, late_terms, needs_in, seen_keys
+from .needs import Need, combined, late_terms, needs_in, seen_keys
 
 _LEAST_MATRIX = 1 << 12  # elements; a smaller one does not repay picking its rows
+_HIGHEST_MASK = 1e30  # which no score can make overflow
 
 
 def skip_padding(computation: Computation) -> Computation:
@@ -31,26 +33,23 @@ def skip_padding(computation: Computation) -> Computation:
     kinds = {type(term.op) for term in computation.terms()}
     if Loop in kinds or kinds.isdisjoint([Attention, Softmax]):
         return computation
-    recognised = rewritten(computation, recognise_attention)
-    terms, needs = list(recognised.terms()), needs_in(recognised)
+    recognised = rewritten(computation, recognise_attention, recognise_filled_attention)
+    terms = list(recognised.terms())
     attention = [term for term in terms if isinstance(term.op, Attention)]
-    masks = (mask for term in attention for mask in term.operands[4:])
+    if not late_terms(recognised).isdisjoint(x for term in attention for x in term.operands[4:]):
+        return computation
+    needs = needs_in(recognised)
     flags = {x: rows for x in filter(_gains, terms) if (rows := _rows(x, needs[x])) is not None}
-    if not flags or not late_terms(recognised).isdisjoint(masks):
+    partly_needed = (term for term in terms if needs[term] is not None)
+    if not flags or not are_finite([*attention, *partly_needed]):
         return computation
-    if not are_finite([*attention, *filter(needs.get, terms)]):
-        return computation
-    if conditions := [_gives_no_nan(term) for term in attention if _has_float_masks(term)]:
-        holds = reduce(bitwise_and, conditions)
-        flags = {x: checked(rows, holds, "a mask gives NaN") for x, rows in flags.items()}
     new: dict[Term, Term] = {}
     for term in terms:
         new[term] = with_operands(term, [new.get(x, x) for x in term.operands])
         if term in flags:
             new[term] = term.op(*new[term].operands, flags[term])
-        elif isinstance(term.op, Attention) and term.operands[4:] and not term.op.is_causal:
-            # Only a padded query can be blind now, and it must stay finite.
-            new[term] = Attention(False)(*new[term].operands, _last_keys(term, needs[term]))
+        elif isinstance(term.op, Attention) and term.operands[4:]:
+            new[term] = _shortened(new[term], term.op, _rows(term, needs[term]))
     return with_terms(recognised, lambda term: new.get(term, term))
 
 
@@ -63,28 +62,30 @@ def _gains(term: Term) -> bool:
 
 def _rows(term: Term, need: Need) -> Term | None:
     """Flags those that are needed, unless all are."""
-    if not need or any(term.ndim - 1 in flags.axes for flags in need):
+    if need is None or any(term.ndim - 1 in flags.axes for flags in need):
         return None
     return reduce(bitwise_or, (flags.spread_over(term) for flags in need))
 
 
-def _last_keys(attention: Term, need: Need) -> Term:
-    """That each query must see. For a padded one, the first will do."""
-    numbers = positions(attention.operands[1].shape, -2)
-    is_seen = seen_keys(attention.operands[4:], attention.ndim)
-    last, queries = reductions.highest(select(is_seen, numbers, 0), [-2]), _rows(attention, need)
-    return last if queries is None else select(queries, last, 0)
+def _shortened(term: Term, op: Attention, needed_queries: Term | None) -> Term:
+    """Each query stops at the last key that counts. For a padded one, the first will do."""
+    query, key, value, scale, *masks = term.operands
+    if masks[0].dtype != BOOL:
+        scale = checked(scale, _gives_no_nan(op, combined(masks, term.ndim)), "a mask gives NaN")
+    if op.is_causal:
+        return op(query, key, value, scale, *masks)
+    numbers = select(seen_keys(masks, term.ndim), positions(key.shape, -2), 0)
+    last = reductions.highest(numbers, [-2])
+    if needed_queries is not None:
+        last = select(needed_queries, last, 0)
+    finite = replace(op, blind_gives_zeros=True)  # for a padded query whose first key is hidden
+    return finite(query, key, value, scale, *masks, last)
 
 
-def _has_float_masks(attention: Term) -> bool:
-    return any(mask.dtype != BOOL for mask in attention.operands[4:])
-
-
-def _gives_no_nan(attention: Term) -> Term:
-    """Its masks could, and a NaN in a padded row would spread to all the others."""
-    assert isinstance(attention.op, Attention)
-    peaks = reductions.highest(combined(attention.operands[4:]), [-1])
-    holds = peaks < -HIDING
-    if not attention.op.blind_gives_zeros:
+def _gives_no_nan(op: Attention, mask: Term) -> Term:
+    """A NaN in a padded row would spread to all the others, and must not be lost."""
+    peaks = reductions.highest(mask, [-1])
+    holds = peaks < _HIGHEST_MASK
+    if not op.blind_gives_zeros:
         holds &= peaks > -inf
     return reshape(reductions.reduce(minimum, holds, range(holds.ndim)), ())

@@ -61,7 +61,7 @@ def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
         needed, others = picker.parts(block)
         with code.when(needed.count > 0):
             multiply(needed, None, across)
-        sums.store(code.constant(sums_type.times(width), 0))
+        sums.store(code.constant(sums_type.times(width), 0))  # one row, for all the others
         others.for_each(lambda _, at: writer.finish_row(at, across, sums))
 
     def multiply(block: RowBlock, counts: set[int] | None, across: Strip) -> None:

@@ -239,7 +239,7 @@ def _matmul(t: Translator, term: Term, op: Matmul) -> View:
         t.builder.allocate(term.dtype, term.shape),
     )
     firsts = rows.sliced(rows.rank - 1, 0, 1).broadcast_to(term.shape)
-    needed = [t.view_of(rows).broadcast_to(term.shape) for rows in flags]
+    needed = [t.view_of(x).broadcast_to(term.shape) for x in flags]
     _multiply(t, firsts, [depth], right, result, arithmetic, has_many_zeros(left), needed)
     return result
 

@@ -27,6 +27,16 @@ def spelt_out(hiding=LOWEST, bias=None):
     return attention
 
 
+def filled(fill, bias=None):
+    def attention(aten, query, key, value, mask):
+        scores = aten.matmul(query, aten.transpose(key, 2, 3))
+        scores = scores if bias is None else aten.add(scores, bias)
+        scores = aten.masked_fill(scores, aten.eq(for_keys(aten, mask), 0), fill)
+        return aten.matmul(aten.softmax(scores, -1), value)
+
+    return attention
+
+
 def for_keys(aten, mask):
     return aten.unsqueeze(aten.unsqueeze(mask, 1), 1)
 
@@ -84,6 +94,7 @@ def skipping_products(fused):
         (fused_attention, highest, 6),
         (fused_attention, first_token, 4),  # The last layer's others have one row anyway.
         (spelt_out(), summed, 6),
+        (filled(LOWEST), summed, 6),
         (spelt_out(bias=floats(4, 1, 1)), summed, 6),
     ],
 )
@@ -126,8 +137,37 @@ def test_a_mask_that_follows_from_a_product_steers_none():
     assert skipping_products(Calls(encoder(attend), *batch(6, 2)).check()) == 0
 
 
-def test_a_query_whose_keys_are_all_hidden_weighs_them_alike():
-    fused = Calls(encoder(spelt_out(), first_token), *batch(6, 0)).check()
+def test_scores_that_are_filled_with_a_moderate_number_hide_no_key():
+    fused = Calls(encoder(filled(-3.0)), *batch(6, 2)).check()
+    assert skipping_products(fused) == 0
+
+
+def test_filled_scores_forget_what_was_added_to_them():
+    future = np.triu(np.full((6, 6), LOWEST, np.float32), 1)
+    fused = Calls(encoder(filled(LOWEST, future), first_token), *batch(6, 0)).check()
+    assert skipping_products(fused) == 0
+
+
+def test_a_number_may_be_all_that_is_added_to_the_scores():
+    def attend(aten, query, key, value, mask):
+        scores = aten.add(aten.matmul(query, aten.transpose(key, 2, 3)), 1e-6)
+        return aten.matmul(aten.softmax(scores, -1), value)
+
+    assert skipping_products(Calls(encoder(attend), *batch(6, 2)).check()) == 2
+
+
+def test_a_blind_query_is_declined_although_no_product_reads_its_flags():
+    def model(aten, tokens, mask):
+        x = aten.unsqueeze(aten.embedding(weights(9, 4096), tokens), 1)
+        mixed = aten.squeeze(filled(-np.inf)(aten, x, x, x, mask), 1)
+        return summed(aten, aten.linear(mixed, weights(1, 4096)), mask)
+
+    assert Calls(model, *batch(7, 3)).check().assert_agrees(*batch(7, 0)) is False
+
+
+@pytest.mark.parametrize("attend", [spelt_out(), filled(LOWEST)])
+def test_a_query_whose_keys_are_all_hidden_weighs_them_alike(attend):
+    fused = Calls(encoder(attend, first_token), *batch(6, 0)).check()
     assert skipping_products(fused) == 4
 
 
