@@ -1,5 +1,7 @@
 """Products, convolutions and attention, at sizes that reach each edge of their blocking."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -404,7 +406,10 @@ def test_results_do_not_depend_on_the_number_of_threads():
 
 
 @pytest.mark.parametrize(("layers", "is_shared"), [(1, False), (4, True)])
-def test_threads_share_small_layers_whose_weights_together_overflow_the_cache(layers, is_shared):
+def test_threads_share_small_layers_that_together_overflow_the_cache(request, layers, is_shared):
+    request.addfinalizer(partial(set_num_threads, get_num_threads()))
+    set_num_threads(2)
+
     def network(aten, x):
         for seed in range(layers):
             x = aten.tanh(aten.linear(x, weights(256, 256, seed=seed)))
