@@ -112,8 +112,7 @@ class Attention(Composite):
         query, key, value, scale, *masks = operands
         scores = matmul(query, swap_last(key)) * scale
         if self.is_causal:
-            is_future = positions(scores.shape, -1) > positions(scores.shape, -2)
-            scores = select(is_future, -np.inf, scores)
+            masks.insert(0, positions(scores.shape, -2))
         for mask in masks:
             if mask.dtype == INT64:
                 scores = select(positions(scores.shape, -1) > mask, -np.inf, scores)

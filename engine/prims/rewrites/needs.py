@@ -40,9 +40,9 @@ class Flags(NamedTuple):
 Need = tuple[Flags, ...] | None
 
 
-def needs_in(computation: Computation) -> dict[Term, Need]:
-    """It must have no loop, and no attention whose mask is late."""
-    terms, finder = list(computation.terms()), _Finder(computation)
+def needs_in(computation: Computation, late: set[Term]) -> dict[Term, Need]:
+    """It must have no loop, and no attention whose mask is among its `late_terms`."""
+    terms, finder = list(computation.terms()), _Finder(computation, late)
     needs: dict[Term, Need] = dict.fromkeys(computation.roots)
     for term in reversed(terms):
         if term.is_known:
@@ -67,8 +67,8 @@ def late_terms(computation: Computation) -> set[Term]:
 
 
 class _Finder:
-    def __init__(self, computation: Computation) -> None:
-        self._late, uses = late_terms(computation), uses_in(computation)
+    def __init__(self, computation: Computation, late: set[Term]) -> None:
+        self._late, uses = late, uses_in(computation)
         sums = (x for x in computation.terms() if isinstance(x.op, Reduce) and x.op.combiner == add)
         # Nobody sees the signs of their zeros.
         self._summed = {x for total in sums for x in total.operands if uses[x] == 1}

@@ -34,11 +34,11 @@ def skip_padding(computation: Computation) -> Computation:
     if Loop in kinds or kinds.isdisjoint([Attention, Softmax]):
         return computation
     recognised = rewritten(computation, recognise_attention, recognise_filled_attention)
-    terms = list(recognised.terms())
+    terms, late = list(recognised.terms()), late_terms(recognised)
     attention = [term for term in terms if isinstance(term.op, Attention)]
-    if not late_terms(recognised).isdisjoint(x for term in attention for x in term.operands[4:]):
+    if not late.isdisjoint(x for term in attention for x in term.operands[4:]):
         return computation
-    needs = needs_in(recognised)
+    needs = needs_in(recognised, late)
     flags = {x: rows for x in filter(_gains, terms) if (rows := _rows(x, needs[x])) is not None}
     partly_needed = (term for term in terms if needs[term] is not None)
     if not flags or not are_finite([*attention, *partly_needed]):

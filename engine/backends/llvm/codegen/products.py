@@ -49,9 +49,8 @@ def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
     def write_item(item: Indices) -> None:
         block, number = rows.block(item), item[columns]
         with code.when(number.equals(0) | writer.is_first_item):
-            if picker:
-                picker.sort(block)
-            (picker.parts(block)[0] if picker else block).note_addresses(left, addresses)
+            multiplied = picker.pick(block) if picker else block
+            multiplied.note_addresses(left, addresses)
         backwards = code.size(head.goes_backwards).differs(0)
         number = select(backwards, code.size(panels - 1) - number, number)
         across = Strip.part(code, columns, writer.length, number, width)

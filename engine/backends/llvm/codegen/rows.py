@@ -122,7 +122,9 @@ class RowPicker:
         self._code, self._flags = writer.code, flags
         self._numbers, self._needed = (writer.code.stack_array(I64, n) for n in (most, 1))
 
-    def sort(self, block: RowBlock) -> None:
+    def pick(self, block: RowBlock) -> RowBlock:
+        """Lists them anew, and gives the needed ones."""
+
         def place(row: Value, at: Position) -> None:
             needed, is_needed = self._needed.load(I64), self._code.read(self._flags, at)
             from_end = block.count - 1 - (row - needed)
@@ -131,9 +133,10 @@ class RowPicker:
 
         self._needed.store(self._code.integer(0))
         block.for_each(place)
+        return self.parts(block)[0]
 
     def parts(self, block: RowBlock) -> tuple[RowBlock, RowBlock]:
-        """Of the block that it sorted last: the needed rows, and the others."""
+        """Of the block that it listed last: the needed rows, and the others."""
         needed, zero = self._needed.load(I64), self._code.integer(0)
         listed = replace(block, first=zero, numbers=self._numbers)
         return listed.part(zero, needed), listed.part(needed, block.count - needed)
