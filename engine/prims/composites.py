@@ -6,9 +6,22 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..ir.dtypes import BOOL, INT64, Tensor
+from ..ir.dtypes import BOOL, INT64, DType, Tensor
 from ..ir.sizes import Size
-from .elementwise import convert, equal, erf, exp, log, select, sqrt, tanh, widen
+from .elementwise import (
+    Convert,
+    clamp,
+    convert,
+    equal,
+    erf,
+    exp,
+    log,
+    rint,
+    select,
+    sqrt,
+    tanh,
+    widen,
+)
 from .products import matmul
 from .reductions import highest, mean, total
 from .sources import constant
@@ -70,6 +83,22 @@ class Gelu(Composite):
         if self.by_tanh:
             return x * 0.5 * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
         return x * 0.5 * (1 + erf(x * math.sqrt(0.5)))
+
+
+@dataclass(frozen=True)
+class Quantize(Composite):
+    """The nearest integer to so many steps from a zero point, between two bounds on the steps."""
+
+    is_pointwise = True
+    dtype: DType
+    zero_point: int
+    bounds: tuple[int, int]
+
+    def whole_steps(self, steps: Term) -> Term:
+        return rint(clamp(steps, *self.bounds))
+
+    def expand(self, *operands: Term) -> Term:
+        return Convert(self.dtype)(self.whole_steps(operands[0]) + self.zero_point)
 
 
 @dataclass(frozen=True)

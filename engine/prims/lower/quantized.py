@@ -1,5 +1,6 @@
 """Quantizing, and the layers. Each rounds as its kernel does, and so gives the same integers."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from ...ops.quantized.conversion import SMALLEST_SCALE
 from ...ops.quantized.packed import ConvLayer, Layer, unpack
 from ...ops.quantized.tensor import STORAGE_BY_CODE, QuantizedTensor, Quantizer, integers_of
 from .. import products
+from ..composites import Quantize
 from ..elementwise import (
     Convert,
     checked,
@@ -38,6 +40,7 @@ lowers_quantized = partial(lowers, quantized=True)
 
 # Values gather around their zero point, and torch's default for x86 keeps them within seven bits.
 _LOW_ZERO_POINT = 96
+_EXACT_IN_FLOATS = 2**24 // (255 * 128)  # products of bytes in one sum
 
 
 def centered(x: Quantized) -> Term:
@@ -48,13 +51,20 @@ def dequantized(x: Any) -> Any:
     return centered(x) * x.quantizer.scale if isinstance(x, Quantized) else x
 
 
-def clipped(whole: Term, dtype: DType, most: int = 255) -> Term:
+def _range_of(dtype: DType) -> tuple[int, int]:
     require(dtype in (INT8, UINT8), "it has no lowering for qint32")
-    return Convert(dtype)(clamp(whole, np.iinfo(dtype).min, min(most, np.iinfo(dtype).max)))
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
-def from_steps(steps: Term, quantizer: Quantizer, dtype: DType) -> Quantized:
-    return Quantized(clipped(rint(steps) + quantizer.zero_point, dtype), quantizer)
+def nearest(levels: Term, dtype: DType, most: int = 255) -> Term:
+    low, high = _range_of(dtype)
+    return Convert(dtype)(clamp(rint(levels), low, min(most, high)))
+
+
+def from_steps(steps: Term, quantizer: Quantizer, dtype: DType, relu: bool = False) -> Quantized:
+    low, high = (end - quantizer.zero_point for end in _range_of(dtype))
+    bounds = max(low, 0) if relu else low, high
+    return Quantized(Quantize(dtype, quantizer.zero_point, bounds)(steps), quantizer)
 
 
 def requantized(values: Term, quantizer: Quantizer, dtype: DType) -> Quantized:
@@ -64,7 +74,7 @@ def requantized(values: Term, quantizer: Quantizer, dtype: DType) -> Quantized:
 def _quantized(x: Term, scale: Term, zero_point: Term, dtype: DType, most: int = 255) -> Term:
     """The scale is of float32 and the zero point of float64."""
     shifted = convert(x, FLOAT64) * convert(1 / scale, FLOAT64) + zero_point
-    return clipped(rint(convert(shifted, FLOAT32)), dtype, most)
+    return nearest(convert(shifted, FLOAT32), dtype, most)
 
 
 def known_number(given: Any) -> Any:
@@ -93,7 +103,7 @@ def _sums(x: Term, zero_point: Term, layer: Layer) -> Term:
     weight = layer.weight
     assert isinstance(weight, QuantizedTensor)
     is_symmetric = weight.dtype == INT8 and not np.any(weight.quantizer.zero_point)
-    if x.dtype != UINT8 or not is_symmetric or (isinstance(layer, ConvLayer) and layer.transposed):
+    if x.dtype != UINT8 or not is_symmetric or _is_better_in_floats(layer):
         return _sums_in_floats(convert(x, FLOAT32) - convert(zero_point, FLOAT32), layer)
     steps = constant(integers_of(weight))
     offsets = total(convert(steps, INT32), range(1, steps.ndim)) * convert(zero_point, INT32)
@@ -110,6 +120,15 @@ def _sums(x: Term, zero_point: Term, layer: Layer) -> Term:
     sums = window(pad(image, [(n, n) for n in layer.padding], zero_point), steps)
     sums = sums if x.ndim == steps.ndim else without_axes(sums, [2])
     return convert(sums - _per_output(offsets, sums, layer), FLOAT32)
+
+
+def _is_better_in_floats(layer: Layer) -> bool:
+    """Without adjacent bytes to sum, one multiply-add of floats beats a multiply and an add."""
+    if not isinstance(layer, ConvLayer):
+        return False
+    outputs, *window = layer.weight.shape
+    is_depthwise = layer.groups == outputs and window[0] == 1
+    return layer.transposed or (is_depthwise and math.prod(window) <= _EXACT_IN_FLOATS)
 
 
 def _sums_in_floats(x: Term, layer: Layer) -> Term:
@@ -136,7 +155,7 @@ def static_layer(relu: bool, x: Quantized, packed: ScriptObject, *options: Any) 
     if layer.bias is not None:
         steps += _per_output(layer.bias / unit, steps, layer)
     steps *= _per_output(unit / result.scale, steps, layer)
-    return from_steps(maximum(0, steps) if relu else steps, result, x.term.dtype)
+    return from_steps(steps, result, x.term.dtype, relu)
 
 
 def _chosen_quantizer(x: Term, levels: int) -> tuple[Term, Term]:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,8 +17,11 @@ from ...ops.quantized.functions import (
     unit_of_products,
 )
 from ...ops.quantized.tensor import Quantizer
-from ..elementwise import convert, maximum, rint, select
+from ..composites import Quantize
+from ..elementwise import convert, maximum, select
+from ..sources import constant
 from ..term import Term
+from ..weights import evaluated
 from . import activations, normalization, reductions  # noqa: F401  (their rules are named here)
 from .calls import Lowering
 from .decompositions import decompose
@@ -25,11 +29,11 @@ from .operands import Quantized
 from .products import matmul
 from .quantized import (
     centered,
-    clipped,
     dequantized,
     from_steps,
     known_number,
     lowers_quantized,
+    nearest,
     requantized,
 )
 from .registry import rule_named
@@ -57,11 +61,24 @@ def _on_steps(name: str, x: Quantized, *arguments: Any) -> Quantized:
 
 def _on_levels(name: str, x: Quantized, *arguments: Any) -> Quantized:
     levels = rule_named(name)(convert(x.term, FLOAT32), *arguments)
-    return Quantized(clipped(rint(levels), x.term.dtype), x.quantizer)
+    return Quantized(nearest(levels, x.term.dtype), x.quantizer)
 
 
 def _on_values(name: str, x: Quantized, *arguments: Any) -> Quantized:
     return requantized(rule_named(name)(dequantized(x), *arguments), x.quantizer, x.term.dtype)
+
+
+def _clamped(name: str, x: Quantized, *limits: Any) -> Quantized:
+    """Only its ends move, so it needs no arithmetic but that which has quantized it."""
+    if any(isinstance(limit, Term) and (limit.ndim or not limit.is_known) for limit in limits):
+        return _on_values(name, x, *limits)
+    op = x.term.op
+    is_fresh = isinstance(op, Quantize) and op.zero_point == x.quantizer.zero_point
+    term = x.term if is_fresh else from_steps(centered(x), x.quantizer, x.term.dtype).term
+    assert isinstance(term.op, Quantize)
+    ends = Quantized(term.op(constant(np.array(term.op.bounds, FLOAT32))), x.quantizer)
+    low, high = map(int, evaluated(centered(_on_values(name, ends, *limits))))
+    return Quantized(replace(term.op, bounds=(low, high))(*term.operands), x.quantizer)
 
 
 def _within(low: float, high: float, name: str, x: Quantized) -> Quantized:
@@ -85,9 +102,10 @@ _RULES: dict[str, Callable[..., Any]] = {
     "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d": _on_integers,
     "reflection_pad1d reflection_pad2d reflection_pad3d": _on_integers,
     "channel_shuffle pixel_shuffle pixel_unshuffle": _shuffled,
-    "relu avg_pool1d avg_pool2d avg_pool3d": _on_steps,
+    "relu relu6 hardtanh clamp": _clamped,
+    "avg_pool1d avg_pool2d avg_pool3d": _on_steps,
     "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d upsample_bilinear2d": _on_levels,
-    "leaky_relu relu6 hardtanh clamp threshold gelu constant_pad_nd": _on_values,
+    "leaky_relu threshold gelu constant_pad_nd": _on_values,
     "sigmoid hardsigmoid": partial(_within, 0.0, 1.0),
     "tanh": partial(_within, -1.0, 1.0),
 }
@@ -132,7 +150,7 @@ def mean(x: Quantized, *options: Any) -> Quantized:
 
 @lowers_quantized("quantized::relu6")
 def relu6(x: Quantized, inplace: bool) -> Quantized:
-    return _on_values("hardtanh", x, 0.0, 6.0)
+    return _clamped("relu6", x)
 
 
 def _product(
@@ -160,8 +178,12 @@ def _concatenated(
     quantizer = Quantizer(
         scale or first.scale, first.zero_point if zero_point is None else zero_point
     )
-    parts = [requantized(dequantized(x), quantizer, tensors[0].term.dtype).term for x in tensors]
-    return Quantized(rule_named("cat")(parts, dim), quantizer)
+
+    def converted(x: Quantized) -> Term:
+        is_alike = vars(x.quantizer) == vars(quantizer)
+        return (x if is_alike else requantized(dequantized(x), quantizer, x.term.dtype)).term
+
+    return Quantized(rule_named("cat")(list(map(converted, tensors)), dim), quantizer)
 
 
 def _add_number(x: Quantized, number: Any) -> Quantized:
@@ -184,7 +206,7 @@ def _multiply(x: Quantized, other: Any, *result: Any) -> Quantized:
 
 def _with_relu(name: str, rule: Callable[..., Quantized]) -> None:
     lowers_quantized(f"quantized::{name}")(rule)
-    lowers_quantized(f"quantized::{name}_relu")(lambda *x: _on_steps("relu", rule(*x)))
+    lowers_quantized(f"quantized::{name}_relu")(lambda *x: _clamped("relu", rule(*x)))
 
 
 _with_relu("add", _add)

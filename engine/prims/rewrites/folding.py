@@ -1,12 +1,15 @@
-"""Folds a batch norm's scale, and zeros around the input, into a convolution."""
+"""Folds a step into the one beside it, where no other needs what lies between them."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from ...ir.dtypes import FLOAT32
+from ..composites import Quantize
+from ..elementwise import Convert
 from ..joins import Pad
 from ..products import Convolution
-from ..term import Term, add, multiply
+from ..term import Term, add, multiply, subtract
 from ..views import reshape
 from ..weights import evaluated, number_in
 from .driver import Uses
@@ -46,3 +49,14 @@ def fold_padding(term: Term, uses: Uses) -> Term | None:
     pairs = zip(pad.amounts[2:], term.op.padding, strict=True)
     padding = tuple((a + c, b + d) for (a, b), (c, d) in pairs)
     return replace(term.op, padding=padding)(x, filters)
+
+
+def fold_quantizing(term: Term, uses: Uses) -> Term | None:
+    """Steps that are quantized only to be read again are rounded, but never become integers."""
+    if term.op != subtract or term.operands[0].op != Convert(FLOAT32):
+        return None
+    (integers,), zero_point = term.operands[0].operands, number_in(term.operands[1])
+    op = integers.op
+    if not isinstance(op, Quantize) or zero_point != op.zero_point or uses[integers] > 1:
+        return None
+    return op.whole_steps(integers.operands[0]) + 0  # which makes a zero positive

@@ -60,7 +60,21 @@ _WHOLE: dict[Primitive, Formula] = {
 }
 
 
+@cache
+def _quantizing(op: composites.Quantize) -> Formula:
+    def formula(steps: Value) -> Value:
+        low, high = op.bounds
+        # It rounds to the same, and LLVM takes two instructions for a bound of zero.
+        bounded = elementary.at_most(elementary.at_least(steps, low - 0.25), high)
+        _, whole = elementary.round_product(bounded, 1)
+        return (whole + op.zero_point).to(ELEMENT_TYPES[op.dtype])
+
+    return formula
+
+
 def formula_of(op: Primitive) -> Formula | None:
+    if isinstance(op, composites.Quantize):
+        return _quantizing(op)
     return _BY_NAME.get(op.name) if isinstance(op, Elementwise) else _WHOLE.get(op)
 
 
