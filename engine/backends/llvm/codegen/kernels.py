@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ....ir.sizes import Size, divide_up, example_of
+from ....ir.sizes import Size, divide_up, example_of, product
 from ..machine.jit import host
 from ..machine.values import Value
 from ..program.heads import Attend, Product, Winograd
@@ -20,6 +20,7 @@ from .writer import KernelWriter
 _POINTWISE_ITEM = 8192  # elements
 _COLUMN_ITEM = 64  # rows of a reduction that are walked side by side
 _WINDOWS_ABREAST = 4, 5, 6, 7
+_LONG_WINDOW = 16  # elements
 
 
 class CompiledKernel(NamedTuple):
@@ -73,7 +74,7 @@ def _write_strips(writer: KernelWriter) -> Size:
     size, abreast = kernel.shape[along], 1
     has_windows = kernel.reduced and (is_unrolled or _slides(kernel)) and along != axis
     if has_windows and example_of(size) >= min(_WINDOWS_ABREAST):
-        abreast = min(_WINDOWS_ABREAST, key=lambda n: size % n if isinstance(size, int) else n)
+        abreast = _windows_abreast(kernel, size)
         writer.widest = min(writer.widest, host().vector_bytes // 4)
         counts[along] = divide_up(size, abreast)
 
@@ -101,6 +102,13 @@ def _write_strips(writer: KernelWriter) -> Size:
                 code.repeat(first, code.size(size), 1, lambda index: write_rows(1, index))
 
     return writer.for_each_item(counts, write_item)
+
+
+def _windows_abreast(kernel: Kernel, count: Size) -> int:
+    """Those that are left over go alone. A long sum waits for itself, and so for fewest turns."""
+    if example_of(product(kernel.shape[axis] for axis in kernel.reduced)) >= _LONG_WINDOW:
+        return min(_WINDOWS_ABREAST, key=lambda n: sum(divmod(example_of(count), n)))
+    return min(_WINDOWS_ABREAST, key=lambda n: count % n if isinstance(count, int) else n)
 
 
 def _slides(kernel: Kernel) -> bool:

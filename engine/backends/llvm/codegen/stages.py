@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 from ....ir.dtypes import DType
 from ....ir.sizes import Shape, Size, example_of
@@ -72,8 +73,8 @@ class StageWriter:
         axes = sorted(self._kernel.reduced, key=lambda axis: axis == self._kernel.lane_axis)
         rows = [(first.shifted(along, shift), own) for shift, own in enumerate(registers)]
         for stage in self._kernel.stages:
-            for row, own in rows:
-                self._evaluate(stage.per_row, row, own)
+            for statement, (row, own) in product(stage.per_row, rows):  # which hides their latency
+                self._evaluate([statement], row, own)
             if not stage.per_element and not stage.reductions:
                 continue
             results = [(reduction, row, own) for row, own in rows for reduction in stage.reductions]
