@@ -1,6 +1,7 @@
 """Tiles of bytes that are mostly small, on a CPU whose quick products of bytes may saturate.
 
-Each tile looks at its rows, and goes the slower way if any could. Both ways are exact.
+Each tile looks at its rows, and goes the slower way if any could. Both ways are exact. A tile of
+one vector does not repay the look.
 """
 
 from dataclasses import dataclass

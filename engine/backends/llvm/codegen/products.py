@@ -7,6 +7,7 @@ from functools import partial
 from ....ir.sizes import Size, divide_up, example_of, product
 from ..machine.arithmetic import MOSTLY_SMALL_BYTES
 from ..machine.functions import word
+from ..machine.jit import host
 from ..machine.values import I64, Value, select
 from ..program.heads import MOST_TAPS, NEAR_ROWS, Axis, Product
 from ..program.statements import ELEMENT_TYPES
@@ -90,7 +91,8 @@ def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
 def _kind_of_tiles(head: Product) -> type[Tiling]:
     if head.skips_zeros:
         return SparseTiling
-    return ByteTiling if head.arithmetic == MOSTLY_SMALL_BYTES else Tiling
+    is_wide = head.panels.span * head.target.dtype.itemsize > host().vector_bytes
+    return ByteTiling if head.arithmetic == MOSTLY_SMALL_BYTES and is_wide else Tiling
 
 
 def _is_shallow(writer: KernelWriter, head: Product) -> bool:

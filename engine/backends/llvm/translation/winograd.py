@@ -1,17 +1,20 @@
 """Convolutions whose last two axes have 3 taps, by Winograd's F(4, 3).
 
-In three dimensions, the taps along the first axis count as further channels.
+In three dimensions, the taps along the first axis count as further channels. With dilation, the
+pixels that lie so far apart count as an image of their own.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from ....ir.dtypes import FLOAT32, INT32, UINT8, Tensor
-from ....ir.sizes import divide_up, example_of, product
+from ....ir.sizes import divide_up, example_of, product, round_up
 from ....machine import MACHINE
-from ....prims.elementwise import Convert, convert
+from ....prims.elementwise import Convert, convert, widen
+from ....prims.joins import pad
 from ....prims.products import Convolution, Matmul
 from ....prims.sources import constant
 from ....prims.term import Signature, Term
@@ -35,7 +38,6 @@ from .placement import channels_last
 from .products import has_many_zeros, image_of, packed
 from .translator import Translator, translates
 
-WINOGRAD_SPARE = WINOGRAD_OUTPUTS - 1  # more rows and columns, so that the last tiles are whole
 _TILES = 24, 48  # the least and the most in one block
 _PLACES = WINOGRAD_INPUTS**2
 _FEWEST_BYTES = 64  # of a pixel's channels, which then fill any vector
@@ -52,7 +54,12 @@ class WinogradConvolution(Convolution):
 
     def infer(self, x: Term, filters: Term) -> Signature:
         dtype, shape = super().infer(x, filters)
-        return dtype, (*shape[:-2], *(size - WINOGRAD_SPARE for size in shape[-2:]))
+        return dtype, (*shape[:-2], *(shape[a] - _spare(self.dilation[a]) for a in (-2, -1)))
+
+
+def _spare(dilation: int) -> int:
+    """More rows or columns, so that the last tiles are whole."""
+    return WINOGRAD_OUTPUTS * dilation - 1
 
 
 @dataclass(frozen=True)
@@ -67,16 +74,25 @@ class _FilterProduct(Matmul):
         return result
 
 
-def suits_winograd(term: Term, op: Convolution) -> bool:
+def by_winograd(term: Term, op: Convolution) -> Term | None:
+    """The same convolution, if it is as exact and faster this way."""
     x, filters = term.operands
-    if x.ndim < 4 or op.groups != 1 or x.dtype not in WINOGRAD_SCHEMES or not filters.is_known:
-        return False
-    if filters.shape[-2:] != (3, 3) or op.stride[-2:] != (1, 1) or op.dilation[-2:] != (1, 1):
-        return False
-    return _is_faster(term) and (x.dtype != UINT8 or _sums_fit(filters))
+    if x.ndim < 4 or op.groups != 1 or not filters.is_known:
+        return None
+    if filters.shape[-2:] != (3, 3) or op.stride[-2:] != (1, 1):
+        return None
+    if arithmetic_for(filters.dtype, has_pairs=True).left == FLOAT32:  # as half precision may be
+        x, filters = widen(x), widen(filters)
+    if x.dtype not in WINOGRAD_SCHEMES or not _is_faster(op(x, filters), op):
+        return None
+    if x.dtype == UINT8 and not _sums_fit(filters):
+        return None
+    tiled = ((op.padding[a][0], op.padding[a][1] + _spare(op.dilation[a])) for a in (-2, -1))
+    winograd = WinogradConvolution(op.stride, ((0, 0),) * len(op.stride), op.dilation)
+    return winograd(pad(x, [*op.padding[:-2], *tiled]), filters)
 
 
-def _is_faster(term: Term) -> bool:
+def _is_faster(term: Term, op: Convolution) -> bool:
     x, filters = term.operands
     if x.dtype == UINT8 and host().is_intel_with_vnni:
         return False  # Half the steps of a product of bytes do not pay for the transforms there.
@@ -87,7 +103,8 @@ def _is_faster(term: Term) -> bool:
         return False
     height, width = map(example_of, term.shape[-2:])
     images = example_of(term.shape[0] * product(term.shape[2:-2]))
-    tiles = images * product(divide_up(size, WINOGRAD_OUTPUTS) for size in (height, width))
+    sides = zip((height, width), op.dilation[-2:], strict=True)
+    tiles = images * product(gap * divide_up(size, WINOGRAD_OUTPUTS * gap) for size, gap in sides)
     is_bulky = _PLACES * inputs * outputs * places.itemsize > _BULKY_BYTES
     if is_bulky and tiles < _TILES[0] and x.dtype == FLOAT32 and has_many_zeros(x):
         return False  # Skipping the zeros is about as fast, and needs a quarter of the memory.
@@ -132,17 +149,35 @@ def _winograd(t: Translator, term: Term, op: WinogradConvolution) -> View:
     group = arithmetic_for(scheme.places).group
     right, panels = packed(transformed, panel_width(outputs, dtype), group)
 
-    shape = (term.shape[0], *term.shape[2:], outputs)
+    *others, height, width = term.shape[0], *term.shape[2:]
+    gaps = op.dilation[-2:]
+    sizes = *others, round_up(height, gaps[0]), round_up(width, gaps[1]), outputs
     steps = (stride * step for stride, step in zip(image.strides, (1, *op.stride, 0), strict=True))
+    result = t.builder.allocate(dtype, sizes)
+    source, target = (
+        _by_phase(view, gaps)
+        for view in (View(image.buffer, sizes, tuple(steps), image.offset), result)
+    )
+    shape = target.shape
     per_tile = _PLACES * (depth // panels.group + panels.width)
     tiles = _TILES[MACHINE.cache_bytes // (per_tile * dtype.itemsize) >= _TILES[1]]
     operands = (
-        View(image.buffer, shape, tuple(steps), image.offset),
+        source,
         right.sliced(0, 0, 1).broadcast_to(shape),
         t.builder.room(dtype, tiles * per_tile + 2 * _PLACES * WINOGRAD_SKEW, shape),
     )
-    result = t.builder.allocate(dtype, shape)
     reason = t.builder.number_of("a convolution met a value that is not finite")
-    statement = Winograd(result, operands, frozenset(), planes, channels, panels, tiles, reason)
-    t.builder.append(statement, [a for a in range(rank) if shape[a] != 1 or a >= rank - 3])
+    statement = Winograd(target, operands, frozenset(), planes, channels, panels, tiles, reason)
+    t.builder.append(statement, [a for a, n in enumerate(shape) if n != 1 or a >= len(shape) - 3])
+    result = result.sliced(rank - 3, 0, height).sliced(rank - 2, 0, width)
     return result.with_axes([0, rank - 1, *range(1, rank - 1)])
+
+
+def _by_phase(pixels: View, gaps: Sequence[int]) -> View:
+    """[..., height, width, channels] gains axes for the first row and column of each image."""
+    first = pixels.rank - 3
+    for axis, gap in zip((-3, -2), gaps, strict=True):
+        own, stride = pixels.rank + axis, pixels.strides[axis]
+        pixels = pixels.sliced(own, 0, pixels.shape[axis] // gap, gap)
+        pixels = pixels.with_new_axis(first, gap, stride)
+    return pixels

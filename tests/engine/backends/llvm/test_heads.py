@@ -1,4 +1,4 @@
-"""Products, convolutions and attention, at sizes that reach each edge of their blocking."""
+"""Products and attention, at sizes that reach each edge of their blocking."""
 
 from functools import partial
 
@@ -6,34 +6,22 @@ import numpy as np
 import pytest
 
 from jitserve.engine import set_num_threads
-from jitserve.engine.backends import backend_for
 from jitserve.engine.backends.llvm.codegen.driver import Driver
 from jitserve.engine.backends.llvm.machine.arithmetic import FLOAT_PAIRS
 from jitserve.engine.backends.llvm.machine.functions import Module
 from jitserve.engine.backends.llvm.machine.jit import host
 from jitserve.engine.backends.llvm.program.heads import panel_width
-from jitserve.engine.backends.llvm.schedule.kernels import kernels_in
 from jitserve.engine.ir.dtypes import BFLOAT16, FLOAT16
 from jitserve.engine.threads import get_num_threads
+from tests.engine.backends.llvm.kernels import (
+    assert_same_on_any_threads,
+    convolve,
+    heads_of,
+    kernels_of,
+    multiplying_heads_of,
+    two_convolutions,
+)
 from tests.engine.groups import Calls, floats, ints, weights, with_value
-
-
-def kernels_of(fused):
-    return [kernel for task in fused.backend.lowered[0].tasks for kernel in kernels_in(task)]
-
-
-def heads_of(fused):
-    return [type(kernel.head).__name__ for kernel in kernels_of(fused) if kernel.head]
-
-
-def multiplying_heads_of(fused):
-    return [head for head in heads_of(fused) if head != "Transposition"]
-
-
-def convolve(aten, x, filters, stride=1, padding=1, groups=1, dilation=1):
-    window = ([n] * (filters.ndim - 2) for n in (stride, padding, dilation))
-    bias = floats(len(filters)).astype(filters.dtype)
-    return aten.convolution(x, filters, bias, *window, False, [0], groups)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -149,43 +137,6 @@ def test_a_wide_matrix_that_is_no_constant_is_packed_on_each_call():
     program.check([(3, 5, 2), (3, 2, 65)])
 
 
-@pytest.mark.parametrize(
-    ("image", "filters", "options"),
-    [
-        ((2, 3, 19, 17), (20, 3, 7, 7), {"stride": 2, "padding": 3}),
-        ((2, 3, 27, 25), (32, 3, 3, 3), {"stride": 2}),
-        ((1, 130, 5, 6), (70, 130, 3, 3), {"stride": 2}),
-        ((1, 24, 9, 11), (36, 8, 3, 3), {"groups": 3, "dilation": 2}),
-        ((1, 16, 19, 11), (16, 4, 3, 3), {"groups": 4}),
-        ((2, 20, 9, 11), (20, 1, 3, 3), {"groups": 20}),
-        ((1, 40, 9, 13), (40, 1, 5, 5), {"groups": 40, "stride": 2}),
-        ((1, 9, 4, 5, 6), (17, 9, 3, 2, 3), {}),
-        ((2, 16, 50), (1, 16, 7), {}),
-        ((2, 17, 9, 12), (3, 17, 5, 3), {"dilation": 2}),
-        ((1, 32, 21), (2, 32, 7), {"padding": 3}),
-        ((2, 12, 9, 11), (36, 1, 3, 3), {"groups": 12, "stride": 2}),
-        ((1, 20, 17, 23), (20, 1, 9, 9), {"groups": 20}),
-        ((2, 33, 50), (33, 1, 31), {"groups": 33}),
-        ((1, 3, 21, 45), (3, 1, 5, 5), {"groups": 3, "stride": 2}),
-        ((1, 6, 9, 40), (4, 3, 3, 1), {"groups": 2, "dilation": 2}),
-    ],
-)
-def test_convolutions(image, filters, options):
-    program = Calls(lambda aten, x: convolve(aten, x, weights(*filters), **options), floats(*image))
-    program.check()
-    program.check([(3, image[1], *(size + 2 for size in image[2:]))])
-
-
-@pytest.mark.parametrize(("filters", "groups"), [((3, 1, 5, 5), 3), ((2, 3, 1, 7), 1)])
-def test_an_image_filter_has_its_vectors_along_the_rows(filters, groups):
-    program = Calls(
-        lambda aten, x: convolve(aten, x, weights(*filters), groups=groups), floats(1, 3, 12, 70)
-    )
-    sums = [kernel for kernel in kernels_of(program.check()) if kernel.reduced]
-    assert sums and all(kernel.lane_axis not in kernel.reduced for kernel in sums)
-    program.check([(2, 3, 9, 11)])
-
-
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("depth", "columns"), [(64, 64), (150, 161), (200, 256)])
 def test_skipping_zeros_changes_no_bit_of_a_row(depth, columns, dtype):
@@ -200,84 +151,12 @@ def test_skipping_zeros_changes_no_bit_of_a_row(depth, columns, dtype):
         fused.assert_answers(other)
 
 
-def test_a_convolution_skips_zeros():
-    def layer(aten, x):
-        return convolve(aten, aten.hardtanh(x, 0.0, 6.0), weights(70, 24, 3, 3), stride=2)
-
-    program = Calls(layer, floats(2, 24, 9, 11) - 0.5)
-    assert any(getattr(k.head, "skips_zeros", False) for k in kernels_of(program.check()))
-    program.check([(1, 24, 2, 30)])
-
-
-@pytest.mark.parametrize(
-    ("filters", "stride", "phases"),
-    [((5, 9, 3, 3), [2, 2], 4), ((5, 8, 7), [3], 3), ((3, 8, 3, 2, 3), [2, 2, 1], 4)],
-)
-def test_uneven_phases_of_a_transposed_convolution_spread_no_nan(filters, stride, phases):
-    def layer(aten, x):
-        window = stride, [1], [1], True, [step - 1 for step in stride], 1
-        return aten.convolution(x, weights(*filters), floats(filters[1]), *window)
-
-    x = floats(2, filters[0], *[4] * len(stride))
-    program = Calls(layer, x)
-    fused = program.check([(1, filters[0], *[7] * len(stride))])
-    assert multiplying_heads_of(fused) == ["Product"] * phases
-    program.check().assert_answers(with_value(x, np.nan, 6))
-
-
-def test_filters_whose_size_varies():
-    def layer(aten, x, filters):
-        return aten.conv2d(x, filters)
-
-    program = Calls(layer, floats(2, 9, 12, 12), floats(7, 9, 5, 6))
-    program.check([(2, 9, 12, 12), (7, 9, 6, 5)], [(2, 9, 12, 12), (7, 9, 2, 5)])
-
-
-def two_convolutions(aten, x):
-    inner = aten.relu(convolve(aten, x, weights(70, 19, 3, 3)))
-    return aten.add(convolve(aten, inner, weights(19, 70, 3, 3)), x)
-
-
-def test_winograd_on_odd_images():
-    program = Calls(two_convolutions, floats(2, 19, 21, 18))
-    assert multiplying_heads_of(program.check()) == ["Winograd"] * 2
-    program.check([(1, 19, 1, 2)], [(3, 19, 33, 4)])
-
-
-@pytest.mark.parametrize(("side", "head"), [(14, "Product"), (20, "Winograd")])
-def test_bulky_filters_are_not_made_larger_for_a_few_tiles(side, head):
-    filters = weights(256, 256, 3, 3)
-    program = Calls(
-        lambda aten, x: convolve(aten, aten.relu(x), filters), floats(1, 256, side, side)
-    )
-    assert multiplying_heads_of(program.check()) == [head]
-
-
-def test_winograd_in_three_dimensions():
-    def layer(aten, x):
-        window = [2, 1, 1], [1, 1, 0], [2, 1, 1], False, [0], 1
-        return aten.convolution(x, weights(20, 17, 2, 3, 3), None, *window)
-
-    program = Calls(layer, floats(2, 17, 5, 7, 10))
-    assert "Winograd" in heads_of(program.check())
-    program.check([(1, 17, 3, 2, 5)])
-
-
 @pytest.mark.parametrize("dtype", [np.float32, np.int64, np.uint8])
 def test_a_change_of_layout_moves_squares(dtype):
     x = ints(3, 67, 29, high=200).astype(dtype)
     program = Calls(lambda aten, x: aten.contiguous(aten.permute(aten.add(x, x), [2, 0, 1])), x)
     assert "Transposition" in heads_of(program.check())
     program.check([(2, 3, 70)], [(2, 70, 5)])
-
-
-@pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_winograd_leaves_what_is_not_finite_to_numpy(value):
-    x = floats(1, 19, 12, 12)
-    fused = Calls(two_convolutions, x).check()
-    for place in (0, 77, -1):
-        assert fused.assert_agrees(with_value(x, value, place)) is False
-    assert "not finite" in fused.groups[0].last_decline
 
 
 @pytest.mark.parametrize("is_causal", [False, True])
@@ -373,25 +252,6 @@ def test_half_precision_sums_in_float32(dtype, depth):
     fused = Calls(layers, x).compile()
     for ours, expected in zip(fused(x), fused.expected(x), strict=True):
         np.testing.assert_array_equal(ours, expected)
-
-
-@pytest.mark.parametrize(("precision", "error"), [("int8", 0.03), ("bfloat16", 0.01)])
-def test_a_lower_precision_covers_convolutions_and_keeps_images_apart(precision, error):
-    x = floats(2, 19, 9, 8) * np.float32([1, 1000])[:, None, None, None]
-    fused = Calls(two_convolutions, x).compile(backend=backend_for("cpu", precision))
-    for ours, expected in zip(*fused(x), *fused.expected(x), strict=True):
-        assert 1e-4 < np.abs(ours - expected).max() / np.abs(expected).max() < error
-
-
-def assert_same_on_any_threads(function, *inputs):
-    before, results = get_num_threads(), []
-    try:
-        for threads in (1, 2, 3):
-            set_num_threads(threads)
-            results += Calls(function, *inputs).compile()(*inputs)
-    finally:
-        set_num_threads(before)
-    assert all(np.array_equal(result, results[0]) for result in results)
 
 
 def test_results_do_not_depend_on_the_number_of_threads():

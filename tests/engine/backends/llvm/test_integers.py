@@ -11,10 +11,11 @@ from jitserve.engine.ir.dtypes import INT8
 from jitserve.engine.ir.types import TENSOR
 from jitserve.engine.ops.quantized.packed import CONV_2D, ConvLayer, pack, pack_linear
 from jitserve.engine.ops.quantized.tensor import make_quantized
-from tests.engine.backends.llvm.test_heads import heads_of, kernels_of
+from jitserve.engine.prims.composites import Quantize
+from tests.engine.backends.llvm.kernels import heads_of, kernels_of
 from tests.engine.groups import Fused, floats, ints
 
-QUINT8 = 13
+QINT8, QUINT8 = 12, 13
 
 
 def steps(*shape):
@@ -23,11 +24,16 @@ def steps(*shape):
     return make_quantized(ints(*shape, low=-128, high=128).astype(np.int8), scales, scales * 0, 0)
 
 
-def assert_same_integers(build, x, *others):
+def compiled(build, x, dynamic=False):
     graph = Graph()
     graph.register_output(build(graph.insert, graph.add_input("", TENSOR)).output())
-    fused = Fused(graph, [x], dynamic=bool(others))
+    fused = Fused(graph, [x], dynamic)
     assert not fused.refusals
+    return fused
+
+
+def assert_same_integers(build, x, *others):
+    fused = compiled(build, x, dynamic=bool(others))
     for each in (x, *others):
         (ours,), (expected,) = fused(each), fused.expected(each)
         assert len(np.unique(expected)) > 10
@@ -42,7 +48,13 @@ def quantized(call, x, zero_point=131):
 @pytest.mark.parametrize("zero_point", [0, 131])
 @pytest.mark.parametrize(
     ("channels", "shape", "stride", "groups"),
-    [(3, (20, 3, 7, 7), 2, 1), (18, (70, 18, 3, 3), 1, 1), (18, (18, 1, 3, 3), 1, 18)],
+    [
+        (3, (20, 3, 7, 7), 2, 1),
+        (3, (6, 3, 3, 3), 1, 1),
+        (18, (70, 18, 3, 3), 1, 1),
+        (18, (18, 1, 3, 3), 1, 18),
+        (24, (24, 4, 3, 3), 1, 6),
+    ],
 )
 def test_static_convolutions(channels, shape, stride, groups, zero_point):
     geometry = [stride] * 2, [1, 2], [1, 1], False, [0, 0], groups
@@ -57,8 +69,43 @@ def test_static_convolutions(channels, shape, stride, groups, zero_point):
     assert_same_integers(build, floats(2, channels, 11, 12), floats(3, channels, 14, 9))
 
 
-def convolution_by(filters, scale):
-    geometry = [1, 1], [1, 1], [1, 1], False, [0, 0], 1
+@pytest.mark.parametrize(("taps", "sums"), [(514, np.float32), (517, np.int32)])
+def test_a_depthwise_layer_sums_in_floats_while_they_are_exact(taps, sums):
+    scales = np.linspace(5e-6, 1e-5, 16)
+    filters = make_quantized(np.full((16, 1, 1, taps), -128, np.int8), scales, scales * 0, 0)
+    layer = pack(CONV_2D, ConvLayer(filters, None, [1, 1], [0, 0], [1, 1], False, [0, 0], 16))
+
+    def build(call, x):
+        y = call("quantized::conv2d", quantized(call, x, 0), layer, 0.01, 255).output()
+        return call("aten::int_repr", y)
+
+    fused = assert_same_integers(build, np.full((1, 16, 1, 520), 3, np.float32))
+    (summing,) = (kernel for kernel in kernels_of(fused) if kernel.reduced)
+    assert summing.stages[0].reductions[0].target.dtype == sums
+
+
+@pytest.mark.parametrize(("code", "zero_point"), [(QUINT8, 0), (QUINT8, 131), (QINT8, -7)])
+@pytest.mark.parametrize(
+    ("name", "limits"),
+    [("relu", []), ("relu6", []), ("hardtanh", [-0.375, 1.125]), ("clamp", [2.0, 1e9])],
+)
+def test_steps_that_are_read_again_never_become_integers(code, zero_point, name, limits):
+    """Every sum is a whole or a half step, so half of them are ties."""
+
+    def build(call, x):
+        y = call("aten::quantize_per_tensor", x, 0.0625, zero_point, code).output()
+        y = call("quantized::add", y, y, 0.25, zero_point).output()
+        return call("aten::dequantize", call(f"aten::{name}", y, *limits).output())
+
+    x = np.arange(-300, 300, dtype=np.float32) / 16
+    fused = compiled(build, x)
+    (ours,), (expected,) = fused(x), fused.expected(x)
+    assert ours.tobytes() == expected.tobytes()  # the signs of zeros too
+    assert not any(isinstance(x.op, Quantize) for x in fused.backend.computations[0].terms())
+
+
+def convolution_by(filters, scale, dilation=1):
+    geometry = [1, 1], [dilation] * 2, [dilation] * 2, False, [0, 0], 1
     layer = pack(CONV_2D, ConvLayer(filters, floats(len(filters)), *geometry))
 
     def build(call, x):
@@ -79,9 +126,10 @@ def test_the_maker_of_a_cpu_with_vnni_decides_on_winograd(monkeypatch, name, hea
 
 
 @needs_winograd
-def test_winograd_is_exact_for_the_widest_swings():
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_winograd_is_exact_for_the_widest_swings(dilation):
     images = np.sign(floats(2, 34, 15, 12)) * 2, floats(3, 34, 5, 9)
-    fused = assert_same_integers(convolution_by(steps(70, 34, 3, 3), 0.1), *images)
+    fused = assert_same_integers(convolution_by(steps(70, 34, 3, 3), 0.1, dilation), *images)
     assert "Winograd" in heads_of(fused)
 
 

@@ -6,7 +6,7 @@ import pytest
 from jitserve.engine.backends import backend_for
 from jitserve.engine.backends.llvm.program.heads import Attend
 from jitserve.engine.backends.llvm.program.views import Storage
-from tests.engine.backends.llvm.test_heads import assert_same_on_any_threads, heads_of, kernels_of
+from tests.engine.backends.llvm.kernels import assert_same_on_any_threads, heads_of, kernels_of
 from tests.engine.groups import Calls, floats, ints, weights, with_value
 
 LOWEST = float(np.finfo(np.float32).min)
