@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ARM := build/aarch64
-ARM_TESTS := ops/test_blas $(addprefix backends/llvm/test_,convolutions elementary heads integers loops padding reductions)
+ARM_TESTS := ops/test_blas $(addprefix backends/llvm/test_,convolutions elementary heads integers loops masks padding reductions)
 
 export ORT_DISABLE_TELEMETRY := 1
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..composites import Attention, Softmax
 from ..elementwise import Select, select
+from ..magnitudes import HIGHEST_SCORE
 from ..products import Matmul
 from ..term import FLOATS, Term, add, divide, multiply
 from ..views import swap_last
@@ -38,19 +39,20 @@ def recognise_attention(term: Term, uses: Uses) -> Term | None:
     return attention(query, swap_last(key), value, scale, *masks)
 
 
-def recognise_filled_attention(term: Term, uses: Uses) -> Term | None:
-    """The same after `masked_fill` with the lowest float, for a caller who proves that the scores
-    are finite and far smaller. Adding that float then does as much."""
+def recognise_filled_attention(term: Term, uses: Uses, bound: float = HIGHEST_SCORE) -> Term | None:
+    """The same after `masked_fill` with a number far below all scores, for a caller who ensures
+    that they are within `bound` of zero. Adding the lowest float then does as much."""
     if not isinstance(term.op, Matmul) or not isinstance(term.operands[0].op, Softmax):
         return None
-    weights, value = term.operands
+    weights, value, *_ = term.operands
     (filled,) = weights.operands
     if not isinstance(filled.op, Select) or max(uses[weights], uses[filled]) > 1:
         return None
     is_hidden, fill, scores = filled.operands
     if scores.op == add:  # Another mask may be as low as the fill, and the two would add up.
         return None
-    if (number := number_in(fill)) is None or not number <= np.finfo(fill.dtype).min:
+    if (number := number_in(fill)) is None or not number <= -2 * bound:
         return None
-    added = scores + select(is_hidden, fill, 0)
+    lowest = min(number, float(np.finfo(fill.dtype).min))
+    added = scores + select(is_hidden, fill.like(lowest), 0)
     return recognise_attention(term.op(weights.op(added), value), uses)

@@ -5,24 +5,21 @@ would be NaN.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial, reduce
+from functools import cache, partial
 from typing import NamedTuple
 
 from ...ir.dtypes import BOOL
 from ..composites import Attention
 from ..computation import Computation
-from ..elementwise import Select, not_equal, widen
+from ..elementwise import Select, not_equal
 from ..joins import Concat
-from ..magnitudes import HIGHEST_SCORE
 from ..products import Convolution, Matmul
 from ..reductions import Reduce, highest
 from ..term import Term, add, multiply
 from ..views import Broadcast, Slice, compact, positions, reshape, swap_last, transpose
 from .driver import uses_in
+from .masks import combined, is_seen
 from .pruning import aligned_axis, source_axes
-
-# A key whose mask is under the first weighs exactly zero, if another's is not under the second.
-_HIDDEN, _SEEN = -100 * HIGHEST_SCORE, -50 * HIGHEST_SCORE
 
 
 class Flags(NamedTuple):
@@ -103,18 +100,9 @@ class _Finder:
         return {}
 
 
-def combined(masks: Sequence[Term], rank: int) -> Term:
-    """Those of one attention as one, with the rank of its scores but without repeats."""
-    mask = reduce(add, (widen(compact(mask)) for mask in masks))
-    return reshape(mask, (*[1] * (rank - mask.ndim), *mask.shape))
-
-
 def seen_keys(masks: Sequence[Term], rank: int) -> Term:
     """Those that any query of any head sees, along the axis on which keys have them."""
-    mask = combined(masks, rank)
-    if mask.dtype != BOOL:
-        mask = (mask >= _HIDDEN) | (highest(mask, [-1]) < _SEEN)
-    return swap_last(highest(mask, range(min(1, rank - 2), rank - 1)))
+    return swap_last(highest(is_seen(combined(masks, rank)), range(min(1, rank - 2), rank - 1)))
 
 
 def _squeezed(bools: Term) -> Flags:

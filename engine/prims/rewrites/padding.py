@@ -18,11 +18,12 @@ from ..loops import Loop
 from ..magnitudes import are_finite
 from ..products import Matmul
 from ..term import Term, bitwise_or
-from ..views import positions, reshape
+from ..views import reshape
 from ..weights import is_weight
 from .attention import recognise_attention, recognise_filled_attention
 from .driver import rewritten, with_operands, with_terms
-from .needs import Need, combined, late_terms, needs_in, seen_keys
+from .masks import combined, last_seen
+from .needs import Need, late_terms, needs_in
 
 _LEAST_MATRIX = 1 << 12  # elements; a smaller one does not repay picking its rows
 _HIGHEST_MASK = 1e30  # which no score can make overflow
@@ -70,12 +71,11 @@ def _rows(term: Term, need: Need) -> Term | None:
 def _shortened(term: Term, op: Attention, needed_queries: Term | None) -> Term:
     """Each query stops at the last key that counts. For a padded one, the first will do."""
     query, key, value, scale, *masks = term.operands
-    if masks[0].dtype != BOOL:
-        scale = checked(scale, _gives_no_nan(op, combined(masks, term.ndim)), "a mask gives NaN")
+    if (mask := combined(masks, term.ndim)).dtype != BOOL:
+        scale = checked(scale, _gives_no_nan(op, mask), "a mask gives NaN")
     if op.is_causal:
         return op(query, key, value, scale, *masks)
-    numbers = select(seen_keys(masks, term.ndim), positions(key.shape, -2), 0)
-    last = reductions.highest(numbers, [-2])
+    last = last_seen(mask, key)
     if needed_queries is not None:
         last = select(needed_queries, last, 0)
     finite = replace(op, blind_gives_zeros=True)  # for a padded query whose first key is hidden

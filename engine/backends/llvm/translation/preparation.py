@@ -6,6 +6,7 @@ from ....prims.elementwise import sqrt
 from ....prims.reductions import mean
 from ....prims.rewrites import Uses, rewritten
 from ....prims.rewrites.attention import recognise_attention
+from ....prims.rewrites.masks import skip_hidden_keys
 from ....prims.rewrites.simplify import simplify
 from ....prims.term import Term
 from ....prims.views import broadcast, reshape
@@ -21,7 +22,7 @@ from .queries import expand_lone_query, read_table_along_its_rows, share_repeate
 
 def prepared(computation: Computation) -> Computation:
     narrow = widen_narrow_convolution, filter_each_output_alone, join_narrow_groups
-    computation = rewritten(computation, recognise_attention, *narrow)
+    computation = rewritten(computation, recognise_attention, skip_hidden_keys, *narrow)
     computation = rewritten(computation, share_repeated_keys, expand_lone_query)
     computation = rewritten(computation, simplify, read_table_along_its_rows)
     return rewritten(computation, _expand_composite, pad_first, simplify)

@@ -10,7 +10,7 @@ import pytest
 from jitserve.engine.backends.llvm.machine.jit import host
 
 HERE = Path(__file__).parent
-NAMES = "convolutions", "heads", "elementary", "integers", "loops", "padding", "reductions"
+NAMES = "convolutions", "heads", "elementary", "integers", "loops", "masks", "padding", "reductions"
 TESTS = [f"test_{name}.py" for name in NAMES]
 
 
