@@ -123,12 +123,11 @@ def _sums(x: Term, zero_point: Term, layer: Layer) -> Term:
 
 
 def _is_better_in_floats(layer: Layer) -> bool:
-    """Without adjacent bytes to sum, one multiply-add of floats beats a multiply and an add."""
+    """A group with one output fills no tile, and outside tiles floats multiply and add faster."""
     if not isinstance(layer, ConvLayer):
         return False
     outputs, *window = layer.weight.shape
-    is_depthwise = layer.groups == outputs and window[0] == 1
-    return layer.transposed or (is_depthwise and math.prod(window) <= _EXACT_IN_FLOATS)
+    return layer.transposed or (layer.groups == outputs and math.prod(window) <= _EXACT_IN_FLOATS)
 
 
 def _sums_in_floats(x: Term, layer: Layer) -> Term:

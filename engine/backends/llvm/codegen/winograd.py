@@ -1,4 +1,4 @@
-"""The kernel of a 3 by 3 convolution by Winograd's F(4, 3).
+"""The kernel of a convolution by Winograd's method.
 
 An item is a block of tiles. Each tile of the image is transformed; for each of the 36 places in a
 tile, the block is multiplied with that place's filters; and the products are transformed back.
@@ -10,7 +10,6 @@ from ..machine.functions import word
 from ..machine.values import I64, Value
 from ..program.heads import (
     WINOGRAD_INPUTS,
-    WINOGRAD_OUTPUTS,
     WINOGRAD_SCHEMES,
     WINOGRAD_SKEW,
     Winograd,
@@ -33,7 +32,8 @@ def write_winograd(writer: KernelWriter, head: Winograd, threads: int) -> Size:
     width, steps, itemsize = head.panels.width, head.depth, head.target.dtype.itemsize
     scheme, group, sums = WINOGRAD_SCHEMES[image.dtype], head.panels.group, writer.result_type
     tiling = Tiling(arithmetic_for(filters.dtype), width)
-    grid = writer.outer | {a: divide_up(head.shape[a], WINOGRAD_OUTPUTS) for a in (down, along)}
+    sides = dict(zip((down, along), head.sides, strict=True))
+    grid = writer.outer | {axis: divide_up(head.shape[axis], n) for axis, n in sides.items()}
     total = product(grid.values())
     each: Size = head.tiles
     if isinstance(total, int):
@@ -47,14 +47,14 @@ def write_winograd(writer: KernelWriter, head: Winograd, threads: int) -> Size:
     outputs = inputs.advance(sums, _PLACES * input_step)
     rows, pixels = (
         code.stack_array(I64, head.tiles),
-        code.stack_array(sums, WINOGRAD_OUTPUTS**2 * width),
+        code.stack_array(sums, _PLACES * width),
     )
     code.repeat(0, head.tiles, 1, lambda n: word(rows, n).store(inputs.advance(sums, n * steps)))
     tap = code.stack_array(I64, 1)
     depth = Depth(tap, 1, steps, itemsize, tiling.row_bytes)
 
     def corner(indices: Indices) -> Position:
-        return Position(1, indices | {a: indices[a] * WINOGRAD_OUTPUTS for a in (down, along)})
+        return Position(1, indices | {axis: indices[axis] * n for axis, n in sides.items()})
 
     def transform_tile(tile: Value, indices: Indices) -> None:
         sizes = image.strides[down], image.strides[along], input_step * group, head.channels
@@ -67,17 +67,18 @@ def write_winograd(writer: KernelWriter, head: Winograd, threads: int) -> Size:
 
     def finish_tile(across: Strip, tile: Value, indices: Indices) -> None:
         sizes = map(code.integer, (output_step, width))
-        is_finite = transform_back(scheme, outputs.advance(sums, tile * width), pixels, *sizes)
+        products = outputs.advance(sums, tile * width)
+        is_finite = transform_back(scheme, head.sides, products, pixels, *sizes)
         code.decline_unless(is_finite, head.reason)
         first = corner(indices)
         height, breadth = (
-            (code.size(head.shape[a]) - first.indices[a]).intrinsic("smin", WINOGRAD_OUTPUTS)
-            for a in (down, along)
+            (code.size(head.shape[axis]) - first.indices[axis]).intrinsic("smin", side)
+            for axis, side in sides.items()
         )
 
         def finish_pixel(y: Value, x: Value) -> None:
             at = first.at(down, first.indices[down] + y).at(along, first.indices[along] + x)
-            writer.finish_row(at, across, pixels.advance(sums, (y * WINOGRAD_OUTPUTS + x) * width))
+            writer.finish_row(at, across, pixels.advance(sums, (y * sides[along] + x) * width))
 
         code.repeat(
             0, height, 1, lambda y: code.repeat(0, breadth, 1, lambda x: finish_pixel(y, x))

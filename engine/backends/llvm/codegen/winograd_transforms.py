@@ -7,24 +7,26 @@ from ..machine.elementary import multiply_add
 from ..machine.functions import Function, Module
 from ..machine.jit import host, install_routine
 from ..machine.values import F32, I1, I8, I32, I64, POINTER, VOID, Type, Value
-from ..program.heads import WINOGRAD_INPUTS, WINOGRAD_OUTPUTS, WINOGRAD_SUM_BITS, WinogradScheme
+from ..program.heads import WINOGRAD_INPUTS, WINOGRAD_SUM_BITS, WinogradScheme
 from ..program.statements import ELEMENT_TYPES
+
+Transform = Callable[[Sequence[Value]], list[Value]]
 
 
 def transform_image(scheme: WinogradScheme, source: Value, *arguments: Value) -> None:
-    source.code.call(VOID, _routine(source, _write_forward, scheme), source, *arguments)
+    name, write = f"winograd.forward.{scheme.places}", partial(_write_forward, scheme)
+    routine = source.code.imported(name, partial(install_routine, write))
+    source.code.call(VOID, routine, source, *arguments)
 
 
-def transform_back(scheme: WinogradScheme, source: Value, *arguments: Value) -> Value:
-    """It gives whether all pixels are finite. Any other value has spread over its whole tile."""
-    return source.code.call(I1, _routine(source, _write_back, scheme), source, *arguments)
-
-
-def _routine(
-    user: Value, write: Callable[[WinogradScheme, Module], Function], scheme: WinogradScheme
+def transform_back(
+    scheme: WinogradScheme, sides: tuple[int, int], source: Value, *arguments: Value
 ) -> Value:
-    name = f"winograd.{write.__name__}.{scheme.places}"
-    return user.code.imported(name, partial(install_routine, partial(write, scheme)))
+    """It gives whether all pixels are finite. Any other value has spread over its whole tile."""
+    name = f"winograd.back.{scheme.places}.{sides[0]}.{sides[1]}"
+    write = partial(_write_back, scheme, sides)
+    routine = source.code.imported(name, partial(install_routine, write))
+    return source.code.call(I1, routine, source, *arguments)
 
 
 def _scale_and_add(x: Value, factor: float, addend: Value) -> Value:
@@ -44,25 +46,26 @@ def _to_places(scheme: WinogradScheme, d: Sequence[Value]) -> list[Value]:
     return [*places, at_the_end(*d[1::2])]
 
 
-def _to_pixels(scheme: WinogradScheme, m: Sequence[Value]) -> list[Value]:
+def _to_pixels(scheme: WinogradScheme, count: int, m: Sequence[Value]) -> list[Value]:
     (a, b), last = scheme.points, m[5] * (scheme.gain // scheme.last_gain)
-    even_a, odd_a, even_b, odd_b = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    return [
-        m[0] + even_a + even_b,
-        _scale_and_add(odd_a, a, odd_b * b),
-        _scale_and_add(even_a, a**2, even_b * b**2),
-        _scale_and_add(odd_a, a**3, _scale_and_add(odd_b, b**3, last)),
-    ]
+    even, odd = (m[1] + m[2], m[3] + m[4]), (m[1] - m[2], m[3] - m[4])
+    pixels = [m[0] + even[0] + even[1]]
+    for n in range(1, count):
+        at_a, at_b = odd if n % 2 else even
+        rest = at_b * b**n if n < count - 1 else _scale_and_add(at_b, b**n, last)
+        pixels.append(_scale_and_add(at_a, a**n, rest))
+    return pixels
 
 
 def _both_ways(
-    transform: Callable[[Sequence[Value]], list[Value]],
+    down: Transform,
+    along: Transform,
     load: Callable[[int, int], Value],
     store: Callable[[int, int, Value], None],
 ) -> None:
-    rows = [transform([load(y, x) for x in range(WINOGRAD_INPUTS)]) for y in range(WINOGRAD_INPUTS)]
+    rows = [along([load(y, x) for x in range(WINOGRAD_INPUTS)]) for y in range(WINOGRAD_INPUTS)]
     for x, column in enumerate(zip(*rows, strict=True)):
-        for y, result in enumerate(transform(column)):
+        for y, result in enumerate(down(column)):
             store(y, x, result)
 
 
@@ -88,7 +91,8 @@ def _write_forward(scheme: WinogradScheme, module: Module) -> Function:
         def store(y: int, x: int, place: Value) -> None:
             places.advance(element, place_step * (y * WINOGRAD_INPUTS + x)).store(place)
 
-        _both_ways(partial(_to_places, scheme), load, store)
+        to_places = partial(_to_places, scheme)
+        _both_ways(to_places, to_places, load, store)
 
     code.repeat(0, channels, lanes, transform)
     code.finish()
@@ -103,11 +107,11 @@ def _without_gain(scheme: WinogradScheme, pixel: Value) -> Value:
     return pixel * pow(scheme.gain**2 >> lost, -1, 1 << 32) >> lost
 
 
-def _write_back(scheme: WinogradScheme, module: Module) -> Function:
+def _write_back(scheme: WinogradScheme, sides: tuple[int, int], module: Module) -> Function:
     code = Function(I1, POINTER, POINTER, I64, I64)
     source, target, place_step, width = code.parameters
     element = F32 if scheme.places.kind == "f" else I32
-    vector = _vector_of(element)
+    vector, (height, breadth) = _vector_of(element), sides
 
     def transform(wanted: Value, carried: list[Value]) -> list[Value]:
         first = wanted.intrinsic("smin", width - vector.lanes)
@@ -118,10 +122,12 @@ def _write_back(scheme: WinogradScheme, module: Module) -> Function:
 
         def store(y: int, x: int, pixel: Value) -> None:
             made.append(_without_gain(scheme, pixel))
-            pixels.advance(element, width * (y * WINOGRAD_OUTPUTS + x)).store(made[-1])
+            pixels.advance(element, width * (y * breadth + x)).store(made[-1])
 
-        _both_ways(partial(_to_pixels, scheme), load, store)
-        corners = (made[0] + made[3]) + (made[12] + made[15])  # between them they take every place
+        down, along = (partial(_to_pixels, scheme, side) for side in sides)
+        _both_ways(down, along, load, store)
+        # Between them they take every place.
+        corners = (made[0] + made[height - 1]) + (made[-height] + made[-1])
         return [_scale_and_add(corners, 0, carried[0])]
 
     (zeros,) = code.fold(0, width, vector.lanes, [code.constant(vector, 0)], transform)

@@ -153,9 +153,14 @@ def _runs_of_axes(old: Shape, new: Shape) -> list[list[int]]:
 
 
 def _leading_order(operands: Sequence[Operand]) -> list[int] | None:
-    """The memory order of the first operand that has an element for every index."""
+    """The memory order of the first operand that has an element for every index.
+
+    One that was computed goes first, since its layout was chosen for the work around it.
+    """
     whole = [x for x in operands if isinstance(x, View) and not x.is_broadcast]
-    whole.sort(key=lambda view: view.buffer.storage is Storage.CONSTANT)
+    whole.sort(
+        key=lambda view: [view.buffer.storage is x for x in (Storage.CONSTANT, Storage.INPUT)]
+    )
     return whole[0].memory_order if whole else None
 
 

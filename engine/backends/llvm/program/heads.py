@@ -14,7 +14,7 @@ from .views import View
 MOST_TAPS = 4096  # runs in a product's depth; their offsets are on the stack
 NEAR_ROWS = 1024  # the most bytes from one row to the next that a CPU foresees
 ZERO_SCAN = 64  # the least run of a product that skips zeros: it looks at so many at once
-WINOGRAD_OUTPUTS, WINOGRAD_INPUTS = 4, 6  # along each side of a tile
+WINOGRAD_INPUTS = 6  # along each side of a tile
 WINOGRAD_SKEW = 16  # words after each place of the tiles, so that places share no set of a cache
 _NARROWEST_VECTOR_BYTES, _WIDEST_PANEL_BYTES = 16, 256
 _SPARSE_VECTORS = 10  # a tile that skips zeros has one row, so it needs more sums side by side
@@ -124,13 +124,15 @@ WINOGRAD_SUM_BITS = 26  # integer sums wrap, and the gain takes 6 of their 32 bi
 
 @dataclass(frozen=True, eq=False)
 class Winograd(Head):
-    """A 3 by 3 convolution, from a quarter of the multiplications. It declines what is not finite.
+    """A convolution from 36 multiplications for each tile. It declines what is not finite.
 
     The last axes are height, width and output channels. Operands: the image, whose channels are
     adjacent and which is padded to whole tiles; the transformed filters, where each panel has the
     rows for every place in a tile; and room for the transforms of `tiles` tiles.
     """
 
+    own_axes = 3
+    sides: tuple[int, int]  # of a tile's result
     planes: Axis  # of a window in three dimensions
     channels: int
     panels: Panels
@@ -139,7 +141,7 @@ class Winograd(Head):
 
     @property
     def multiply_adds(self) -> Size:
-        return 3 * self.depth + 48
+        return 48 * (self.depth + 16) // product(self.sides)
 
     @property
     def depth(self) -> int:
@@ -149,8 +151,9 @@ class Winograd(Head):
     @property
     def footprints(self) -> list[View]:
         image, filters, room = self.reads
-        for axis in (image.rank - 3, image.rank - 2):
-            image = image.sliced(axis, 0, round_up(image.shape[axis], WINOGRAD_OUTPUTS) + 2)
+        for axis, side in enumerate(self.sides, image.rank - 3):
+            whole = round_up(image.shape[axis], side)
+            image = image.sliced(axis, 0, whole - side + WINOGRAD_INPUTS)
         filters = self.panels.footprint(filters, WINOGRAD_INPUTS**2 * self.depth)
         image = image.with_new_axis(0, *self.planes).with_new_axis(0, self.channels, 1)
         return [self.target, image, filters, room.buffer.whole]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 from ....ir import dtypes
 from ....ir.dtypes import DType
@@ -132,9 +132,10 @@ class Reduce(Statement):
 class Head(Statement):
     """It brings its own loops, and what follows it joins them as an epilogue.
 
-    Its last axis is never merged with another. Its operands are views of the first elements that
-    each index reads.
+    Its operands are views of the first elements that each index reads.
     """
+
+    own_axes: ClassVar[int] = 1  # the last ones, which are never merged with others
 
     @property
     def elementwise_reads(self) -> list[View]:

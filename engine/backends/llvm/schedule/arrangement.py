@@ -43,8 +43,8 @@ def _merge_axes(
     rank = len(statements[0].shape)
     if rank == 0:
         return [s.with_views(lambda view: view.with_new_axis(0)) for s in statements], reduced
-    has_columns = any(isinstance(statement, Head) for statement in statements)
-    for axis in reversed(range(rank - 1 - has_columns)):
+    kept = sum(statement.own_axes for statement in statements if isinstance(statement, Head))
+    for axis in reversed(range(rank - 1 - kept)):
         views = (view for s in statements for view in (s.target, *s.reads))
         if (axis in reduced) == (axis + 1 in reduced) and all(can_merge(v, axis) for v in views):
             statements = [s.with_views(partial(merged, axis=axis)) for s in statements]

@@ -10,6 +10,7 @@ from ....ir.sizes import Size, example_of
 from ....prims.joins import Concat, Pad
 from ....prims.products import Convolution
 from ....prims.term import Term
+from ....prims.views import Unfold
 from ..program.builder import Builder
 from ..program.views import View
 
@@ -35,6 +36,7 @@ class Placement:
                         self._homes.setdefault(part, (term, position))
             elif isinstance(term.op, Convolution):
                 x = term.operands[0]
+                x = x.operands[0] if isinstance(x.op, Unfold) else x
                 if example_of(x.shape[1]) >= FEWEST_CHANNELS_LAST:
                     self._orders[x] = channels_last(x.ndim)
 

@@ -153,6 +153,43 @@ def test_winograd_takes_pixels_that_lie_apart(shape, dilation):
     program.check([(3, 32, *(size + 3 for size in sizes))], [(2, 32, *[2] * len(sizes))])
 
 
+@pytest.mark.parametrize(
+    ("taps", "dilation"),
+    [
+        ((5, 5), 1),
+        ((3, 5), 2),
+        ((5, 3), 1),
+        ((5,), 1),
+        ((7,), 3),
+        ((9,), 1),
+        ((11,), 5),
+        ((16,), 1),
+    ],
+)
+def test_winograd_takes_longer_filters_and_signals(taps, dilation):
+    filters = weights(33, 32, *taps)
+
+    def layer(aten, x):
+        return aten.relu(convolve(aten, x, filters, padding=2, dilation=dilation))
+
+    x = floats(2, 32, *[23 if len(taps) == 2 else 301] * len(taps))
+    program = Calls(layer, x)
+    fused = program.check()
+    assert multiplying_heads_of(fused) == ["Winograd"]
+    assert all(fused.assert_agrees(with_value(x, np.inf, place)) is False for place in (0, 77, -1))
+    reach = [(count - 1) * dilation + 1 for count in taps]
+    program.check(*([(3, 32, *(n + more for n in reach))] for more in (0, 1, 2, 40)))
+
+
+def test_a_sum_with_the_input_keeps_the_layout_of_the_convolutions():
+    def layers(aten, x):
+        for seed in range(3):
+            x = aten.add(x, convolve(aten, x, weights(16, 16, 3, seed=seed)))
+        return x
+
+    assert heads_of(Calls(layers, floats(1, 16, 300)).check()).count("Transposition") == 2
+
+
 @pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
 def test_winograd_takes_half_precision_that_would_be_widened_anyway(dtype):
     if dtype == FLOAT16 and not host().converts_float16:
