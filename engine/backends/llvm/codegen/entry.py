@@ -34,9 +34,10 @@ def write_entry(module: Module, program: Program, driver: Driver, cost: Size) ->
     entry = _Entry(program, driver)
     code = entry.code
     entry.check_arguments()
-    is_long = entry.sizes(cost) > _WORTH_RELEASING_THE_GIL
     if program.may_pause:  # Its cost is only what is known before the call.
         is_long = code.constant(I1, True)
+    else:
+        is_long = entry.sizes(cost) > _WORTH_RELEASING_THE_GIL
     results, workspace = entry.allocate()
     entry.run(module.pointer_to(driver.code, code), results, workspace, is_long)
     return code
