@@ -57,18 +57,17 @@ def write_winograd(writer: KernelWriter, head: Winograd, threads: int) -> Size:
         return Position(1, indices | {axis: indices[axis] * n for axis, n in sides.items()})
 
     def transform_tile(tile: Value, indices: Indices) -> None:
-        sizes = image.strides[down], image.strides[along], input_step * group, head.channels
+        sizes = image.strides[down], image.strides[along], input_step * group
         for plane in range(example_of(head.planes.length)):
             source = code.address(image, corner(indices)).advance(
                 ELEMENT_TYPES[image.dtype], code.size(plane * head.planes.stride)
             )
             target = inputs.advance(sums, tile * steps + plane * head.channels // group)
-            transform_image(scheme, source, target, *map(code.size, sizes))
+            transform_image(scheme, head.channels, source, target, *map(code.size, sizes))
 
     def finish_tile(across: Strip, tile: Value, indices: Indices) -> None:
-        sizes = map(code.integer, (output_step, width))
-        products = outputs.advance(sums, tile * width)
-        is_finite = transform_back(scheme, head.sides, products, pixels, *sizes)
+        products, step = outputs.advance(sums, tile * width), code.integer(output_step)
+        is_finite = transform_back(scheme, head.sides, width, products, pixels, step)
         code.decline_unless(is_finite, head.reason)
         first = corner(indices)
         height, breadth = (

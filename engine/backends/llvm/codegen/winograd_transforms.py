@@ -13,20 +13,23 @@ from ..program.statements import ELEMENT_TYPES
 Transform = Callable[[Sequence[Value]], list[Value]]
 
 
-def transform_image(scheme: WinogradScheme, source: Value, *arguments: Value) -> None:
-    name, write = f"winograd.forward.{scheme.places}", partial(_write_forward, scheme)
-    routine = source.code.imported(name, partial(install_routine, write))
-    source.code.call(VOID, routine, source, *arguments)
+def transform_image(
+    scheme: WinogradScheme, channels: int, source: Value, *arguments: Value
+) -> None:
+    vector = _vector_of(ELEMENT_TYPES[scheme.places], channels)
+    write = partial(install_routine, partial(_write_forward, scheme, vector))
+    routine = source.code.imported(f"winograd.forward.{vector.suffix}", write)
+    source.code.call(VOID, routine, source, *arguments, source.code.integer(channels))
 
 
 def transform_back(
-    scheme: WinogradScheme, sides: tuple[int, int], source: Value, *arguments: Value
+    scheme: WinogradScheme, sides: tuple[int, int], width: int, source: Value, *arguments: Value
 ) -> Value:
     """It gives whether all pixels are finite. Any other value has spread over its whole tile."""
-    name = f"winograd.back.{scheme.places}.{sides[0]}.{sides[1]}"
-    write = partial(_write_back, scheme, sides)
-    routine = source.code.imported(name, partial(install_routine, write))
-    return source.code.call(I1, routine, source, *arguments)
+    vector = _vector_of(F32 if scheme.places.kind == "f" else I32, width)
+    write = partial(install_routine, partial(_write_back, scheme, vector, sides))
+    routine = source.code.imported(f"winograd.back.{vector.suffix}.{sides[0]}.{sides[1]}", write)
+    return source.code.call(I1, routine, source, *arguments, source.code.integer(width))
 
 
 def _scale_and_add(x: Value, factor: float, addend: Value) -> Value:
@@ -69,15 +72,16 @@ def _both_ways(
             store(y, x, result)
 
 
-def _vector_of(element: Type) -> Type:
-    return element.times(8 * host().vector_bytes // element.bits)
+def _vector_of(element: Type, channels: int) -> Type:
+    lanes = 8 * host().vector_bytes // element.bits
+    return element.times(lanes if channels >= lanes else lanes // 2)
 
 
-def _write_forward(scheme: WinogradScheme, module: Module) -> Function:
+def _write_forward(scheme: WinogradScheme, vector: Type, module: Module) -> Function:
     code = Function(VOID, POINTER, POINTER, I64, I64, I64, I64)
     source, target, down, along, place_step, channels = code.parameters
-    element = ELEMENT_TYPES[scheme.places]
-    given, lanes = element if element.is_float else I8, _vector_of(element).lanes
+    element, lanes = vector.times(1), vector.lanes
+    given = element if element.is_float else I8
 
     def transform(wanted: Value) -> None:
         first = wanted.intrinsic("smin", channels - lanes)  # the last vector steps back
@@ -107,11 +111,12 @@ def _without_gain(scheme: WinogradScheme, pixel: Value) -> Value:
     return pixel * pow(scheme.gain**2 >> lost, -1, 1 << 32) >> lost
 
 
-def _write_back(scheme: WinogradScheme, sides: tuple[int, int], module: Module) -> Function:
+def _write_back(
+    scheme: WinogradScheme, vector: Type, sides: tuple[int, int], module: Module
+) -> Function:
     code = Function(I1, POINTER, POINTER, I64, I64)
     source, target, place_step, width = code.parameters
-    element = F32 if scheme.places.kind == "f" else I32
-    vector, (height, breadth) = _vector_of(element), sides
+    element, (height, breadth) = vector.times(1), sides
 
     def transform(wanted: Value, carried: list[Value]) -> list[Value]:
         first = wanted.intrinsic("smin", width - vector.lanes)

@@ -105,6 +105,13 @@ def test_bulky_filters_are_not_made_larger_for_a_few_tiles(side, head):
     assert multiplying_heads_of(program.check()) == [head]
 
 
+@pytest.mark.parametrize(("inputs", "outputs"), [(8, 8), (11, 24), (21, 13)])
+def test_winograd_takes_few_channels(inputs, outputs):
+    filters = weights(outputs, inputs, 3, 3, 3)
+    program = Calls(lambda aten, x: convolve(aten, x, filters), floats(1, inputs, 3, 11, 8))
+    assert multiplying_heads_of(program.check()) == ["Winograd"]
+
+
 def test_winograd_in_three_dimensions():
     def layer(aten, x):
         window = [2, 1, 1], [1, 1, 0], [2, 1, 1], False, [0], 1
@@ -200,7 +207,7 @@ def test_winograd_takes_half_precision_that_would_be_widened_anyway(dtype):
     assert multiplying_heads_of(fused.check()) == ["Product" if has_dots else "Winograd"]
 
 
-@pytest.mark.parametrize(("inputs", "outputs", "groups"), [(2, 2, 12), (3, 2, 10), (5, 2, 4)])
+@pytest.mark.parametrize(("inputs", "outputs", "groups"), [(2, 2, 12), (3, 2, 10), (5, 2, 8)])
 def test_narrow_groups_are_joined_but_share_no_nan(inputs, outputs, groups):
     filters = with_value(weights(outputs * groups, inputs, 3, 3), np.inf)
     x = floats(2, inputs * groups, 9, 11)

@@ -128,7 +128,7 @@ def test_the_maker_of_a_cpu_with_vnni_decides_on_winograd(monkeypatch, name, hea
 @needs_winograd
 @pytest.mark.parametrize("dilation", [1, 2])
 def test_winograd_is_exact_for_the_widest_swings(dilation):
-    images = np.sign(floats(2, 34, 15, 12)) * 2, floats(3, 34, 5, 9)
+    images = np.sign(floats(2, 34, 15, 16)) * 2, floats(3, 34, 5, 9)
     fused = assert_same_integers(convolution_by(steps(70, 34, 3, 3), 0.1, dilation), *images)
     assert "Winograd" in heads_of(fused)
 
