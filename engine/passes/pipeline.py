@@ -20,6 +20,7 @@ from .loop_unrolling import unroll_loops
 from .lower_tuples import lower_tuples
 from .mutation_removal import remove_mutation
 from .peephole import simplify_locally
+from .traced_floats import narrow_traced_floats
 
 CANONICALIZATION: tuple[Pass, ...] = (
     inline_calls,
@@ -65,6 +66,7 @@ def optimize(graph: Graph, frozen: FrozenModule | None = None, is_taped: bool = 
     The subgraph of a fork is inlined and frozen here; its own executor does the rest.
     """
     of_a_method = [frozen.fold_attributes, make_argument_views_strict] if frozen else []
+    of_a_method += [narrow_traced_floats] if frozen else []
     passes = [inline_calls, *of_a_method, apply_autocast, *SIMPLIFICATION]
     if is_taped:
         passes = [*_FOR_THE_TAPE, *(p for p in passes if p not in _UNSAFE_ON_TAPE)]
