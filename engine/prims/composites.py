@@ -10,12 +10,12 @@ from ..ir.dtypes import BOOL, INT64, DType, Tensor
 from ..ir.sizes import Size
 from .elementwise import (
     Convert,
-    clamp,
     convert,
     equal,
     erf,
     exp,
     log,
+    minimum,
     rint,
     select,
     sqrt,
@@ -87,7 +87,10 @@ class Gelu(Composite):
 
 @dataclass(frozen=True)
 class Quantize(Composite):
-    """The nearest integer to so many steps from a zero point, between two bounds on the steps."""
+    """The nearest integer to so many steps from a zero point, between two bounds on the steps.
+
+    NaN gives the lower one.
+    """
 
     is_pointwise = True
     dtype: DType
@@ -95,7 +98,8 @@ class Quantize(Composite):
     bounds: tuple[int, int]
 
     def whole_steps(self, steps: Term) -> Term:
-        return rint(clamp(steps, *self.bounds))
+        low, high = self.bounds
+        return rint(minimum(high, select(steps > low, steps, low)))
 
     def expand(self, *operands: Term) -> Term:
         return Convert(self.dtype)(self.whole_steps(operands[0]) + self.zero_point)

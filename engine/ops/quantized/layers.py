@@ -71,7 +71,7 @@ def static_layer(
         steps += _along_channels(layer.bias / unit, layer, x.ndim)
     steps *= _along_channels(unit / scale, layer, x.ndim)
     if relu:
-        np.maximum(steps, 0, out=steps)
+        np.fmax(steps, 0, out=steps)
     return from_steps(steps, Quantizer(scale, zero_point), x.dtype)
 
 

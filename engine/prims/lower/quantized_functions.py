@@ -69,12 +69,12 @@ def _on_values(name: str, x: Quantized, *arguments: Any) -> Quantized:
 
 
 def _clamped(name: str, x: Quantized, *limits: Any) -> Quantized:
-    """Only its ends move, so it needs no arithmetic but that which has quantized it."""
-    if any(isinstance(limit, Term) and (limit.ndim or not limit.is_known) for limit in limits):
+    """A clamp to fixed limits only narrows the bounds within which `x` was quantized."""
+    if not all(isinstance(limit, int | float | None) for limit in limits):
         return _on_values(name, x, *limits)
-    op = x.term.op
-    is_fresh = isinstance(op, Quantize) and op.zero_point == x.quantizer.zero_point
-    term = x.term if is_fresh else from_steps(centered(x), x.quantizer, x.term.dtype).term
+    term = x.term
+    if not isinstance(term.op, Quantize):
+        term = from_steps(centered(x), x.quantizer, term.dtype).term
     assert isinstance(term.op, Quantize)
     ends = Quantized(term.op(constant(np.array(term.op.bounds, FLOAT32))), x.quantizer)
     low, high = map(int, evaluated(centered(_on_values(name, ends, *limits))))

@@ -41,15 +41,18 @@ def last_seen(mask: Term, key: Term) -> Term:
 
 
 def skip_hidden_keys(term: Term, uses: Uses) -> Term | None:
-    """For a backend that suits `recognise_attention`, and takes the last key of each query."""
+    """Gives each query its last key, in attention as it is or as `masked_fill` spells it.
+
+    For a backend that suits `recognise_attention`.
+    """
     for bound in (HIGHEST_SCORE, _MODERATE_SCORE):
         if (filled := recognise_filled_attention(term, uses, bound)) is not None:
-            return _with_last_keys(filled, bound, is_needed=True)
-    return _with_last_keys(term, HIGHEST_SCORE, is_needed=False)
+            return _with_last_keys(filled, bound, was_filled=True)
+    return _with_last_keys(term, HIGHEST_SCORE, was_filled=False)
 
 
-def _with_last_keys(term: Term, bound: float, is_needed: bool) -> Term | None:
-    """And with a check that the scores are within the bound, which may be needed in any case."""
+def _with_last_keys(term: Term, bound: float, was_filled: bool) -> Term | None:
+    """It checks that the scores are within `bound`. Filled ones need that even if all keys stay."""
     if not isinstance(term.op, Attention) or example_of(term.shape[-2]) < _FEWEST_QUERIES:
         return None
     query, key, value, scale, *masks = term.operands
@@ -57,7 +60,7 @@ def _with_last_keys(term: Term, bound: float, is_needed: bool) -> Term | None:
         return None
     if _may_hide_much(mask := combined(masks, term.ndim), key):
         masks.append(last_seen(mask, key))
-    elif not is_needed:
+    elif not was_filled:
         return None
     highest_score = _largest(query) * _largest(key) * query.shape[-1] * maximum(1, abs(scale))
     holds = (highest_score < bound) & is_finite(_largest(value))

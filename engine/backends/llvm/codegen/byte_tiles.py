@@ -1,7 +1,6 @@
 """Tiles of bytes that are mostly small, on a CPU whose quick products of bytes may saturate.
 
-Each tile looks at its rows, and goes the slower way if any could. Both ways are exact. A tile of
-one vector does not repay the look.
+Each tile looks at its rows, and goes the slower way if any could. Both ways are exact.
 """
 
 from dataclasses import dataclass

@@ -105,7 +105,10 @@ def _write_strips(writer: KernelWriter) -> Size:
 
 
 def _windows_abreast(kernel: Kernel, count: Size) -> int:
-    """Those that are left over go alone. A long sum waits for itself, and so for fewest turns."""
+    """Those that are left over go one by one.
+
+    A long sum is bound by latency, so several take no longer than one: the fewest turns win.
+    """
     if example_of(product(kernel.shape[axis] for axis in kernel.reduced)) >= _LONG_WINDOW:
         return min(_WINDOWS_ABREAST, key=lambda n: sum(divmod(example_of(count), n)))
     return min(_WINDOWS_ABREAST, key=lambda n: count % n if isinstance(count, int) else n)

@@ -91,6 +91,7 @@ def write_product(writer: KernelWriter, head: Product, threads: int) -> Size:
 def _kind_of_tiles(head: Product) -> type[Tiling]:
     if head.skips_zeros:
         return SparseTiling
+    # A tile of one vector does not repay looking at its bytes first.
     is_wide = head.panels.span * head.target.dtype.itemsize > host().vector_bytes
     return ByteTiling if head.arithmetic == MOSTLY_SMALL_BYTES and is_wide else Tiling
 

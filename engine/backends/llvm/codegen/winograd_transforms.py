@@ -131,7 +131,7 @@ def _write_back(
 
         down, along = (partial(_to_pixels, scheme, side) for side in sides)
         _both_ways(down, along, load, store)
-        # Between them they take every place.
+        # Every place counts in one of the corners.
         corners = (made[0] + made[height - 1]) + (made[-height] + made[-1])
         return [_scale_and_add(corners, 0, carried[0])]
 

@@ -21,15 +21,19 @@ _LEAST_ROW_OF_TAPS = 32  # elements, whose products then outweigh the additions
 _MOST_JOINED_OUTPUTS, _LONGEST_JOINED_WINDOW = 8, 48
 
 
+def _has_fixed_filters(term: Term) -> bool:
+    return term.operands[1].is_known and not term.is_known
+
+
 def widen_narrow_convolution(term: Term, uses: Uses) -> Term | None:
     """A few outputs, such as colours, fill no vector. So each row of taps becomes further outputs,
     which are then shifted and added."""
     op = term.op
-    if not isinstance(op, Convolution) or term.is_known or op.groups != 1 or op.stride[0] != 1:
+    if not isinstance(op, Convolution) or not _has_fixed_filters(term):
+        return None
+    if op.groups != 1 or op.stride[0] != 1:
         return None
     x, filters = term.operands
-    if not filters.is_known:
-        return None
     outputs, inputs, rows, *taps = map(example_of, filters.shape)
     if outputs not in _NARROW_OUTPUTS or rows == 1 or inputs * product(taps) < _LEAST_ROW_OF_TAPS:
         return None
@@ -45,7 +49,7 @@ def widen_narrow_convolution(term: Term, uses: Uses) -> Term | None:
 def filter_each_output_alone(term: Term, uses: Uses) -> Term | None:
     """With few inputs too, as an image filter has, vectors lie along the rows or the groups."""
     op = term.op
-    if not isinstance(op, Convolution) or term.is_known or not term.operands[1].is_known:
+    if not isinstance(op, Convolution) or not _has_fixed_filters(term):
         return None
     x, filters = term.operands
     outputs, inputs, *taps = map(example_of, filters.shape)
@@ -62,7 +66,7 @@ def join_narrow_groups(term: Term, uses: Uses) -> Term | None:
     """A short window of a few outputs does not repay a tile. So neighbouring groups become one,
     whose filters are zero for the inputs of the others."""
     op = term.op
-    if not isinstance(op, Convolution) or term.is_known or not term.operands[1].is_known:
+    if not isinstance(op, Convolution) or not _has_fixed_filters(term):
         return None
     x, filters = term.operands
     outputs, inputs, *taps = map(example_of, filters.shape)
@@ -79,8 +83,11 @@ def join_narrow_groups(term: Term, uses: Uses) -> Term | None:
     return replace(op, groups=shape[0])(x, reshape(joined, (outputs, count * inputs, *taps)))
 
 
-def pad_first(term: Term, uses: Uses) -> Term | None:
-    """A convolution reads its zeros from memory, where its input is written straight between."""
+def with_padded_input(term: Term, uses: Uses) -> Term | None:
+    """A convolution reads its zeros from memory, where its input is written straight between.
+
+    Winograd's method needs more of them, so it is chosen here.
+    """
     op = term.op
     if not isinstance(op, Convolution) or is_weight(term):
         return None

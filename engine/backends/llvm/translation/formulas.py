@@ -63,9 +63,8 @@ _WHOLE: dict[Primitive, Formula] = {
 @cache
 def _quantizing(op: composites.Quantize) -> Formula:
     def formula(steps: Value) -> Value:
-        low, high = op.bounds
-        # It rounds to the same, and LLVM takes two instructions for a bound of zero.
-        bounded = elementary.at_most(elementary.at_least(steps, low - 0.25), high)
+        low = op.bounds[0] - 0.25  # which rounds alike; a bound of zero takes LLVM two instructions
+        bounded = elementary.at_most(select(steps > low, steps, low), op.bounds[1])
         _, whole = elementary.round_product(bounded, 1)
         return (whole + op.zero_point).to(ELEMENT_TYPES[op.dtype])
 

@@ -13,8 +13,8 @@ from ....prims.views import broadcast, reshape
 from .convolutions import (
     filter_each_output_alone,
     join_narrow_groups,
-    pad_first,
     widen_narrow_convolution,
+    with_padded_input,
 )
 from .formulas import formula_of
 from .queries import expand_lone_query, read_table_along_its_rows, share_repeated_keys
@@ -25,7 +25,7 @@ def prepared(computation: Computation) -> Computation:
     computation = rewritten(computation, recognise_attention, skip_hidden_keys, *narrow)
     computation = rewritten(computation, share_repeated_keys, expand_lone_query)
     computation = rewritten(computation, simplify, read_table_along_its_rows)
-    return rewritten(computation, _expand_composite, pad_first, simplify)
+    return rewritten(computation, _expand_composite, with_padded_input, simplify)
 
 
 def is_claimed(op: Composite) -> bool:

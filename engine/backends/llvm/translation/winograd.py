@@ -1,4 +1,4 @@
-"""Convolutions by Winograd's method, in tiles of 6 by 6: F(4, 3) for 3 taps, F(2, 5) for 5.
+"""Convolutions by Winograd's method, in tiles of 6 by 6. A side with n taps has 7 - n outputs.
 
 In three dimensions, the taps along the first axis count as further channels. With dilation, the
 pixels that lie so far apart count as an image of their own. A signal is folded into an image.
@@ -91,10 +91,10 @@ def by_winograd(term: Term, op: Convolution) -> Term | None:
         x, filters = widen(x), widen(filters)
     taps = filters.shape[2:][-2:]
     if x.dtype == UINT8:
-        is_exact = taps == (3, 3) and _sums_fit(filters)
+        is_supported = taps == (3, 3) and _sums_fit(filters)
     else:
-        is_exact = x.dtype == FLOAT32 and all(n in _TAPS[len(taps)] for n in taps)
-    if not is_exact:
+        is_supported = x.dtype == FLOAT32 and all(n in _TAPS[len(taps)] for n in taps)
+    if not is_supported:
         return None
     if x.ndim == 3:
         return _of_signal(term, op, x, filters)
@@ -107,7 +107,10 @@ def by_winograd(term: Term, op: Convolution) -> Term | None:
 
 
 def _of_signal(term: Term, op: Convolution, x: Term, filters: Term) -> Term | None:
-    """Each row of the image has three outputs, and reads on into the next."""
+    """Sample `3 * row + column` becomes that pixel, so the rows overlap, and each has 3 outputs.
+
+    The taps go likewise into rows of 4, in which the first is zero if the row before has it.
+    """
     outputs, inputs, taps = filters.shape
     ((before, after),), (gap,), length = op.padding, op.dilation, term.shape[2]
     rows, step = divide_up(taps - 1, _FOLD), _FOLD * gap
@@ -118,6 +121,7 @@ def _of_signal(term: Term, op: Convolution, x: Term, filters: Term) -> Term | No
         return None
     spare_rows, spare_columns = _spare(folded, (1, gap))
     width = 2 * step + spare_columns
+    # Zeros after the signal, for which there are just enough rows.
     spare = (rows - 1 + spare_rows) * step + width - (taps - 1) * gap - 1
     image = Unfold(2, width, step, 1)(pad(x, [(before, after + spare)]))
     sums = WinogradConvolution((1, 1), ((0, 0),) * 2, (1, gap))(image, folded)

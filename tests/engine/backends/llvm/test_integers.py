@@ -13,7 +13,7 @@ from jitserve.engine.ops.quantized.packed import CONV_2D, ConvLayer, pack, pack_
 from jitserve.engine.ops.quantized.tensor import make_quantized
 from jitserve.engine.prims.composites import Quantize
 from tests.engine.backends.llvm.kernels import heads_of, kernels_of
-from tests.engine.groups import Fused, floats, ints
+from tests.engine.groups import Fused, Script, floats, ints, with_value
 
 QINT8, QUINT8 = 12, 13
 
@@ -102,6 +102,24 @@ def test_steps_that_are_read_again_never_become_integers(code, zero_point, name,
     (ours,), (expected,) = fused(x), fused.expected(x)
     assert ours.tobytes() == expected.tobytes()  # the signs of zeros too
     assert not any(isinstance(x.op, Quantize) for x in fused.backend.computations[0].terms())
+
+
+def test_a_clamp_may_take_its_limit_from_the_call():
+    body = "torch.dequantize(torch.clamp(torch.quantize_per_tensor(x, 0.05, 64, 13), low, None))"
+    Script(body, x=floats(9, 11), low=0.3).check()
+
+
+@pytest.mark.parametrize("name", ["conv2d", "conv2d_relu"])
+@pytest.mark.parametrize("reader", ["dequantize", "int_repr"])
+def test_a_bias_of_nan_gives_the_lowest_level(name, reader):
+    geometry = [1, 1], [0, 0], [1, 1], False, [0, 0], 1
+    layer = pack(CONV_2D, ConvLayer(steps(9, 4, 3, 3), with_value(floats(9), np.nan), *geometry))
+
+    def build(call, x):
+        y = call(f"quantized::{name}", quantized(call, x), layer, 0.03, 100).output()
+        return call(f"aten::{reader}", y)
+
+    assert_same_integers(build, floats(1, 4, 9, 9))
 
 
 def convolution_by(filters, scale, dilation=1):
