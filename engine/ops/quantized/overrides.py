@@ -50,6 +50,11 @@ def _on_values(kernel: Kernel, x: Tensor, *arguments: Any) -> Tensor:
     return requantize(kernel(dequantize(x), *arguments), quantizer_of(x), x.dtype)
 
 
+def _as_input(kernel: Kernel, x: Tensor, *arguments: Any) -> Tensor:
+    """For operators that only put in numbers of their own, which torch rounds as an input."""
+    return quantize(kernel(dequantize(x), *arguments), quantizer_of(x), x.dtype)
+
+
 def _within(low: float, high: float, kernel: Kernel, x: Tensor) -> Tensor:
     """For activations with a known range, which the integers are made to span."""
     limits = np.iinfo(x.dtype)
@@ -113,7 +118,8 @@ def _of_each_rank(*patterns: str) -> list[str]:
 
 _WITH_IN_PLACE_FORMS: dict[str, Rule] = {
     "relu": _on_steps,
-    **dict.fromkeys(["leaky_relu", "relu6", "hardtanh", "clamp", "threshold", "gelu"], _on_values),
+    **dict.fromkeys(["leaky_relu", "threshold", "gelu"], _on_values),
+    **dict.fromkeys(["relu6", "hardtanh", "clamp"], _as_input),
     **dict.fromkeys(["sigmoid", "hardsigmoid"], partial(_within, 0.0, 1.0)),
     "tanh": partial(_within, -1.0, 1.0),
     **dict.fromkeys(["fill", "masked_fill"], _filled),
@@ -129,7 +135,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(_MOVING, _on_integers),
     **dict.fromkeys(_AVERAGING, _on_levels),
     **dict.fromkeys(_of_each_rank("avg_pool{}d"), _on_steps),
-    "constant_pad_nd": _on_values,
+    "constant_pad_nd": _as_input,
 }
 
 for _name, _rule in _RULES.items():

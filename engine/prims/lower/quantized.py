@@ -83,11 +83,15 @@ def known_number(given: Any) -> Any:
     return number
 
 
+def quantized_input(x: Term, quantizer: Quantizer, dtype: DType) -> Quantized:
+    zero = convert(x.like(quantizer.zero_point), FLOAT64)
+    return Quantized(_quantized(x, x.like(quantizer.scale), zero, dtype), quantizer)
+
+
 @lowers("quantize_per_tensor")
 def quantize_per_tensor(x: Term, scale: Any, zero_point: Any, code: int) -> Quantized:
     quantizer = Quantizer(float(known_number(scale)), int(known_number(zero_point)))
-    zero = convert(x.like(quantizer.zero_point), FLOAT64)
-    return Quantized(_quantized(x, x.like(quantizer.scale), zero, STORAGE_BY_CODE[code]), quantizer)
+    return quantized_input(x, quantizer, STORAGE_BY_CODE[code])
 
 
 lowers_quantized("dequantize")(dequantized)

@@ -34,6 +34,7 @@ from .quantized import (
     known_number,
     lowers_quantized,
     nearest,
+    quantized_input,
     requantized,
 )
 from .registry import rule_named
@@ -68,16 +69,27 @@ def _on_values(name: str, x: Quantized, *arguments: Any) -> Quantized:
     return requantized(rule_named(name)(dequantized(x), *arguments), x.quantizer, x.term.dtype)
 
 
+def _as_input(name: str, x: Quantized, *arguments: Any) -> Quantized:
+    values = rule_named(name)(dequantized(x), *arguments)
+    return quantized_input(values, x.quantizer, x.term.dtype)
+
+
+def _padded(name: str, x: Quantized, amounts: list[Any], value: Any) -> Quantized:
+    if isinstance(value, int | float) and value == 0:
+        return Quantized(rule_named(name)(x.term, amounts, x.quantizer.zero_point), x.quantizer)
+    return _as_input(name, x, amounts, value)
+
+
 def _clamped(name: str, x: Quantized, *limits: Any) -> Quantized:
     """A clamp to fixed limits only narrows the bounds within which `x` was quantized."""
     if not all(isinstance(limit, int | float | None) for limit in limits):
-        return _on_values(name, x, *limits)
+        return _as_input(name, x, *limits)
     term = x.term
     if not isinstance(term.op, Quantize):
         term = from_steps(centered(x), x.quantizer, term.dtype).term
     assert isinstance(term.op, Quantize)
     ends = Quantized(term.op(constant(np.array(term.op.bounds, FLOAT32))), x.quantizer)
-    low, high = map(int, evaluated(centered(_on_values(name, ends, *limits))))
+    low, high = map(int, evaluated(centered(_as_input(name, ends, *limits))))
     return Quantized(replace(term.op, bounds=(low, high))(*term.operands), x.quantizer)
 
 
@@ -105,7 +117,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "relu relu6 hardtanh clamp": _clamped,
     "avg_pool1d avg_pool2d avg_pool3d": _on_steps,
     "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d upsample_bilinear2d": _on_levels,
-    "leaky_relu threshold gelu constant_pad_nd": _on_values,
+    "leaky_relu threshold gelu": _on_values,
+    "constant_pad_nd": _padded,
     "sigmoid hardsigmoid": partial(_within, 0.0, 1.0),
     "tanh": partial(_within, -1.0, 1.0),
 }
@@ -139,7 +152,7 @@ for _name, (_function, _position) in _THROUGH_FLOATS.items():
 @lowers_quantized("pad")
 def pad(x: Quantized, amounts: list[Any], mode: str, value: float | None) -> Quantized:
     if mode == "constant":
-        return _on_values("constant_pad_nd", x, amounts, value or 0)
+        return _padded("constant_pad_nd", x, amounts, value or 0)
     return Quantized(_decomposed("pad", x.term, amounts, mode, value), x.quantizer)
 
 

@@ -22,6 +22,8 @@ FLOATS = randn(2, 4, 6, 6)
 X = torch.quantize_per_tensor(FLOATS, 0.031, 101, torch.quint8)
 Y = torch.quantize_per_tensor(FLOATS.flip(0), 0.017, 140, torch.quint8)
 CONVOLVED = torch.cat([X, X], 1).contiguous(memory_format=torch.channels_last)
+# With its odd zero point, the rounding of -2, 2 and 6 depends on when that is added.
+COARSE = torch.quantize_per_tensor(FLOATS * 9, 4.0, 71, torch.quint8)
 OUTPUT = 0.043, 90
 CHANNELS = list(randn(4, 4).abs())
 SLOPES = Y[0, :, 0, 0], torch.quantize_per_tensor(torch.tensor([0.25]), 0.001, 0, torch.quint8)
@@ -59,6 +61,9 @@ FUNCTIONS = [
     *[(f"aten::{name}", (X,)) for name in ("relu", "sigmoid", "tanh", "hardsigmoid", "gelu")],
     ("aten::hardtanh", (X, -0.5, 1.2)),
     ("aten::clamp", (X, -0.5, None)),
+    *[(f"aten::{name}", (COARSE, -2.0, 2.0)) for name in ("clamp", "hardtanh")],
+    ("quantized::relu6", (COARSE,)),
+    ("aten::constant_pad_nd", (COARSE, [1, 2], 2.0)),
     ("aten::leaky_relu", (X, 0.137)),
     ("aten::max_pool2d", (X, [3, 3], [2, 2], [1, 1])),
     ("aten::avg_pool2d", (CONVOLVED, [2, 2])),
