@@ -47,6 +47,8 @@ FAMILIES: dict[str, tuple[nn.Module, tuple[int, ...], str | None]] = {
     "3 by 3, by Winograd": (between(nn.Conv2d(128, 128, 3, padding=1)), (1, 128, 56, 56), None),
     "3 by 3, int8": (between(nn.Conv2d(128, 128, 3, padding=1)), (1, 128, 56, 56), "int8"),
     "3 by 3 by 3": (between(nn.Conv3d(32, 32, 3, padding=1)), (1, 32, 16, 24, 24), None),
+    "5 by 5": (between(nn.Conv2d(64, 64, 5, padding=2)), (1, 64, 56, 56), None),
+    "1-d, 7 taps": (between(nn.Conv1d(64, 64, 7, padding=3)), (1, 64, 2000), None),
     "3 by 3 in 8 groups": (between(nn.Conv2d(128, 128, 3, 1, 1, groups=8)), (1, 128, 28, 28), None),
     "transposed, 4 by 4": (nn.ConvTranspose2d(128, 128, 4, 2, 1), (1, 128, 28, 28), None),
     "depthwise": (between(nn.Conv2d(192, 192, 3, padding=1, groups=192)), (1, 192, 28, 28), None),
