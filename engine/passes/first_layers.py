@@ -65,7 +65,7 @@ def _result_alike(user: Node, offset: int) -> Value | None:
 
 
 def _input_of(layer: Node, offset: int) -> tuple[DType, Shape] | None:
-    name, weight = layer.kind.removeprefix("aten::"), weight_of(layer)
+    name, weight = layer.kind.removeprefix("aten::"), _weight_of(layer)
     if weight is None or offset != (name == "embedding"):
         return None
     if name in ("convolution", "_convolution"):  # as a trace records them all
@@ -90,9 +90,8 @@ def _input_of(layer: Node, offset: int) -> tuple[DType, Shape] | None:
     return None
 
 
-def weight_of(layer: Node) -> Tensor | None:
-    names = ("weight", "w_ih", "params") if layer.maybe_operator else ()
-    for name in filter(layer.has_named_input, names):
+def _weight_of(layer: Node) -> Tensor | None:
+    for name in filter(layer.has_named_input, ("weight", "w_ih", "params")):
         held = constant_of(layer.named_input(name))
         first = held[0] if isinstance(held, list) and held else held
         return first if isinstance(first, np.ndarray) else None

@@ -66,11 +66,12 @@ def optimize(graph: Graph, frozen: FrozenModule | None = None, is_taped: bool = 
     The subgraph of a fork is inlined and frozen here; its own executor does the rest.
     """
     of_a_method = [frozen.fold_attributes, make_argument_views_strict] if frozen else []
-    of_a_method += [narrow_traced_floats] if frozen else []
     passes = [inline_calls, *of_a_method, apply_autocast, *SIMPLIFICATION]
     if is_taped:
         passes = [*_FOR_THE_TAPE, *(p for p in passes if p not in _UNSAFE_ON_TAPE)]
         passes += [remove_tracked_mutation] if frozen else []  # else the grad mode is not known
-    changed = run_to_fixed_point(graph, passes)
+    changed = inline_calls(graph)
+    changed |= frozen is not None and narrow_traced_floats(graph, frozen.root)
+    changed |= run_to_fixed_point(graph, passes)
     # Last, because mutation removal leaves far fewer views written.
     return (frozen is not None and make_written_views_strict(graph)) or changed
