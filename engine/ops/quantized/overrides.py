@@ -51,7 +51,7 @@ def _on_values(kernel: Kernel, x: Tensor, *arguments: Any) -> Tensor:
 
 
 def _as_input(kernel: Kernel, x: Tensor, *arguments: Any) -> Tensor:
-    """For operators that only put in numbers of their own, which torch rounds as an input."""
+    """For clamps and pads, whose limit or fill torch rounds as it does an input."""
     return quantize(kernel(dequantize(x), *arguments), quantizer_of(x), x.dtype)
 
 

@@ -107,7 +107,7 @@ def _write_strips(writer: KernelWriter) -> Size:
 def _windows_abreast(kernel: Kernel, count: Size) -> int:
     """Those that are left over go one by one.
 
-    A long sum is bound by latency, so several take no longer than one: the fewest turns win.
+    Long sums are bound by latency, so several take as long as one, and fewer passes are faster.
     """
     if example_of(product(kernel.shape[axis] for axis in kernel.reduced)) >= _LONG_WINDOW:
         return min(_WINDOWS_ABREAST, key=lambda n: sum(divmod(example_of(count), n)))

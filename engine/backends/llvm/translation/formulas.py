@@ -63,8 +63,9 @@ _WHOLE: dict[Primitive, Formula] = {
 @cache
 def _quantizing(op: composites.Quantize) -> Formula:
     def formula(steps: Value) -> Value:
-        low = op.bounds[0] - 0.25  # which rounds alike; a bound of zero takes LLVM two instructions
-        bounded = elementary.at_most(select(steps > low, steps, low), op.bounds[1])
+        # A quarter less rounds to the same, and LLVM takes two instructions for a bound of zero.
+        low = op.bounds[0] - 0.25
+        bounded = elementary.at_most(select(steps > low, steps, low), op.bounds[1])  # NaN is low
         _, whole = elementary.round_product(bounded, 1)
         return (whole + op.zero_point).to(ELEMENT_TYPES[op.dtype])
 

@@ -121,7 +121,7 @@ def _of_signal(term: Term, op: Convolution, x: Term, filters: Term) -> Term | No
         return None
     spare_rows, spare_columns = _spare(folded, (1, gap))
     width = 2 * step + spare_columns
-    # Zeros after the signal, for which there are just enough rows.
+    # So many more zeros after the signal give the image just the rows that it needs.
     spare = (rows - 1 + spare_rows) * step + width - (taps - 1) * gap - 1
     image = Unfold(2, width, step, 1)(pad(x, [(before, after + spare)]))
     sums = WinogradConvolution((1, 1), ((0, 0),) * 2, (1, gap))(image, folded)
