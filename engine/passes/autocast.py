@@ -2,20 +2,15 @@
 
 from ..ir import Block, Graph, Node, Value
 from ..ir.types import BOOL, INT, NONE, TENSOR, ClassType, TensorType
-from .editing import constant_before, graphs_in, insert_before, replace_node
-
-
-def _kinds(names: str) -> frozenset[str]:
-    return frozenset(f"aten::{name}" for name in names.split())
-
+from .editing import aten_kinds, constant_before, graphs_in, insert_before, replace_node
 
 # Those of TorchScript, which differ from eager mode's.
-_IN_REDUCED_PRECISION = _kinds(
+_IN_REDUCED_PRECISION = aten_kinds(
     """_convolution addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv3d conv_tbc
     conv_transpose1d convolution gru_cell linear lstm_cell matmul mm mv prelu rnn_relu_cell
     rnn_tanh_cell"""
 )
-_IN_FULL_PRECISION = _kinds(
+_IN_FULL_PRECISION = aten_kinds(
     """acos add addcdiv addcmul asin atan2 bilinear binary_cross_entropy_with_logits cdist cosh
     cosine_embedding_loss cosine_similarity cross dist div dot equal erfinv exp expm1
     frobenius_norm gelu group_norm hinge_embedding_loss index_put kl_div l1_loss layer_norm log
@@ -24,7 +19,7 @@ _IN_FULL_PRECISION = _kinds(
     renorm rsqrt sinh smooth_l1_loss soft_margin_loss softplus sub tan tensordot
     triplet_margin_loss"""
 )
-_IN_FULL_PRECISION_BY_DEFAULT = _kinds("cumprod cumsum log_softmax prod sum")
+_IN_FULL_PRECISION_BY_DEFAULT = aten_kinds("cumprod cumsum log_softmax prod sum")
 _SETTINGS = ("device", "_enabled", "fast_dtype")
 
 _Mode = tuple[Value, ...]  # whether the CPU autocasts, and to which dtype

@@ -8,6 +8,10 @@ from ..ir.objects import is_instance, type_of
 from ..ir.types import ANY, NUMBER, Type, members_of
 
 
+def aten_kinds(names: str) -> frozenset[str]:
+    return frozenset(f"aten::{name}" for name in names.split())
+
+
 def graphs_in(graph: Graph) -> Iterator[Graph]:
     """The graph, then the subgraph of each fork in it, at any depth."""
     yield graph

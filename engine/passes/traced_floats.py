@@ -13,24 +13,19 @@ from ..ir import Graph, Node, Value, constant_of
 from ..ir.dtypes import FLOAT64
 from ..ir.objects import ScriptObject
 from ..ir.types import NONE, TENSOR, TensorType
-from .editing import constant_before, insert_before
+from .editing import aten_kinds, constant_before, insert_before
 from .footprint import parts_of
 
-
-def _kinds(names: str) -> frozenset[str]:
-    return frozenset(f"aten::{name}" for name in names.split())
-
-
-_ARITHMETIC = _kinds("add sub mul div")
-_LAYERS = _kinds(
+_ARITHMETIC = aten_kinds("add sub mul div")
+_LAYERS = aten_kinds(
     """_convolution addmm batch_norm conv1d conv2d conv3d convolution gru linear lstm
     quantize_per_tensor rnn_relu rnn_tanh"""
 )
 # These are layers if they have an attribute among their operands.
-_MAYBE_LAYERS = _kinds("bmm group_norm instance_norm layer_norm matmul mm")
+_MAYBE_LAYERS = aten_kinds("bmm group_norm instance_norm layer_norm matmul mm")
 # The result is float64 if any operand is, or if the first is.
-_LIKE_ANY = _ARITHMETIC | _MAYBE_LAYERS | _kinds("scaled_dot_product_attention")
-_LIKE_FIRST = _kinds(
+_LIKE_ANY = _ARITHMETIC | _MAYBE_LAYERS | aten_kinds("scaled_dot_product_attention")
+_LIKE_FIRST = aten_kinds(
     """abs add_ adaptive_avg_pool2d avg_pool2d cat clamp clamp_ clone contiguous cos div_ dropout
     exp expand flatten flip log masked_fill max_pool2d mul_ neg pad permute pow relu repeat reshape
     rsub select sigmoid sin slice softmax sqrt squeeze stack sub_ t tanh transpose unsqueeze

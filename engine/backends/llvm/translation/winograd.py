@@ -91,7 +91,7 @@ def by_winograd(term: Term, op: Convolution) -> Term | None:
         x, filters = widen(x), widen(filters)
     taps = filters.shape[2:][-2:]
     if x.dtype == UINT8:
-        is_supported = taps == (3, 3) and _sums_fit(filters)
+        is_supported = taps == (3, 3)
     else:
         is_supported = x.dtype == FLOAT32 and all(n in _TAPS[len(taps)] for n in taps)
     if not is_supported:
@@ -99,6 +99,8 @@ def by_winograd(term: Term, op: Convolution) -> Term | None:
     if x.ndim == 3:
         return _of_signal(term, op, x, filters)
     if not _is_faster(term, x, filters, term.shape[-2:], op.dilation[-2:]):
+        return None
+    if x.dtype == UINT8 and not _sums_fit(filters):  # last, since it reads all the weights
         return None
     margins = zip(op.padding[-2:], _spare(filters, op.dilation), strict=True)
     tiled = ((before, after + spare) for (before, after), spare in margins)
